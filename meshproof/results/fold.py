@@ -1,0 +1,174 @@
+"""A ledger of records in, the results out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from meshproof.records import (
+    RUNNER,
+    CaseBegun,
+    CaseEnded,
+    End,
+    Hello,
+    Launched,
+    Placed,
+    Plan,
+    RankReady,
+    Setup,
+)
+from meshproof.results.cases import judge_repeats
+from meshproof.results.incidents import Incident, incidents
+from meshproof.results.ledger import Ledger
+from meshproof.results.model import SCHEMA, Case, Node, Rank, Results, Status, Verdict
+from meshproof.results.problems import problems
+from meshproof.results.selftest import as_selftest
+from meshproof.results.suspects import node_verdicts, suspects
+from meshproof.text import counted, one_line
+
+
+def fold(ledger: Ledger) -> Results:
+    names, ranks_per_node = ledger.node_names(), ledger.ranks_per_node()
+    runner_end = ledger.first(End, RUNNER)
+    found = incidents(ledger)
+    if runner_end and runner_end.told_to_stop:
+        found = [incident for incident in found if not incident.removed]
+    troubles = problems(ledger, found)
+    cases = _cases(ledger, found, troubles[0] if troubles else "")
+    verdict, reason = _verdict(cases, troubles)
+    verdicts = node_verdicts(verdict, cases, found, len(names), ranks_per_node)
+    setups = dict(ledger.every(Setup))
+    results = Results(
+        schema=SCHEMA,
+        run=ledger.run,
+        verdict=verdict,
+        reason=reason,
+        ranks=tuple(_ranks(ledger, names)),
+        cases=tuple(cases),
+        suspects=tuple(suspects(cases, found, names, ranks_per_node)),
+        nodes=tuple(
+            Node(name, verdicts[node], setups[node].facts if node in setups else {})
+            for node, name in enumerate(names)
+        ),
+        problems=tuple(troubles),
+        caveats=tuple(_caveats(ledger)),
+        signal=runner_end.signal if runner_end else 0,
+        repeats=min((end.repeats for n, end in ledger.every(End) if n != RUNNER), default=0),
+    )
+    results = _with_origin(results, ledger)
+    return as_selftest(results) if results.selftest else results
+
+
+def _cases(ledger: Ledger, found: Sequence[Incident], first_problem: str) -> list[Case]:
+    planned = [case for _, plan in ledger.every(Plan) for case in plan.cases]
+    parts: dict[str, dict[int, list[CaseEnded]]] = defaultdict(lambda: defaultdict(list))
+    for _, part in ledger.every(CaseEnded):
+        parts[part.case][part.repeat].append(part)
+    world_size = ledger.node_count() * ledger.ranks_per_node()
+    cases = {
+        case_id: judge_repeats(case_id, parts.get(case_id, {}), world_size)
+        for case_id in dict.fromkeys([*planned, *parts])
+    }
+    for incident in reversed(found):
+        if incident.kind and (struck := _struck_case(ledger, incident)) in cases:
+            case = cases[struck]
+            if not case.culprits and case.status is not Status.FAILED:
+                cases[struck] = replace(case, status=Status.ERROR, message=one_line(incident.why))
+    return [
+        replace(case, message=first_problem or case.message or "no result")
+        if case.status is Status.NOT_RUN
+        else case
+        for case in cases.values()
+    ]
+
+
+def _struck_case(ledger: Ledger, incident: Incident) -> str:
+    """The case that was under way when a node or a link failed."""
+    for node in range(ledger.node_count()):
+        ended = ledger.of(CaseEnded, node)
+        if ended and (ended[-1].cut or any(outcome.victim for outcome in ended[-1].outcomes)):
+            return ended[-1].case
+    for node in incident.nodes:
+        begun, ended = ledger.of(CaseBegun, node), ledger.of(CaseEnded, node)
+        if begun and not any(part.case == begun[-1].case for part in ended):
+            return begun[-1].case
+    return ""
+
+
+def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, str]:
+    counts = Counter(case.status for case in cases)
+    total = counted(len(cases), "case")
+    if red := [case for case in cases if case.status.red]:
+        unrun = f", {counts[Status.NOT_RUN]} not run" if counts[Status.NOT_RUN] else ""
+        first = f"{'first, ' if len(red) > 1 else ''}{red[0].id}: {red[0].message}"
+        return Verdict.FAIL, one_line(f"{len(red)} of {total} failed{unrun}; {first}")
+    if troubles:
+        return Verdict.INCOMPLETE, troubles[0]
+    if counts[Status.NOT_RUN]:
+        return Verdict.INCOMPLETE, f"{counts[Status.NOT_RUN]} of {total} gave no result"
+    others = "".join(
+        f", {counts[status]} {status.value}"
+        for status in (Status.SKIPPED, Status.KNOWN)
+        if counts[status]
+    )
+    if not counts[Status.PASSED]:
+        why = f": {cases[0].message}" if cases else ""
+        return Verdict.INCOMPLETE, f"no case passed{others}{why}"
+    return Verdict.PASS, f"{counts[Status.PASSED]} of {total} passed{others}"
+
+
+def _ranks(ledger: Ledger, names: Sequence[str]) -> list[Rank]:
+    digests = {p.node: p.image_digest for p in ledger.of(Placed, RUNNER) if p.image_digest}
+    ranks = {
+        ready.rank: Rank(ready.rank, names[node], ready.device, digests.get(node, ""), ready.facts)
+        for node, ready in ledger.every(RankReady)
+        if 0 <= node < len(names)
+    }
+    return [ranks[rank] for rank in sorted(ranks)]
+
+
+def _caveats(ledger: Ledger) -> Iterator[str]:
+    yield from dict.fromkeys(one_line(w) for _, each in ledger.every(Setup) for w in each.warnings)
+    setup, ready = ledger.any(Setup), ledger.any(RankReady)
+    if not setup or not ready:
+        return
+    used = len({rank.device for _, rank in ledger.every(RankReady)})
+    if setup.device == "cpu":
+        alone = f"meshproof run --device {ready.accelerator} --ranks-per-node 1"
+        hint = f" (test the one here alone with: {alone})" if ready.accelerators == 1 else ""
+        yield f"no accelerator was tested{hint}"
+    elif used < ready.accelerators:
+        yield f"only {used} of {ready.accelerators} accelerators per machine were tested"
+    if ledger.node_count() * setup.ranks_per_node == 1:
+        yield "one rank ran alone, so no communication was tested"
+
+
+def _with_origin(results: Results, ledger: Ledger) -> Results:
+    """Add when, how and with what the run was made."""
+    hello, launched = ledger.any(Hello), ledger.first(Launched, RUNNER)
+    if hello:
+        results = replace(
+            results,
+            started=_timestamp(hello.started),
+            image=hello.image,
+            profile=hello.profile,
+            seed=hello.seed,
+            selftest=any(each.selftest for _, each in ledger.every(Hello)),
+            versions={"suite": hello.suite},
+        )
+    if launched:
+        results = replace(
+            results,
+            started=_timestamp(launched.started),
+            launcher=launched.launcher,
+            command=launched.command,
+            versions={**results.versions, "runner": launched.runner},
+        )
+    return results
+
+
+def _timestamp(seconds: float) -> str:
+    try:
+        return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="seconds")
+    except (OverflowError, OSError, ValueError):
+        return ""

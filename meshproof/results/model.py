@@ -1,0 +1,121 @@
+"""What a run found. `Results` is `results.json`."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+SCHEMA = 1
+
+
+class Verdict(str, Enum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCOMPLETE = "incomplete"
+
+    @property
+    def exit_code(self) -> int:
+        return {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCOMPLETE: 3}[self]
+
+
+class Status(str, Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+    SKIPPED = "skipped"
+    KNOWN = "known"
+    NOT_RUN = "not_run"
+
+    @property
+    def red(self) -> bool:
+        return self in (Status.FAILED, Status.ERROR)
+
+
+class SuspectKind(str, Enum):
+    RANK = "rank"
+    NIC = "nic"
+    NODE = "node"
+    LINK = "link"
+
+
+class NodeVerdict(str, Enum):
+    QUALIFIED = "qualified"
+    FAILED = "failed"
+    SUSPECT = "suspect"
+    UNTESTED = "untested"
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int
+    node: str
+    device: str
+    image_digest: str = ""
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    status: Status
+    seconds: float = 0.0
+    message: str = ""
+    culprits: tuple[int, ...] = ()
+    detail: str = ""
+    error: float | None = None
+    bound: float | None = None
+    notes: tuple[str, ...] = ()
+    seed: int | None = None  # of the repeat that went wrong
+    relayed: bool = False  # its wrong values came through collectives, perhaps from other ranks
+
+    @property
+    def family(self) -> str:
+        return self.id.partition("::")[0]
+
+    @property
+    def name(self) -> str:
+        return self.id.partition("::")[2] or self.id
+
+
+@dataclass(frozen=True)
+class Suspect:
+    kind: SuspectKind
+    nodes: tuple[str, ...]
+    ranks: tuple[int, ...]
+    why: str
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    verdict: NodeVerdict
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Results:
+    schema: int
+    run: str
+    verdict: Verdict
+    reason: str
+    ranks: tuple[Rank, ...] = ()
+    cases: tuple[Case, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    problems: tuple[str, ...] = ()  # all that kept the run from being whole, first cause first
+    caveats: tuple[str, ...] = ()  # what a pass does not show
+    started: str = ""
+    launcher: str = ""
+    image: str = ""
+    profile: str = ""
+    seed: int | None = None
+    repeats: int = 0
+    versions: dict[str, str] = field(default_factory=dict)
+    command: tuple[str, ...] = ()
+    selftest: bool = False  # faults were planted, so this says nothing of the hardware
+    signal: int = 0  # that interrupted the run
+
+    @property
+    def exit_code(self) -> int:
+        return 128 + self.signal if self.signal else self.verdict.exit_code
+
+    def count(self, status: Status) -> int:
+        return sum(case.status is status for case in self.cases)

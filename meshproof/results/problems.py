@@ -1,0 +1,66 @@
+"""Everything that keeps a run from being whole, and so from passing."""
+
+from collections.abc import Iterator, Sequence
+
+from meshproof.records import RUNNER, End, Hello, Plan, RankReady, Setup, StartFailed
+from meshproof.results.blame import blame
+from meshproof.results.incidents import Incident
+from meshproof.results.ledger import Ledger
+from meshproof.text import counted, one_line, some_of
+
+
+def problems(ledger: Ledger, found: Sequence[Incident]) -> list[str]:
+    """Causes come before their effects."""
+    runner_end = ledger.first(End, RUNNER)
+    every = [
+        ledger.unreadable,
+        runner_end.problem if runner_end else "",
+        *(incident.why for incident in found),
+        *_failed_start(ledger),
+        *(end.problem for _, end in ledger.every(End)),
+        *ledger.damage,
+        *_disagreements(ledger),
+        *_lost_records(ledger),
+    ]
+    return list(dict.fromkeys(one_line(problem) for problem in every if problem))
+
+
+def _failed_start(ledger: Ledger) -> Iterator[str]:
+    parts = [part for _, part in ledger.every(StartFailed)]
+    if parts:
+        outcomes = [outcome for part in parts for outcome in part.outcomes]
+        world_size = ledger.node_count() * ledger.ranks_per_node()
+        fault = blame(outcomes, world_size, parts[0].cut, parts[0].seconds, advancing=False)
+        yield "the world did not start" + (f": {fault.message}" if fault else "")
+
+
+def _disagreements(ledger: Ledger) -> Iterator[str]:
+    plans = [plan for _, plan in ledger.every(Plan)]
+    if any(plan.cases != plans[0].cases for plan in plans):
+        yield "the nodes planned different cases: do they all run one image?"
+    elif any(plan.meeting != plans[0].meeting for plan in plans):
+        yield "the logs come from different runs"
+    if len({(setup.device, setup.ranks_per_node) for _, setup in ledger.every(Setup)}) > 1:
+        yield "the nodes differ in their devices or in their number of ranks"
+    if len({hello.nodes for _, hello in ledger.every(Hello)}) > 1:
+        yield "the nodes were given different node counts"
+
+
+def _lost_records(ledger: Ledger) -> Iterator[str]:
+    names = dict(enumerate(ledger.node_names()))
+    if not names:
+        yield "there is no record of any node"
+    nodes = list(names)
+    if ledger.heard_from(RUNNER):
+        names[RUNNER] = "the runner"
+    if silent := [name for writer, name in names.items() if not ledger.heard_from(writer)]:
+        yield f"there is no record from {some_of(silent)}"
+    heard = {writer: name for writer, name in names.items() if ledger.heard_from(writer)}
+    if gaps := [name for writer, name in heard.items() if ledger.missing(writer)]:
+        missing = sum(map(ledger.missing, heard))
+        yield f"{counted(missing, 'record')} went missing from the log of {some_of(gaps)}"
+    if cut := [name for writer, name in heard.items() if not ledger.ended(writer)]:
+        yield f"the log of {some_of(cut)} stops before its end"
+    needed = (Hello, Setup, Plan, RankReady)
+    if bare := [names[node] for node in nodes if not all(ledger.of(k, node) for k in needed)]:
+        yield f"{some_of(bare)} did not get as far as the first case"

@@ -1,0 +1,1 @@
+"""The pods' side of meshproof. Its fixtures are public; its import name is not."""

@@ -1,0 +1,1 @@
+"""`meshproof-node`, the supervisor. It never imports torch, so it outlives what torch does."""

@@ -1,0 +1,32 @@
+"""The environment that torchrun and the ranks get."""
+
+from collections.abc import Mapping
+
+from suite.harness.messages import Job
+
+# An operator's variables describe nodes, not ranks, and torchrun takes PET_* for its own flags.
+_CONTRADICTING = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
+_DEFAULTS = {
+    "OMP_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",  # sets must come out in one order on every rank
+    "TORCH_FR_BUFFER_SIZE": "2000",  # the flight recorder, which tells who is behind in a hang
+}
+_FORCED = {
+    "PYTHONUNBUFFERED": "1",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # NVIDIA's images turn it on
+}
+_NEVER_PASSED = ("PYTHONOPTIMIZE", "MESHPROOF_TOKEN")  # the first would strip assertions
+
+
+def rank_environment(own: Mapping[str, str], job: Job, interface: str | None) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in own.items()
+        if not name.startswith("PET_") and name not in (*_CONTRADICTING, *_NEVER_PASSED)
+    }
+    chosen = (
+        {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
+        if interface
+        else {}
+    )
+    return {**_DEFAULTS, **chosen, **inherited, **_FORCED, **job.as_environment()}

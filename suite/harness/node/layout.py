@@ -1,0 +1,89 @@
+"""Which devices a node uses, and how many ranks. Nothing falls back in silence."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from meshproof.errors import UsageError
+from meshproof.text import counted
+from suite.harness import boot
+from suite.harness.messages import Job
+from suite.harness.node.options import Options
+
+CPU_RANKS = 4
+_GROUP_TIMEOUT_MARGIN = 120  # the supervisor's clock must fire before any group's
+
+
+@dataclass(frozen=True)
+class Layout:
+    device: str
+    ranks_per_node: int
+
+
+def choose(options: Options, accelerator: str, count: int) -> Layout:
+    device, sharers = options.device, options.nodes if options.shared_machine else 1
+    if device == "auto":
+        if options.allow_cpu and count < 2:
+            device = "cpu"
+        elif not count:
+            raise UsageError("this node has no accelerator. To test its CPU, add --device cpu.")
+        else:
+            device = accelerator
+    if device == "cpu":
+        return Layout(device, options.ranks_per_node or CPU_RANKS)
+    if device != accelerator:
+        found = counted(count, f"{accelerator} device") if count else "no accelerator"
+        raise UsageError(
+            f"--device {device} was asked for, but torch finds {found} here. Check the driver "
+            f"and that torch is a {device} build, or test the CPU with --device cpu."
+        )
+    ranks = options.ranks_per_node or max(1, count // sharers)
+    if ranks * sharers > count and options.backend != "gloo":
+        raise UsageError(
+            f"{ranks * sharers} ranks need as many accelerators, and torch finds {count}. "
+            "Ask for fewer ranks, or let them share with --backend gloo."
+        )
+    return Layout(device, ranks)
+
+
+async def find(options: Options) -> Layout:
+    if options.device == "cpu":
+        return choose(options, "", 0)
+    pipe = asyncio.subprocess.PIPE
+    survey = await asyncio.create_subprocess_exec(
+        *boot.command("suite.devices"), stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
+    )
+    try:
+        output, errors = await asyncio.wait_for(survey.communicate(), options.start_timeout)
+    except asyncio.TimeoutError:
+        raise UsageError(
+            f"torch had not counted the devices after {options.start_timeout:g} s. "
+            "Is the driver hung? Otherwise raise --start-timeout."
+        ) from None
+    finally:
+        if survey.returncode is None:
+            survey.kill()
+    if survey.returncode:
+        last = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        raise UsageError(f"torch could not count the devices: {last}")
+    return choose(options, *json.loads(output.splitlines()[-1]))
+
+
+def make_job(options: Options, layout: Layout) -> Job:
+    longest = max(options.case_timeout, options.start_timeout) + 2 * options.silence_timeout
+    return Job(
+        nodes=options.nodes,
+        ranks_per_node=layout.ranks_per_node,
+        device=layout.device,
+        backend=options.backend,
+        first_device=options.node_rank * layout.ranks_per_node if options.shared_machine else 0,
+        seed=options.seed,
+        profile=options.profile,
+        keyword=options.keyword,
+        marks=options.marks,
+        checks=tuple(str(Path(path).resolve()) for path in options.checks),
+        shared_dir=options.shared_dir and str(Path(options.shared_dir).resolve()),
+        selftest=options.selftest,
+        group_timeout=longest + _GROUP_TIMEOUT_MARGIN,
+    )

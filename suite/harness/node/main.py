@@ -1,0 +1,156 @@
+"""`meshproof-node`: the process, its signals and its exit code."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+
+from meshproof import __version__
+from meshproof.errors import UsageError
+from meshproof.records import End, Hello
+from meshproof.redaction import Redactor
+from meshproof.results import Verdict, fold
+from meshproof.typed import to_data
+from suite.harness import boot
+from suite.harness.node import layout
+from suite.harness.node.environment import rank_environment
+from suite.harness.node.log import NodeLog
+from suite.harness.node.options import Options, parse
+from suite.harness.node.supervisor import Supervisor
+from suite.harness.node.team import Follower, Leader, NodesLost, Stop
+
+_USAGE_EXIT = 2
+
+
+def main() -> None:
+    options = parse(sys.argv[1:], os.environ)
+    if options.mode == "run":
+        sys.exit(asyncio.run(_Node(options).run()))
+    try:
+        chosen = asyncio.run(layout.find(options)) if options.mode == "devices" else None
+    except UsageError as error:
+        print(error, file=sys.stderr)
+        sys.exit(_USAGE_EXIT)
+    if chosen:
+        print(json.dumps(to_data(chosen)))
+        return
+    # A list is of the world that is asked for, whatever this machine has.
+    asked = layout.Layout(options.device, options.ranks_per_node or layout.CPU_RANKS)
+    environment = rank_environment(os.environ, layout.make_job(options, asked), None)
+    os.execve(sys.executable, boot.command("suite.harness.rank.listing"), environment)
+
+
+class _Node:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._log = NodeLog(options.run, options.node_rank, sys.stdout.buffer, Redactor(os.environ))
+        role = Leader if options.node_rank == 0 else Follower
+        self._team = role(options, os.environ.get("MESHPROOF_TOKEN") or options.run, self._log)
+        self._supervisor = Supervisor(options, self._team, self._log)
+        self._signal: int | None = None
+
+    async def run(self) -> int:
+        options = self._options
+        self._log.record(
+            Hello(
+                suite=__version__,
+                node=options.name,
+                nodes=options.nodes,
+                started=round(time.time(), 3),
+                seed=options.seed,
+                profile=options.profile,
+                image=options.image,
+                selftest=options.selftest,
+            )
+        )
+        if options.unknown:
+            unknown = " ".join(options.unknown)
+            self._log.record(End(f"meshproof-node {__version__} does not take {unknown}"))
+            return _USAGE_EXIT
+        work = asyncio.create_task(self._work())
+        self._cancel_on_signals(work)
+        pulse = asyncio.create_task(self._show_life())
+        try:
+            return await work
+        except asyncio.CancelledError:
+            self._team.say_goodbye()
+            await self._end(End("told to stop", told_to_stop=True))
+            return 128 + (self._signal or signal.SIGTERM)
+        finally:
+            pulse.cancel()
+            self._team.close()
+
+    async def _work(self) -> int:
+        in_step = False
+        try:
+            await self._supervisor.run()
+            problem, in_step = "", True
+        except NodesLost as lost:
+            for loss in lost.losses:
+                self._log.record(loss)
+            await self._supervisor.close_world()
+            if not any(loss.told_to_stop for loss in lost.losses):
+                await self._team.probe(all_listening=False)
+            problem = str(lost)
+        except Stop as stop:
+            problem, in_step = str(stop), self._team.met
+        except UsageError as error:
+            await self._end(End(str(error)))
+            return _USAGE_EXIT
+        except Exception as error:
+            for line in traceback.format_exc().splitlines():
+                self._log.say(line)
+            problem = f"meshproof-node failed: {error!r}"
+        await self._end(End(problem, repeats=self._supervisor.repeats))
+        return await self._exit_code(in_step)
+
+    async def _end(self, end: End) -> None:
+        await self._supervisor.close_world()
+        self._log.record(end)
+
+    async def _exit_code(self, in_step: bool) -> int:
+        """Node 0 holds every record, so while the nodes still talk, its verdict is theirs."""
+        team = self._team
+        with contextlib.suppress(NodesLost):
+            if in_step:
+                await team.agree()
+                results = fold(team.ledger) if self._options.node_rank == 0 else None
+                offer = [f"{results.verdict.value} {results.reason}"] if results else []
+                verdict, _, reason = min(await team.agree(*offer)).partition(" ")
+                self._log.say(f"{verdict.upper()} {reason}")
+                return Verdict(verdict).exit_code
+        team.own_records()
+        results = fold(team.ledger)
+        self._log.say(f"{results.verdict.value.upper()} (as seen from here) {results.reason}")
+        return results.verdict.exit_code
+
+    async def _show_life(self) -> None:
+        every = self._options.silence_timeout / 2
+        while True:
+            await asyncio.sleep(every / 4)
+            self._log.show_life(every)
+
+    def _cancel_on_signals(self, work: asyncio.Task[int]) -> None:
+        loop = asyncio.get_running_loop()
+
+        def cancel(number: int) -> None:
+            if self._signal is None:
+                self._signal = number
+                work.cancel()
+
+        def watch_lifeline() -> None:
+            with contextlib.suppress(OSError):
+                while os.read(0, 4096):
+                    pass
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(cancel, signal.SIGTERM)
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, cancel, number)
+        if self._options.lifeline:
+            threading.Thread(target=watch_lifeline, daemon=True).start()

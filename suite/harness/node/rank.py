@@ -1,0 +1,129 @@
+"""A supervisor's view of one of its ranks."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+from meshproof.records import Ending, Outcome
+from meshproof.text import describe_exit
+from suite.harness.messages import Collected, Died, Look, Message, Report, Seen, pack
+from suite.harness.node.output import Output
+
+# NCCL's watchdog aborts the ranks that wait, which are not the ones at fault.
+_WATCHDOG = re.compile(
+    r"Watchdog caught collective|watchdog thread terminated|watchdog got stuck"
+    r"|taking the entire process down|Terminating the process after attempting to dump"
+)
+# A rank can die of a dropped connection too, where gloo throws in a thread of its own.
+_LOST_PEER = re.compile(r"what\(\):.*(by peer|gloo/transport)")
+_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+_LAST_LINES = 25
+
+
+def memory_kills() -> int:
+    """How many processes the kernel has killed for this container's memory."""
+    for path in map(Path, _OOM_COUNTERS):
+        with contextlib.suppress(OSError):
+            if count := re.search(r"^oom_kill (\d+)", path.read_text(), re.MULTILINE):
+                return int(count[1])
+    return 0
+
+
+class Rank:
+    def __init__(self, number: int, output: Output, stack_file: Path) -> None:
+        self.number, self.output, self._stack_file = number, output, stack_file
+        self.pid: int | None = None
+        self.writer: asyncio.StreamWriter | None = None
+        self.collected: Collected | None = None
+        self.report: Report | None = None
+        self.seen: Outcome | None = None
+        self.death: Outcome | None = None
+        self._answered = asyncio.Event()
+        self._aborted_as_victim = False
+        self._memory_kills = memory_kills()
+
+    @property
+    def running(self) -> bool:
+        return not self.report and not self.death
+
+    def send(self, message: Message) -> None:
+        if self.writer and not self.writer.is_closing():
+            self.writer.write(pack(message))
+
+    def begin(self, order: Message) -> None:
+        self.report = self.seen = None
+        self._aborted_as_victim = False
+        self.output.recent.clear()
+        self.send(order)
+
+    def printed(self, line: str) -> None:
+        self._aborted_as_victim |= bool(_WATCHDOG.search(line) or _LOST_PEER.search(line))
+
+    def hear(self, message: Message) -> None:
+        if isinstance(message, Collected):
+            self.collected = message
+            if message.problem:
+                outcome = Outcome((self.number,), Ending.RAISED, message.problem)
+                self.report = Report(outcome, left_at="collection")
+        elif isinstance(message, Report):
+            self.report = message
+        elif isinstance(message, Seen):
+            self.seen = message.outcome
+            self._answered.set()
+        elif isinstance(message, Died):
+            self._died(message.code)
+
+    def _died(self, code: int) -> None:
+        self.output.drain()
+        why = describe_exit(code)
+        victim = code == -signal.SIGABRT and self._aborted_as_victim
+        if victim:
+            why += " from its communication library"
+        elif code == -signal.SIGKILL and memory_kills() > self._memory_kills:
+            why += " for lack of memory"
+        self.lose(why, victim, self.output)
+
+    def lose(self, why: str, victim: bool, last_words: Output) -> None:
+        detail = "\n".join(list(last_words.recent)[-_LAST_LINES:])
+        self.death = self.death or Outcome((self.number,), Ending.CRASHED, why, detail, victim)
+        self._answered.set()
+
+    async def look(self, seconds: float) -> None:
+        """Ask where it is. One that holds the interpreter's lock can still dump its stack."""
+        if self.death or not self.pid:
+            return
+        self._answered.clear()
+        self.send(Look())
+        try:
+            await asyncio.wait_for(self._answered.wait(), seconds)
+        except asyncio.TimeoutError:
+            stack = await self._dump_stack(self.pid)
+            why = "without answering" if stack else "without answering, even to a signal"
+            self.seen = Outcome((self.number,), Ending.UNFINISHED, why, stack)
+
+    async def _dump_stack(self, pid: int) -> str:
+        try:
+            os.truncate(self._stack_file, 0)
+            os.kill(pid, signal.SIGUSR2)
+            await asyncio.sleep(0.2)
+            lines = self._stack_file.read_text(errors="replace").splitlines()
+        except OSError:
+            return ""
+        return "\n".join(line for line in lines if not re.search("/(_pytest|pluggy)/", line))
+
+    def outcome(self) -> Outcome:
+        if self.death:
+            return self.death
+        if self.report and self.seen:
+            return replace(self.report.outcome, issued=self.seen.issued)
+        if self.report:
+            return self.report.outcome
+        if self.seen:
+            return self.seen
+        # Until all nodes' torchruns have met, none starts a rank.
+        why = "before it could be asked where" if self.pid else "before torchrun started it"
+        return Outcome((self.number,), Ending.UNFINISHED, why, victim=True)

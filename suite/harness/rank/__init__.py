@@ -1,0 +1,1 @@
+"""The process that torchrun starts for each rank."""

@@ -1,0 +1,115 @@
+"""Which cases there are, and what each is called."""
+
+import contextlib
+import io
+import os
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from meshproof.text import some_of
+from suite.harness.messages import Collected, Job
+
+JOB = pytest.StashKey[Job]()
+CASE_ID = pytest.StashKey[str]()
+
+_SUITE = Path(__file__).parents[2]
+_FAMILIES = sorted(p for p in (_SUITE / "checks").glob("*.py") if not p.name.startswith("_"))
+_FIXTURES = ("suite.harness.rank.fixtures", "suite.training.fixtures")
+
+
+class Collection:
+    """A pytest plugin that names the cases, selects them and says what went wrong."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._errors: list[str] = []
+        self._found = 0
+
+    def run(self, *plugins: object) -> str:
+        """Run pytest with these plugins too. Returns its complaint if it would not start."""
+        for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+            os.environ.pop(name, None)
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        own = [Path(path) for path in self._job.checks]
+        sys.path += [str(path if path.is_dir() else path.parent) for path in own]
+        arguments = [
+            *("-c", str(_SUITE / "harness" / "pytest.ini"), "--rootdir", str(_SUITE.parent)),
+            *(f"--confcutdir={path if path.is_dir() else path.parent}" for path in own[:1]),
+            *(argument for plugin in _FIXTURES for argument in ("-p", plugin)),
+            *("-k", self._job.keyword, "-m", self._job.marks),
+            *map(str, (*_FAMILIES, *own)),
+        ]
+        # The supervisor reports; pytest's own account would only repeat it once per rank.
+        with (
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()) as complaint,
+        ):
+            pytest.main(arguments, plugins=[self, *plugins])
+        return complaint.getvalue().strip().removeprefix("ERROR: ")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[JOB] = self._job
+        # Users' checks may carry marks of their own, which nothing here has registered.
+        warnings.simplefilter("ignore", pytest.PytestUnknownMarkWarning)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._errors.append(f"{report.nodeid or 'a check file'}: {report.longreprtext}")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        for path in map(Path, self._job.checks):
+            if not any(item.path.is_relative_to(path) for item in items):
+                self._errors.append(
+                    f"--checks {path} holds no check: name the files test_*.py and the "
+                    "functions test_*"
+                )
+        families = _family_names({item.path for item in items})
+        for item in items:
+            inner = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+            item.stash[CASE_ID] = "::".join([families[item.path], *inner, item.name])
+            item.extra_keyword_matches.add(item.stash[CASE_ID])
+            if item.path.stem.isidentifier() and not item.path.stem.startswith("_"):
+                item.add_marker(item.path.stem)
+        items[:] = [item for item in items if self._in_profile(item)]
+        self._found = len(items)
+
+    def _in_profile(self, item: pytest.Item) -> bool:
+        if item.get_closest_marker("burn_in"):
+            return self._job.profile == "burn-in"
+        if self._job.profile == "smoke" and item.path in _FAMILIES:
+            return item.get_closest_marker("smoke") is not None
+        return True
+
+    def result(self, items: Sequence[pytest.Item]) -> Collected:
+        cases = tuple(item.stash[CASE_ID] for item in items)
+        if self._errors:
+            return Collected((), f"the checks could not be loaded: {self._errors[0]}")
+        if twice := [case for case, count in Counter(cases).items() if count > 1]:
+            return Collected((), f"two cases are called {some_of(twice)}: rename one")
+        if not cases:
+            given = (("-k", self._job.keyword), ("-m", self._job.marks))
+            selection = " ".join(f"{flag} '{value}'" for flag, value in given if value)
+            return Collected(
+                (),
+                f"{selection} matches none of the {self._found} cases of the "
+                f"{self._job.profile} profile: `meshproof list` prints their ids",
+            )
+        return Collected(cases)
+
+
+def _family_names(files: set[Path]) -> dict[Path, str]:
+    """A file's name; for a user's file that shares it with another, its folder's too."""
+    stems = Counter(file.stem for file in files | set(_FAMILIES))
+    return {
+        file: file.stem
+        if stems[file.stem] == 1 or file in _FAMILIES
+        else f"{file.parent.name}/{file.stem}"
+        for file in files
+    }

@@ -1,0 +1,30 @@
+"""The fixtures that every check can take. With those of `suite.training`, the public API."""
+
+import pytest
+
+from suite.harness.rank.evidence import Evidence
+from suite.harness.rank.world import World
+
+WORLD = pytest.StashKey[World]()
+EVIDENCE = pytest.StashKey[Evidence]()
+SEED = pytest.StashKey[int]()
+
+
+@pytest.fixture(scope="session")
+def world(pytestconfig: pytest.Config) -> World:
+    """This rank, its device, and the size of the world."""
+    return pytestconfig.stash[WORLD]
+
+
+@pytest.fixture
+def evidence(request: pytest.FixtureRequest) -> Evidence:
+    """Notes mismatches without leaving the other ranks waiting."""
+    item: pytest.Item = request.node
+    return item.stash[EVIDENCE]
+
+
+@pytest.fixture
+def seed(request: pytest.FixtureRequest) -> int:
+    """The same on every rank, and new in each repeat."""
+    item: pytest.Item = request.node
+    return item.stash[SEED]

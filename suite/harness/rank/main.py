@@ -1,0 +1,65 @@
+"""Splits torchrun's worker into the rank and a keeper that outlives it.
+
+torchrun ends every worker as soon as one dies, and with them the evidence of who died first.
+It sees only keepers, which stay until the supervisor has looked at the other ranks.
+"""
+
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from suite.harness.messages import Died, Job, Joined, Scratch
+from suite.harness.rank.link import Link
+
+
+def main() -> None:
+    scratch, rank = Scratch(Path(sys.argv[1])), int(os.environ["RANK"])
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    output = os.open(scratch.output(rank), os.O_WRONLY)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    if pid := os.fork():
+        _keep(scratch, rank, pid)
+    try:
+        _be_rank(scratch, rank)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)  # tearing the interpreter down under torch's threads can hang or abort
+
+
+def _be_rank(scratch: Scratch, rank: int) -> None:
+    faulthandler.enable()
+    stack = os.open(scratch.stack(rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    faulthandler.register(signal.SIGUSR2, stack, all_threads=False)
+    link = Link(scratch.socket, Joined(rank, os.getpid(), keeper=False))
+
+    from suite.harness.rank.session import serve  # loads torch, which the keeper must not
+
+    serve(Job.from_environment(), link)
+
+
+def _keep(scratch: Scratch, rank: int, pid: int) -> NoReturn:
+    def report_death() -> None:
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        with contextlib.suppress(OSError):
+            link.send(Died(code))
+
+    try:
+        link = Link(scratch.socket, Joined(rank, pid, keeper=True))
+        reaper = threading.Thread(target=report_death, daemon=True)
+        reaper.start()
+        link.wait_until_closed()
+        if reaper.is_alive():
+            os.kill(pid, signal.SIGKILL)
+        reaper.join()  # the next world needs the device's memory back
+    finally:
+        if os.getpgrp() == os.getpid():
+            os.killpg(0, signal.SIGKILL)  # whatever a check started goes too
+        os._exit(1)

@@ -1,0 +1,87 @@
+"""How a case ended on this rank, from what it raised and what it noted."""
+
+import re
+import traceback
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch.distributed as dist
+
+from meshproof.records import Ending, Outcome
+from suite.harness.messages import Report
+from suite.harness.rank import stacks
+from suite.harness.rank.evidence import Evidence
+
+_LOST_PEER = re.compile(r"gloo/transport|by peer|NCCL communicator was aborted")
+_OWN_DEVICE = re.compile(r"ncclUnhandledCudaError|ncclInvalidUsage|ncclInvalidArgument")
+_MOST_MISMATCHES_SHOWN = 8
+
+
+class BrokenDevice(RuntimeError):
+    """The device failed work that a case had queued, and stays so until its process ends."""
+
+
+def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: float) -> Report:
+    outcome = _of_mismatches(rank, evidence)
+    messages = [mismatch.message for mismatch in evidence.mismatches]
+    left_at = ""
+    if error is not None:
+        raised = of_exception(rank, error)
+        if raised.ending in (Ending.FAILED, Ending.RAISED):
+            messages.append(raised.message)
+            frames = stacks.own_frames(traceback.extract_tb(error.__traceback__))
+            left_at = f"{type(error).__name__} {[(f.name, f.lineno) for f in frames]}"
+        if raised.ending is Ending.RAISED or not evidence.mismatches:
+            outcome = raised
+    notes = list(evidence.notes)
+    if fault := evidence.known_fault:
+        notes.append(f"torch fault '{fault.name}' is expected here: a pass means it did not show")
+        if messages and not outcome.victim and fault.explains(messages):
+            message = f"known torch fault '{fault.name}': {messages[0]}"
+            outcome = Outcome((rank,), Ending.KNOWN, message)
+    spoilt = outcome.victim or isinstance(error, BrokenDevice)
+    return Report(outcome, seconds, evidence.tally, tuple(notes), left_at, spoilt)
+
+
+def _of_mismatches(rank: int, evidence: Evidence) -> Outcome:
+    if not evidence.mismatches:
+        return Outcome((rank,), Ending.PASSED)
+    first, *later = evidence.mismatches
+    lines = [first.hint] if first.hint else []
+    lines += [f"then {mismatch.message}" for mismatch in later[:_MOST_MISMATCHES_SHOWN]]
+    if len(later) > _MOST_MISMATCHES_SHOWN:
+        lines.append(f"and {len(later) - _MOST_MISMATCHES_SHOWN} more")
+    return Outcome((rank,), Ending.FAILED, first.message, "\n".join(lines), position=first.position)
+
+
+def of_exception(rank: int, error: BaseException) -> Outcome:
+    if isinstance(error, pytest.skip.Exception):
+        return Outcome((rank,), Ending.SKIPPED, error.msg or "skipped")
+    if isinstance(error, pytest.xfail.Exception):
+        return Outcome((rank,), Ending.KNOWN, error.msg or "expected to fail")
+    frames = stacks.own_frames(traceback.extract_tb(error.__traceback__))
+    text = "".join(traceback.format_exception_only(error)).strip()
+    if isinstance(error, pytest.FixtureLookupError):
+        text = f"there is no fixture called '{error.argname}'"
+    cause = f"\ncaused by {error.__cause__!r}" if error.__cause__ else ""
+    outcome = Outcome((rank,), Ending.RAISED, text, f"{stacks.render(frames)}\n{text}{cause}")
+    if _is_wrong_result(error, frames):
+        message = text.partition(": ")[2] or f"assertion failed {stacks.place(frames[-1])}"
+        return replace(outcome, ending=Ending.FAILED, message=message)
+    lost_peer = isinstance(error, dist.DistError) or (
+        type(error) is RuntimeError and _LOST_PEER.search(text)
+    )
+    return replace(outcome, victim=bool(lost_peer) and not _OWN_DEVICE.search(text))
+
+
+def _is_wrong_result(error: BaseException, frames: list[traceback.FrameSummary]) -> bool:
+    """A check's assertion is a wrong result; one of torch's own is an error."""
+    if not frames or not isinstance(error, AssertionError | pytest.fail.Exception):
+        return False
+    source = Path(frames[-1].filename)
+    return not _inside_torch(frames) or source.is_relative_to(stacks.TORCH / "testing")
+
+
+def _inside_torch(frames: list[traceback.FrameSummary]) -> bool:
+    return bool(frames) and Path(frames[-1].filename).is_relative_to(stacks.TORCH)

@@ -1,0 +1,102 @@
+"""A rank's pytest session. It runs each case when the supervisor says, and reports back."""
+
+import contextlib
+import queue
+import sys
+import threading
+import time
+from collections.abc import Generator
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from meshproof.records import Ending, Outcome
+from suite import devices
+from suite.harness.messages import Collected, Job, Look, Message, Report, RunCase, Seen
+from suite.harness.rank import outcome, stacks
+from suite.harness.rank.collection import Collection
+from suite.harness.rank.evidence import Evidence
+from suite.harness.rank.fixtures import EVIDENCE, SEED, WORLD
+from suite.harness.rank.link import Link
+from suite.harness.rank.world import introduce, join
+
+
+def serve(job: Job, link: Link) -> None:
+    collection = Collection(job)
+    session = _Session(job, link, collection)
+    complaint = collection.run(session)
+    if session.began:
+        print(complaint, end="", file=sys.stderr)
+    else:
+        link.send(Collected((), complaint or "pytest would not start"))
+        session.orders.get()
+
+
+class _Session:
+    def __init__(self, job: Job, link: Link, collection: Collection) -> None:
+        self._job, self._link, self._collection = job, link, collection
+        self._errors: list[BaseException] = []
+        self._called = False
+        self.began = False
+        self.orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        for message in self._link.receive():
+            if isinstance(message, Look):
+                self._link.send(Seen(stacks.look(self._link.rank)))
+            else:
+                self.orders.put(message)
+
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        self.began = True
+        collected = self._collection.result(session.items)
+        self._link.send(collected)
+        with contextlib.redirect_stdout(sys.__stdout__), contextlib.redirect_stderr(sys.__stderr__):
+            if collected.cases:
+                self._link.send(self._join(session.config))
+            while isinstance(order := self.orders.get(), RunCase):
+                self._link.send(self._run(session.items, order))
+            if dist.is_initialized():
+                dist.destroy_process_group()
+        return True
+
+    def _join(self, config: pytest.Config) -> Report:
+        try:
+            world = config.stash[WORLD] = join(self._job)
+            return Report(Outcome((world.rank,), Ending.PASSED), ready=introduce(world))
+        except Exception as error:
+            return outcome.report(self._link.rank, Evidence(), error, 0.0)
+
+    def _run(self, items: list[pytest.Item], order: RunCase) -> Report:
+        item, started = items[order.index], time.monotonic()
+        evidence = item.stash[EVIDENCE] = Evidence()
+        item.stash[SEED] = order.seed
+        torch.manual_seed(order.seed)
+        self._errors, self._called = [], False
+        following = items[order.index + 1] if order.index + 1 < len(items) else None
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        if not self._errors and not self._called:
+            self._errors.append(RuntimeError("pytest never called the check"))
+        try:
+            devices.synchronize(item.config.stash[WORLD].device)
+        except RuntimeError as error:
+            self._errors = [outcome.BrokenDevice(str(error))]
+        first_error = next(iter(self._errors), None)
+        self._errors = []
+        return outcome.report(self._link.rank, evidence, first_error, time.monotonic() - started)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        self._called |= call.when == "call"
+        if report.skipped and hasattr(report, "wasxfail"):
+            self._errors.append(pytest.xfail.Exception(report.wasxfail))
+        elif call.excinfo:
+            self._errors.append(call.excinfo.value)
+        elif report.failed:
+            self._errors.append(pytest.fail.Exception(report.longreprtext))
+        return report

@@ -1,0 +1,49 @@
+"""This rank's place in the world."""
+
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from meshproof.records import RankReady
+from suite import devices, torch_private
+from suite.harness.messages import Job
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int
+    size: int
+    local_rank: int
+    ranks_per_node: int
+    device: torch.device
+    backend: str
+    profile: str
+
+    @property
+    def node(self) -> int:
+        return self.rank // self.ranks_per_node
+
+    @property
+    def nodes(self) -> int:
+        return self.size // self.ranks_per_node
+
+
+def join(job: Job) -> World:
+    """Bind this rank's device and meet the other ranks."""
+    local_rank = int(os.environ["LOCAL_RANK"])
+    device = devices.bind(job.device, job.first_device + local_rank)
+    devices.use_full_precision()
+    backend = job.backend or devices.default_backend(device)
+    timeout = timedelta(seconds=job.group_timeout)
+    torch_private.set_default_group_timeout(timeout)
+    dist.init_process_group(devices.with_cpu_backend(device, backend), timeout=timeout)
+    rank, size = dist.get_rank(), dist.get_world_size()
+    return World(rank, size, local_rank, job.ranks_per_node, device, backend, job.profile)
+
+
+def introduce(world: World) -> RankReady:
+    facts = devices.facts(world.device, world.backend)
+    return RankReady(world.rank, str(world.device), facts, *devices.accelerators())

@@ -1,0 +1,37 @@
+"""torchrun itself, with its store on a socket that the supervisor has already bound.
+
+Left alone, torchrun's store listens on every interface, on a port that must be guessed to be free.
+"""
+
+import os
+import socket
+import sys
+import threading
+
+from torch.distributed import TCPStore, run
+
+
+def _exit_with_supervisor() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _serve_store(listener: int) -> TCPStore:
+    """torchrun finds this server by its port, and shares it for as long as it lives."""
+    with socket.socket(fileno=os.dup(listener)) as bound:
+        host, port = bound.getsockname()[:2]
+    return TCPStore(
+        host,
+        port,
+        is_master=True,
+        wait_for_workers=False,
+        multi_tenant=True,
+        master_listen_fd=listener,
+    )
+
+
+def main() -> None:
+    listener, *arguments = sys.argv[1:]
+    threading.Thread(target=_exit_with_supervisor, daemon=True).start()
+    _store = None if listener == "-" else _serve_store(int(listener))
+    run.main(arguments)

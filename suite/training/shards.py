@@ -1,0 +1,135 @@
+"""What a rank holds of a tensor, and where that lies in the whole. Nothing here communicates."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Placement, Replicate
+
+from suite import torch_private
+
+_WRAPPERS = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Piece `index` of `pieces` along a dimension. The last pieces may be short, or empty."""
+
+    dim: int
+    pieces: int
+    index: int
+
+    def of(self, whole: Tensor) -> Tensor:
+        size = whole.size(self.dim)
+        full = -(-size // self.pieces)
+        start = min(size, full * self.index)
+        return whole.narrow(self.dim, start, min(full, size - start))
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of the flattened tensor, as FSDP1 deals them out among `pieces` ranks."""
+
+    start: int
+    length: int
+    pieces: int
+
+    def of(self, whole: Tensor) -> Tensor:
+        return whole.flatten()[self.start : self.start + self.length]
+
+
+@dataclass(frozen=True)
+class Shard:
+    values: Tensor
+    cuts: tuple[Chunk | Window, ...] = ()
+
+    @property
+    def pieces(self) -> int:
+        return math.prod(cut.pieces for cut in self.cuts)
+
+    def slice_of(self, whole: Tensor) -> Tensor:
+        for cut in self.cuts:
+            whole = cut.of(whole)
+        return whole
+
+
+def shard_of(tensor: Tensor) -> Shard:
+    """A plain tensor is whole on every rank."""
+    if not isinstance(tensor, DTensor):
+        return Shard(tensor)
+    if any(placement.is_partial() for placement in tensor.placements):
+        # A pending sum has no slice of the reference, so this one case needs a collective.
+        summed = [Replicate() if p.is_partial() else p for p in tensor.placements]
+        tensor = tensor.redistribute(placements=summed)
+    return Shard(tensor.to_local(), _chunks(tensor.device_mesh, tensor.placements))
+
+
+def _chunks(mesh: DeviceMesh, placements: Sequence[Placement]) -> tuple[Chunk, ...]:
+    coordinate = mesh.get_coordinate()
+    assert coordinate is not None
+    plain: list[Chunk] = []
+    strided: list[Chunk] = []
+    for axis, placement in enumerate(placements):
+        if not placement.is_replicate():
+            chunk = Chunk(placement.dim, mesh.size(axis), coordinate[axis])  # type: ignore[attr-defined]
+            (strided if torch_private.is_strided(placement) else plain).append(chunk)
+    return (*plain, *reversed(strided))
+
+
+class Holdings:
+    """A parallel model's parameters and gradients, under the names that the plain model has.
+
+    Make it before the first forward: after that, a DDP+TP model lists no parameters at all.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self._flat = {plain_name(p.name): p for p in torch_private.flat_pieces(model)}
+        flattened = {id(t) for piece in self._flat.values() for t in (piece.flat, piece.original)}
+        inner = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+        self._own = {
+            plain_name(name): parameter
+            for name, parameter in inner.named_parameters()
+            if id(parameter) not in flattened
+        }
+
+    def parameters(self) -> dict[str, Shard]:
+        return self._shards(gradients=False)
+
+    def gradients(self) -> dict[str, Shard]:
+        """Of the parameters that have one."""
+        return self._shards(gradients=True)
+
+    def _shards(self, gradients: bool) -> dict[str, Shard]:
+        shards = {name: _own_shard(p, gradients) for name, p in self._own.items()}
+        shards |= {name: _flat_shard(piece, gradients) for name, piece in self._flat.items()}
+        return {name: shard for name, shard in shards.items() if shard}
+
+
+def plain_name(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+
+
+def _own_shard(parameter: nn.Parameter, gradient: bool) -> Shard | None:
+    tensor = parameter.grad if gradient else parameter
+    if tensor is None:
+        return None
+    shard = shard_of(tensor.detach())
+    layout = torch_private.stored_layout(parameter)
+    return replace(shard, cuts=_chunks(*layout)) if layout else shard
+
+
+def _flat_shard(piece: torch_private.FlatPiece, gradient: bool) -> Shard | None:
+    holder = piece.flat if piece.original is None else piece.original
+    tensor = holder.grad if gradient else holder
+    if tensor is None and not piece.length and holder.requires_grad:
+        tensor = holder.new_empty(0)  # FSDP1 gives an empty piece no gradient
+    if tensor is None:
+        return None
+    values = tensor.detach()
+    values = (values.to_local() if isinstance(values, DTensor) else values).flatten()
+    if piece.original is None:
+        values = values[piece.offset : piece.offset + piece.length]
+    chunks = _chunks(*piece.layout) if piece.layout else ()
+    return Shard(values, (*chunks, Window(piece.start, piece.length, piece.group_size)))

@@ -1,0 +1,79 @@
+"""What is trained: a model, its data and its loss, all made on the CPU from a seed."""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+MakeOptimizer = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
+
+DISTINCT_BATCHES = 8
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Callable[[], nn.Module]
+    batch: Callable[[], tuple[Tensor, Tensor]]  # inputs and targets
+    loss: Callable[[Tensor, Tensor], Tensor]
+    seed: int
+
+    def build(self, device: torch.device | str = "cpu") -> nn.Module:
+        """The model, with the same weights on every rank and in the reference."""
+        with _seeded(self.seed, "weights"):
+            return self.model().to(device)
+
+    def data(self, step: int, batch: int) -> tuple[Tensor, Tensor]:
+        with _seeded(self.seed, f"data {step} {batch}"):
+            return self.batch()
+
+
+@dataclass(frozen=True)
+class DataSplit:
+    """Ranks see different data, at a cost to the reference that does not grow with the world.
+
+    Rank r takes batch r mod 8 and weighs its loss in a way of its own. So the reference needs
+    8 batches at most, yet a gradient that misses a rank, or has one twice, is still wrong.
+    """
+
+    size: int
+    rank: int
+
+    @property
+    def batch(self) -> int:
+        return self.rank % DISTINCT_BATCHES
+
+    @property
+    def weight(self) -> float:
+        return _weight(self.rank)
+
+    def batch_weights(self) -> list[float]:
+        """Each batch's part in the average over all ranks."""
+        return [
+            sum(map(_weight, range(batch, self.size, DISTINCT_BATCHES))) / self.size
+            for batch in range(min(self.size, DISTINCT_BATCHES))
+        ]
+
+
+def _weight(rank: int) -> float:
+    # Steps of the golden ratio never repeat, and stay far apart.
+    return 0.5 + (rank + 1) * 0.6180339887498949 % 1
+
+
+def sgd(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+    return torch.optim.SGD(parameters, lr=0.05, momentum=0.5)
+
+
+def adam(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+    # At its default eps, Adam turns the rounding noise of a tiny gradient into a full step.
+    return torch.optim.Adam(parameters, lr=0.01, eps=1e-3)
+
+
+@contextlib.contextmanager
+def _seeded(seed: int, purpose: str) -> Iterator[None]:
+    """Seed the CPU's generator alone, and give it back as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(zlib.crc32(f"{seed} {purpose}".encode()))
+        yield

@@ -1,0 +1,54 @@
+# `make` exits with 2 on any failure. CI that needs meshproof's own exit code calls `meshproof`.
+PYTHON ?= python3
+VENV ?= .venv
+TORCH := torch==2.13.0
+BIN := $(VENV)/bin
+
+ON ?= $(if $(IMAGE)$(NAMESPACE),k8s,local)
+# Only a local run needs torch on this machine.
+NEEDED := $(VENV)/$(if $(filter local,$(shell echo '$(ON)' | tr A-Z a-z)),.suite,.runner)
+
+quoted = '$(subst ','\'',$(1))'
+option = $(if $($(2)),--$(1) $(call quoted,$(value $(2))))
+
+.PHONY: help conformance test test-cluster lint image bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+conformance: $(NEEDED) ## Run the suite [ON IMAGE NODES RANKS_PER_NODE DEVICE NAMESPACE KIND PROFILE OUT ARGS]
+	@$(BIN)/meshproof run --on $(call quoted,$(ON)) $(call option,image,IMAGE) \
+		$(call option,nodes,NODES) $(call option,ranks-per-node,RANKS_PER_NODE) \
+		$(call option,device,DEVICE) $(call option,namespace,NAMESPACE) $(call option,kind,KIND) \
+		$(call option,profile,PROFILE) $(call option,out,OUT) $(ARGS)
+
+image: $(VENV)/.runner ## Build the image; with IMAGE, push it too, unless PUSH=0 [IMAGE BASE PLATFORM PUSH ARGS]
+	@$(BIN)/meshproof build $(call option,tag,IMAGE) $(call option,base,BASE) \
+		$(call option,platform,PLATFORM) $(if $(IMAGE),$(if $(filter 0,$(PUSH)),,--push)) $(ARGS)
+
+test: $(VENV)/.dev ## Run the unit tests, and those with real torchrun processes [ARGS]
+	$(BIN)/pytest $(ARGS)
+
+test-cluster: $(VENV)/.dev ## Test on a throwaway cluster [TEST_KUBECONFIG TEST_DOCKER_HOST TEST_REGISTRY TEST_BASE_IMAGE ARGS]
+	$(BIN)/pytest tests/cluster $(ARGS)
+
+lint: $(VENV)/.dev ## Check style and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.dev ## Measure how soon crashes and hangs are named
+	$(BIN)/python -m benchmarks.recovery
+
+$(VENV)/.runner: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.suite: $(VENV)/.runner
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[suite]'
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.suite
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[suite,dev]'
+	@touch $@

@@ -1,0 +1,51 @@
+"""The command line: one thin file per command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from meshproof import __version__
+from meshproof.cli import build, listing, render, report, run
+from meshproof.errors import LaunchError, UsageError
+from meshproof.results import Verdict
+from meshproof.text import printable
+
+_USAGE_EXIT = 2
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(run.command)
+app.command("list")(listing.command)
+app.command("build")(build.command)
+app.command("render")(render.command)
+app.command("report")(report.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"meshproof {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Does distributed PyTorch training compute the right numbers here?
+
+    Exit codes: 0 pass, 1 fail, 2 wrong usage, 3 incomplete.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="meshproof")
+    except (UsageError, LaunchError) as error:
+        print(f"meshproof: {printable(str(error))}", file=sys.stderr)
+        sys.exit(_USAGE_EXIT if isinstance(error, UsageError) else Verdict.INCOMPLETE.exit_code)

@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meshproof.report import sources
+from meshproof.report.folder import Folder
+from meshproof.report.terminal import Terminal
+
+
+def command(
+    source: Annotated[
+        list[str],
+        typer.Argument(help="A results.json, saved logs (files or a folder), or - for stdin."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path(
+        "results"
+    ),
+) -> None:
+    """Write the reports again from what a run left, and exit as the run did."""
+    results = sources.read(source)
+    folder = Folder(out)
+    folder.clear(logs_too=False)
+    folder.write(results)
+    Terminal().conclude(results, folder.path)
+    raise typer.Exit(results.exit_code)

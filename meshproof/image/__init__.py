@@ -1,0 +1,1 @@
+"""The container image: its build context, and building and pushing it."""

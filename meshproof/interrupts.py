@@ -1,0 +1,44 @@
+"""Ctrl-C and SIGTERM, as an exception only where one is safe."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from types import FrameType
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interrupted(BaseException):
+    pass
+
+
+class Interrupts:
+    """While entered, a signal is noted. Only inside `allowed` does it also raise."""
+
+    def __init__(self) -> None:
+        self.signal: signal.Signals | None = None
+        self._allowed = False
+
+    def __enter__(self) -> "Interrupts":
+        self._previous = {number: signal.signal(number, self._handle) for number in _SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        self.signal = self.signal or signal.Signals(number)
+        if self._allowed:
+            self._allowed = False
+            raise Interrupted
+
+    @contextlib.contextmanager
+    def allowed(self) -> Iterator[None]:
+        self._allowed = True
+        try:
+            if self.signal:
+                raise Interrupted
+            yield
+        finally:
+            self._allowed = False

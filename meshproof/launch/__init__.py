@@ -1,0 +1,64 @@
+"""Launchers start `meshproof-node` on each node and pass on what it prints. Nothing more."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Protocol
+
+from meshproof.records import Exited, Placed
+from meshproof.settings import Settings
+from meshproof.text import describe_exit
+
+ENTRY_POINT = "/usr/local/bin/meshproof-node"  # in the image
+SHARED_MOUNT = "/shared"  # where containers see --shared-dir
+
+# Imported when used: the Kubernetes client alone takes longer to load than all the rest.
+_LAUNCHERS = {
+    "local": ("meshproof.launch.local", "LocalLauncher"),
+    "docker": ("meshproof.launch.docker", "DockerLauncher"),
+    "k8s": ("meshproof.launch.kubernetes.launcher", "KubernetesLauncher"),
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    node: int
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Progress:
+    text: str
+
+
+Event = Line | Progress | Placed | Exited
+
+
+class Launcher(Protocol):
+    """Made from `(settings, run)`. Making one raises UsageError if it cannot work, and starts
+    nothing. After that, `start` and `poll` raise LaunchError. A signal may interrupt either."""
+
+    def start(self) -> None: ...
+
+    def poll(self, seconds: float) -> list[Event]:
+        """What has happened, waiting so long at most. A node's `Exited` follows its last line."""
+
+    def stop(self) -> None:
+        """Remove all that was made, within a few seconds, however far `start` got."""
+
+
+def make_launcher(settings: Settings, run: str) -> Launcher:
+    module, name = _LAUNCHERS[settings.on]
+    launcher: Launcher = getattr(importlib.import_module(module), name)(settings, run)
+    return launcher
+
+
+def labels(run: str) -> dict[str, str]:
+    return {"app.kubernetes.io/name": "meshproof", "app.kubernetes.io/instance": run}
+
+
+def exited(node: int, code: int, out_of_memory: bool = False) -> Exited:
+    """From a process's exit code, or a container's, where 128 + n stands for signal n."""
+    if out_of_memory:
+        return Exited(node, "was killed for lack of memory", crashed=True)
+    code = 128 - code if 128 < code < 128 + 65 else code
+    return Exited(node, describe_exit(code), crashed=code < 0)

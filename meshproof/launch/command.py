@@ -1,0 +1,47 @@
+"""Settings as command lines: for a node, and for a user who wants the run again."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from meshproof.redaction import looks_secret
+from meshproof.settings import Settings, flag_of
+
+_NODE_FIELDS = (
+    *("nodes", "ranks_per_node", "device", "backend", "profile", "keyword", "marks", "checks"),
+    *("seed", "repeat", "duration", "case_timeout", "start_timeout", "silence_timeout"),
+    *("max_restarts", "fail_fast", "image", "shared_dir", "selftest"),
+)
+_NOT_REPEATED = ("keyword", "marks", "seed", "repeat", "duration", "name", "out", "env", "selftest")
+
+
+def node_arguments(settings: Settings, run: str) -> list[str]:
+    """Defaults are left out, so that an older image is never given a flag it did not need."""
+    return [f"--run={run}", *_flags(settings, _NODE_FIELDS)]
+
+
+def run_again(settings: Settings) -> tuple[str, ...]:
+    """Without the choice of cases and the seed, which a report adds for each failure."""
+    fields = [field for field in Settings.model_fields if field not in _NOT_REPEATED]
+    variables = [
+        f"--env={name}={'...' if looks_secret(name, value) else value}"
+        for name, value in settings.environment.items()
+    ]
+    return (
+        "meshproof",
+        "selftest" if settings.selftest else "run",
+        *_flags(settings, fields),
+        *variables,
+    )
+
+
+def _flags(settings: Settings, fields: Iterable[str]) -> Iterator[str]:
+    for field in fields:
+        value = getattr(settings, field)
+        if value == Settings.model_fields[field].default:
+            continue
+        for item in value if isinstance(value, tuple) else (value,):
+            yield flag_of(field) if item is True else f"{flag_of(field)}={_spelled(item)}"
+
+
+def _spelled(value: str | float | Path) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,64 @@
+"""Saves each line of a run as it folds it, so that `logs/` always gives the same results."""
+
+import time
+from dataclasses import replace
+
+from meshproof import __version__
+from meshproof.launch import Event, Line, Progress
+from meshproof.launch.command import run_again
+from meshproof.records import RUNNER, End, Exited, Launched, Record, encode
+from meshproof.redaction import Redactor
+from meshproof.report.folder import Folder
+from meshproof.report.terminal import Terminal
+from meshproof.results import Ledger
+from meshproof.settings import Settings
+from meshproof.text import one_line
+
+
+class Recorder:
+    def __init__(self, run: str, settings: Settings, folder: Folder, terminal: Terminal) -> None:
+        self._run, self._settings, self._folder, self._terminal = run, settings, folder, terminal
+        self._redactor = Redactor(settings.environment)
+        self._written = 0
+        self._last_output: dict[int, str] = {}
+        self.ledger = Ledger()
+        self.heard_at: dict[int, float] = {}
+        self.exited: set[int] = set()
+
+    def begin(self) -> None:
+        settings, now = self._settings, round(time.time(), 3)
+        self._write(Launched(__version__, settings.on, settings.nodes, now, run_again(settings)))
+
+    def finish(self, end: End) -> None:
+        if not self._written:
+            self.begin()
+        self._write(replace(end, problem=one_line(self._redactor.text(end.problem))))
+
+    def take(self, event: Event) -> None:
+        if isinstance(event, Line):
+            self.heard_at[event.node] = time.monotonic()
+            self._read(event.node, event.data.decode(errors="backslashreplace"))
+        elif isinstance(event, Progress):
+            self._terminal.progress(self._redactor.text(event.text))
+        elif isinstance(event, Exited):
+            self.exited.add(event.node)
+            self._write(self._with_last_words(event))
+        else:
+            self._write(event)
+
+    def _with_last_words(self, exited: Exited) -> Exited:
+        """A node that printed no record, from a wrong image say, can only be explained so."""
+        last = self._last_output.get(exited.node, "")
+        why = f"{exited.why}: {last}" if last and not self.ledger.heard_from(exited.node) else None
+        return replace(exited, why=one_line(self._redactor.text(why or exited.why)))
+
+    def _write(self, record: Record) -> None:
+        self._read(RUNNER, encode(self._run, RUNNER, self._written, record))
+        self._written += 1
+
+    def _read(self, writer: int, line: str) -> None:
+        if entry := self.ledger.read(line):
+            self._terminal.observe(entry, self.ledger)
+        elif line.strip() and not self.ledger.heard_from(writer):
+            line = self._last_output[writer] = self._redactor.text(line)
+        self._folder.log(writer, line)

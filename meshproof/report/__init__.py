@@ -1,0 +1,1 @@
+"""One file per report. Each takes `Results` and returns text."""

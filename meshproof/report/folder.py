@@ -1,0 +1,106 @@
+"""The `--out` folder. Reports are written whole, and only meshproof's own files are removed."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from meshproof.errors import LaunchError, UsageError
+from meshproof.records import RUNNER
+from meshproof.report import html, junit, markdown, stored
+from meshproof.results import Results
+
+REPORTS: dict[str, Callable[[Results], str]] = {
+    "results.json": stored.render,
+    "junit.xml": junit.render,
+    "summary.md": markdown.render,
+    "report.html": html.render,
+}
+
+# How each file that meshproof writes begins. One of the same name that does not is the user's.
+_SIGNATURES = {
+    "results.json": rb'\{\s*"schema": ?\d+,\s*"run"',
+    "junit.xml": rb'<\?xml[^>]*>\s*<testsuites name="meshproof"',
+    "summary.md": rb"## meshproof: ",
+    "report.html": rb"<!doctype html>.*<title>meshproof ",
+}
+_LOG_NAME = re.compile(r"(runner|node-\d+)\.log")
+_LOG_HEADING = "# meshproof log\n"
+_HEAD_BYTES = 512
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        """Raises UsageError if it cannot be written, or if a user's file is in the way."""
+        self.path = path.expanduser()
+        self._logs = self.path / "logs"
+        self._begun: set[int] = set()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if self._logs.exists():
+                tempfile.TemporaryFile(dir=self._logs).close()
+            tempfile.TemporaryFile(dir=self.path).close()
+        except OSError as error:
+            why = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise UsageError(f"cannot write to --out {path}: {why}. Choose another.") from None
+
+    def clear(self, logs_too: bool = True) -> None:
+        """Remove an earlier run, so that CI never picks up its pass."""
+        foreign = []
+        for file, signature in self._candidates(logs_too):
+            try:
+                with file.open("rb") as opened:
+                    ours = re.match(signature, opened.read(_HEAD_BYTES), re.DOTALL)
+                if ours:
+                    file.unlink()
+                    continue
+            except FileNotFoundError:
+                continue
+            except OSError:
+                pass
+            foreign.append(file)
+        if foreign:
+            raise UsageError(
+                f"{foreign[0]} is in the way, and meshproof did not write it or cannot remove "
+                "it. Move it, or choose another --out."
+            )
+
+    def _candidates(self, logs_too: bool) -> Iterator[tuple[Path, bytes]]:
+        for name, signature in _SIGNATURES.items():
+            yield self.path / name, signature
+        for log in sorted(self._logs.glob("*.log")) if logs_too else ():
+            if _LOG_NAME.fullmatch(log.name):
+                yield log, re.escape(_LOG_HEADING).encode()
+
+    def log(self, writer: int, line: str) -> None:
+        """Opened for each line: thousands of nodes would otherwise use up the descriptors."""
+        name = "runner.log" if writer == RUNNER else f"node-{writer}.log"
+        heading = "" if writer in self._begun else _LOG_HEADING
+        with self._writing():
+            if heading:
+                self._logs.mkdir(parents=True, exist_ok=True)
+                self._begun.add(writer)
+            with (self._logs / name).open("a", encoding="utf-8") as log:
+                log.write(f"{heading}{line}\n")
+
+    def write(self, results: Results) -> None:
+        for name, render in REPORTS.items():
+            self.write_file(name, render(results))
+
+    def write_file(self, name: str, text: str) -> None:
+        partial = self.path / f".{name}.{os.getpid()}"
+        with self._writing():
+            try:
+                partial.write_text(text, encoding="utf-8")
+                partial.replace(self.path / name)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise LaunchError(f"cannot write to {self.path}: {error.strerror}") from error

@@ -1,0 +1,71 @@
+"""`junit.xml`: one test case per case, red whenever the run is not a pass."""
+
+from collections import defaultdict
+from xml.etree import ElementTree
+
+from junit_xml import TestCase, TestSuite
+
+from meshproof.report import wording
+from meshproof.results import Case, Results, Status, Verdict
+from meshproof.text import one_line, printable
+
+_COUNTS = ("tests", "failures", "errors")
+
+
+def render(results: Results) -> str:
+    families = defaultdict(list)
+    for case in results.cases:
+        families[case.family].append(_test_case(case, results))
+    red = any(case.status.red or case.status is Status.NOT_RUN for case in results.cases)
+    if results.verdict is not Verdict.PASS and not red:
+        families["meshproof"].append(_whole_run(results))
+
+    root = ElementTree.Element("testsuites", name="meshproof")
+    for family, cases in families.items():
+        suite = TestSuite(
+            one_line(family), cases, timestamp=results.started, properties=_properties(results)
+        ).build_xml_doc()
+        # Jenkins's schema refuses `disabled`, and times of more than three decimals.
+        del suite.attrib["disabled"]
+        suite.set("time", f"{float(suite.attrib['time']):.3f}")
+        root.append(suite)
+    for count in _COUNTS:
+        root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
+    root.set("time", f"{sum(float(suite.attrib['time']) for suite in root):.3f}")
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _test_case(case: Case, results: Results) -> TestCase:
+    remarks = printable("\n".join(filter(None, [wording.margin(case), *case.notes])))
+    test = TestCase(one_line(case.name), one_line(case.family), case.seconds, stdout=remarks)
+    message = wording.cause(case, results) or case.status.value
+    # GitLab shows only the text, and Jenkins leads with the message.
+    evidence = wording.evidence(case, results) if case.status.red else ""
+    text = printable(f"{message}\n{evidence}".strip())
+    if case.status is Status.FAILED:
+        test.add_failure_info(message, text, case.status.value)
+    elif case.status in (Status.ERROR, Status.NOT_RUN):
+        test.add_error_info(message, text, case.status.value)
+    elif case.status in (Status.SKIPPED, Status.KNOWN):
+        test.add_skipped_info(message, text)
+    return test
+
+
+def _whole_run(results: Results) -> TestCase:
+    test = TestCase("run", "meshproof", 0)
+    text = printable("\n".join(dict.fromkeys([results.reason, *results.problems])))
+    test.add_error_info(one_line(results.reason), text, results.verdict.value)
+    return test
+
+
+def _properties(results: Results) -> dict[str, str]:
+    properties = {
+        "run": results.run,
+        "verdict": results.verdict.value,
+        "caveats": "; ".join(results.caveats),
+        "nodes": str(len(results.nodes)),
+        "ranks": str(len(results.ranks)),
+        "image": results.image,
+    }
+    return {name: one_line(value) for name, value in properties.items() if value}

@@ -1,0 +1,70 @@
+"""Results from what a run left: its `results.json`, or saved logs."""
+
+import codecs
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from meshproof.errors import UsageError
+from meshproof.report import stored
+from meshproof.results import Ledger, Results, fold
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+
+    @property
+    def is_stored_results(self) -> bool:
+        return self.text.lstrip().startswith("{") and "@mp" not in self.text.partition("\n")[0]
+
+
+def read(names: Sequence[str]) -> Results:
+    ledger, found = Ledger(), []
+    for name in names:
+        for source in _sources(name):
+            if source.is_stored_results:
+                found.append(source)
+                continue
+            for line in io.StringIO(source.text):
+                ledger.read(line)
+    logged = bool(ledger.run or ledger.damage or ledger.unreadable)
+    if logged and not found:
+        return fold(ledger)
+    if len(found) == 1 and not logged:
+        return stored.parse(found[0].text, found[0].name)
+    if found:
+        raise UsageError("give one results.json, or the logs of one run, but not both or more")
+    raise UsageError(
+        f"there is no meshproof record in {', '.join(names)}. Give a results.json, or the saved "
+        "output of every node."
+    )
+
+
+def _sources(name: str) -> Iterator[Source]:
+    if name == "-":
+        yield Source("standard input", _decoded(sys.stdin.buffer.read()))
+        return
+    path = Path(name)
+    try:
+        if not path.is_dir():
+            yield Source(name, _decoded(path.read_bytes()))
+        elif (path / "logs").is_dir():
+            yield from _sources(str(path / "logs"))
+        else:
+            files = sorted(file for file in path.rglob("*") if file.is_file())
+            sources = [Source(str(file), _decoded(file.read_bytes())) for file in files]
+            logs = [s for s in sources if not s.is_stored_results and "@mp" in s.text]
+            yield from logs or [s for s in sources if Path(s.name).name == "results.json"]
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename or name}: {error.strerror}") from None
+
+
+def _decoded(data: bytes) -> str:
+    """PowerShell saves redirected output as UTF-16."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,28 @@
+"""`results.json`, written and read."""
+
+import json
+
+from meshproof import __version__
+from meshproof.errors import UsageError
+from meshproof.results import SCHEMA, Results
+from meshproof.typed import from_data, to_data
+
+
+def render(results: Results) -> str:
+    return json.dumps(to_data(results), indent=1) + "\n"
+
+
+def parse(text: str, source: str) -> Results:
+    try:
+        data = json.loads(text)
+        schema = data.get("schema") if isinstance(data, dict) else None
+        if type(schema) is not int:
+            raise ValueError("it names no schema")
+        if schema > SCHEMA:
+            raise UsageError(
+                f"{source} has schema {schema}, and meshproof {__version__} reads up to "
+                f"{SCHEMA}. Upgrade meshproof."
+            )
+        return from_data(Results, data)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{source} is not a whole results.json: {error}") from None

@@ -1,0 +1,123 @@
+"""Live progress and the verdict. Where the output is no terminal, they are plain lines."""
+
+import os
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.status import Status as Spinner
+from rich.text import Text
+
+from meshproof.records import CaseBegun, CaseEnded, Entry, Launched, Plan, Setup
+from meshproof.report import wording
+from meshproof.results import Case, Ledger, Results, Status, Verdict
+from meshproof.results.cases import judge
+from meshproof.text import counted, one_line, printable
+
+_LABELS = {
+    Status.PASSED: ("ok", "green"),
+    Status.FAILED: ("FAIL", "bold red"),
+    Status.ERROR: ("ERROR", "bold red"),
+    Status.SKIPPED: ("skip", "yellow"),
+    Status.KNOWN: ("known", "yellow"),
+}
+_VERDICT_STYLES = {
+    Verdict.PASS: "bold green",
+    Verdict.FAIL: "bold red",
+    Verdict.INCOMPLETE: "bold yellow",
+}
+_INDENT = " " * 6
+_MOST_IN_FULL = 3
+_MOST_EVIDENCE_LINES = 14
+_MOST_LISTED = 5
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """`meshproof run | head` must still write its reports and exit with its verdict."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+class Terminal:
+    def __init__(self, console: Console | None = None) -> None:
+        self.console = console or _Console(soft_wrap=True, highlight=False)
+        self._spinner: Spinner | None = None
+        self._plan: dict[str, int] = {}
+        self._parts: dict[tuple[str, int], list[CaseEnded]] = defaultdict(list)
+        self._last_progress = ""
+
+    def progress(self, text: str) -> None:
+        if text != self._last_progress:
+            self._last_progress = text
+            self._say(text, "dim")
+
+    def warn(self, text: str) -> None:
+        self._say(f"warning: {text}", "yellow")
+
+    def observe(self, entry: Entry, ledger: Ledger) -> None:
+        record = entry.record
+        if isinstance(record, Launched):
+            self._say(f"run {entry.run}: {counted(record.nodes, 'node')}, {record.launcher}")
+            self._spin("starting")
+        elif isinstance(record, Plan) and not self._plan and (setup := ledger.any(Setup)):
+            self._plan = {case: number for number, case in enumerate(record.cases, 1)}
+            ranks = counted(ledger.node_count() * setup.ranks_per_node, f"{setup.device} rank")
+            self._say(f"{counted(len(self._plan), 'case')} on {ranks}")
+        elif isinstance(record, CaseBegun) and entry.writer == 0:
+            self._spin(f"{self._plan.get(record.case, 0)}/{len(self._plan)} {record.case}")
+        elif isinstance(record, CaseEnded):
+            parts = self._parts[record.case, record.repeat]
+            parts.append(record)
+            if len(parts) == ledger.node_count():
+                self.show_case(judge(record.case, parts, len(parts) * ledger.ranks_per_node()))
+                parts.clear()
+
+    def show_case(self, case: Case) -> None:
+        if case.status in _LABELS:
+            label, style = _LABELS[case.status]
+            time = (f"  {case.seconds:.1f} s", "dim")
+            self.console.print(Text.assemble((f"{label:<6}", style), one_line(case.id), time))
+            if case.message:
+                self._say(_INDENT + case.message)
+
+    def conclude(self, results: Results, folder: Path) -> None:
+        self.close()
+        red = [case for case in results.cases if case.status.red]
+        for case in red[:_MOST_IN_FULL]:
+            self._explain(case, results)
+        self.console.print()
+        for suspect in results.suspects[:_MOST_LISTED]:
+            self._say(f"suspect: {wording.suspect_name(suspect)}: {suspect.why}")
+        if red:
+            for problem in results.problems[:1]:
+                self._say(f"cut short: {problem}")
+        self._say(f"reports are in {folder}", "dim")
+        verdict = (results.verdict.value.upper(), _VERDICT_STYLES[results.verdict])
+        self.console.print(Text.assemble(verdict, " ", wording.verdict_line(results)))
+
+    def close(self) -> None:
+        if self._spinner:
+            self._spinner.stop()
+            self._spinner = None
+
+    def _explain(self, case: Case, results: Results) -> None:
+        lines = case.detail.splitlines()
+        if len(lines) > _MOST_EVIDENCE_LINES:
+            lines[_MOST_EVIDENCE_LINES:] = ["(the rest is in report.html)"]
+        if command := wording.again(case, results):
+            lines.append(f"again: {command}")
+        self.console.print()
+        label, style = _LABELS[case.status]
+        self.console.print(Text.assemble((f"{label:<6}", style), one_line(case.id)))
+        self._say(textwrap.indent("\n".join([wording.cause(case, results), *lines]), _INDENT))
+
+    def _say(self, text: str, style: str = "") -> None:
+        self.console.print(Text(printable(text), style))
+
+    def _spin(self, text: str) -> None:
+        if self.console.is_terminal and not self.console.is_dumb_terminal:
+            self._spinner = self._spinner or self.console.status("")
+            self._spinner.update(Text(one_line(text)))
+            self._spinner.start()

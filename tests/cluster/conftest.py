@@ -1,0 +1,88 @@
+"""A throwaway cluster and Docker engine, named by variables that only these tests read."""
+
+import json
+import os
+import secrets
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support import ROOT, eventually, meshproof
+
+NEEDED = ("TEST_KUBECONFIG", "TEST_DOCKER_HOST", "TEST_REGISTRY", "TEST_BASE_IMAGE")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _never_the_current_context():
+    if missing := [name for name in NEEDED if not os.environ.get(name)]:
+        pytest.exit(f"set {', '.join(missing)}: see docs/contributing.md", returncode=2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", os.environ["TEST_KUBECONFIG"])
+        patch.setenv("DOCKER_HOST", os.environ["TEST_DOCKER_HOST"])
+        yield
+
+
+def run_kubectl(*arguments, stdin=None):
+    done = subprocess.run(
+        ["kubectl", *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=180
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def kubectl():
+    """As the cluster's administrator."""
+    return run_kubectl
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory):
+    tag = f"{os.environ['TEST_REGISTRY']}/meshproof:test-{secrets.token_hex(4)}"
+    arguments = ["--base", os.environ["TEST_BASE_IMAGE"], "--tag", tag, "--push"]
+    built = meshproof("build", *arguments, folder=tmp_path_factory.mktemp("build"))
+    assert built.code == 0, built.output
+    return tag
+
+
+@dataclass
+class Namespace:
+    """Enforces `restricted` Pod Security. `env` holds only the rights of `k8s/rbac.yaml`."""
+
+    name: str
+    kubeconfig: Path
+
+    @property
+    def env(self):
+        return {"KUBECONFIG": str(self.kubeconfig)}
+
+    def kubectl(self, *arguments, stdin=None):
+        return run_kubectl("--namespace", self.name, *arguments, stdin=stdin)
+
+    def get(self, kinds):
+        return json.loads(self.kubectl("get", kinds, "--output=json"))["items"]
+
+    def assert_nothing_left(self):
+        """The garbage collector may need a moment."""
+        ours = ("--selector", "app.kubernetes.io/instance", "--output=name")
+        kinds = "jobs,pods,services,configmaps,secrets"
+        eventually(lambda: not self.kubectl("get", kinds, *ours), "the run's objects to go", 60)
+
+
+@pytest.fixture
+def namespace(tmp_path):
+    made = Namespace(f"meshproof-test-{secrets.token_hex(4)}", tmp_path / "kubeconfig")
+    run_kubectl("create", "namespace", made.name)
+    try:
+        run_kubectl("label", "ns", made.name, "pod-security.kubernetes.io/enforce=restricted")
+        made.kubectl("apply", "--filename", ROOT / "k8s" / "rbac.yaml")
+        eventually(lambda: len(made.get("serviceaccounts")) == 2, "the default service account")
+        config = yaml.safe_load(run_kubectl("config", "view", "--minify", "--flatten"))
+        config["users"][0]["user"] = {"token": made.kubectl("create", "token", "meshproof").strip()}
+        made.kubeconfig.write_text(yaml.safe_dump(config))
+        yield made
+    finally:
+        run_kubectl("delete", "namespace", made.name, "--wait=false")

@@ -13,6 +13,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 MESHPROOF = [sys.executable, str(ROOT / "runner.py")]
 NODE = [sys.executable, str(ROOT / "suite/harness/boot.py"), "suite.harness.node.main"]
+STAGED = ROOT / "tests" / "staged"
 REPORTS = ("junit.xml", "results.json", "report.html", "summary.md")
 
 
@@ -101,3 +102,8 @@ def outside_file(name):
     if not path.exists():
         pytest.skip(f"{name} is not in {path.parent}: set TEST_DATA to a folder that holds it")
     return path
+
+
+def staged(name):
+    """The arguments that run one file of `tests/staged`, and nothing else."""
+    return ["--device=cpu", f"--checks={STAGED / name}.py", f"-m{name}"]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 _CHUNK = 1 << 16
 _HELD_BYTES = 8192  # of an unfinished line: this much of its start, and of its end
-_RECENT_LINES = 60
+_RECENT_LINES = 200
 
 
 class Output:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import signal
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,9 @@ _WATCHDOG = re.compile(
 # A rank can die of a dropped connection too, where gloo throws in a thread of its own.
 _LOST_PEER = re.compile(r"what\(\):.*(by peer|gloo/transport)")
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+_PLUMBING = re.compile(r'File ".*/(_pytest|pluggy|suite/harness)/|^Extension modules:')
 _LAST_LINES = 25
+_MUTE = "without answering"
 
 
 def memory_kills() -> int:
@@ -31,6 +34,10 @@ def memory_kills() -> int:
             if count := re.search(r"^oom_kill (\d+)", path.read_text(), re.MULTILINE):
                 return int(count[1])
     return 0
+
+
+def _without_plumbing(lines: Iterable[str]) -> list[str]:
+    return [line for line in lines if line and not _PLUMBING.search(line)]
 
 
 class Rank:
@@ -88,12 +95,12 @@ class Rank:
         self.lose(why, victim, self.output)
 
     def lose(self, why: str, victim: bool, last_words: Output) -> None:
-        detail = "\n".join(list(last_words.recent)[-_LAST_LINES:])
+        detail = "\n".join(_without_plumbing(last_words.recent)[-_LAST_LINES:])
         self.death = self.death or Outcome((self.number,), Ending.CRASHED, why, detail, victim)
         self._answered.set()
 
     async def look(self, seconds: float) -> None:
-        """Ask where it is. One that holds the interpreter's lock can still dump its stack."""
+        """Ask where it is."""
         if self.death or not self.pid:
             return
         self._answered.clear()
@@ -101,19 +108,21 @@ class Rank:
         try:
             await asyncio.wait_for(self._answered.wait(), seconds)
         except asyncio.TimeoutError:
-            stack = await self._dump_stack(self.pid)
-            why = "without answering" if stack else "without answering, even to a signal"
-            self.seen = Outcome((self.number,), Ending.UNFINISHED, why, stack)
+            self.seen = Outcome((self.number,), Ending.UNFINISHED, _MUTE)
 
-    async def _dump_stack(self, pid: int) -> str:
-        try:
-            os.truncate(self._stack_file, 0)
-            os.kill(pid, signal.SIGUSR2)
-            await asyncio.sleep(0.2)
-            lines = self._stack_file.read_text(errors="replace").splitlines()
-        except OSError:
-            return ""
-        return "\n".join(line for line in lines if not re.search("/(_pytest|pluggy)/", line))
+    async def last_outcome(self) -> Outcome:
+        """Of a case that is cut short. A rank that does not answer can still dump its stack.
+
+        The signal for that may wake a blocked call, so it is sent only once all is decided.
+        """
+        outcome = self.outcome()
+        if outcome.message == _MUTE and self.pid:
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, signal.SIGUSR2)
+                await asyncio.sleep(0.3)
+                lines = self._stack_file.read_text(errors="replace").splitlines()
+                return replace(outcome, detail="\n".join(_without_plumbing(lines)))
+        return outcome
 
     def outcome(self) -> Outcome:
         if self.death:

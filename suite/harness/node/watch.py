@@ -1,5 +1,6 @@
 """Watches one case, or a world's start-up, until all ranks end it or all nodes cut it short."""
 
+import asyncio
 import hashlib
 import time
 from collections.abc import Iterable, Iterator
@@ -63,12 +64,14 @@ class Watch:
         while True:
             await self._world.until(self._settled, _TICK)
             motion = await self._motion() if words & {LEFT, OVERDUE} else {MOVING}
-            told = self._result(words, None)  # a rank that dies during the round is news for later
+            told = self._so_far()  # a rank that dies during the round is news for later
             try:
                 words = await self._team.agree(*motion, *self._state())
             except NodesLost as lost:
                 await self._world.look(self._patience)
-                return replace(self._result(words, Cut.LOST), lost=lost)
+                return replace(await self._cut(words, Cut.LOST), lost=lost)
+            if RUNNING not in words and overdue_rounds and RED not in words:
+                return replace(told, words=words, cut=Cut.OVERDUE, advancing=True)
             if RUNNING not in words:
                 return replace(told, words=words)
             stuck_rounds = 0 if MOVING in words else stuck_rounds + 1
@@ -76,9 +79,9 @@ class Watch:
             advancing |= OVERDUE in words and ADVANCING in words
             if words & {CRASHED, ABANDON} or (LEFT in words and stuck_rounds >= _LOOKS - 1):
                 await self._world.look(self._patience)
-                return self._result(words, Cut.ABANDONED)
+                return await self._cut(words, Cut.ABANDONED)
             if overdue_rounds > _LOOKS:
-                return replace(self._result(words, Cut.OVERDUE), advancing=advancing)
+                return replace(await self._cut(words, Cut.OVERDUE), advancing=advancing)
 
     def _settled(self) -> bool:
         ranks = self._world.ranks
@@ -112,15 +115,24 @@ class Watch:
         if self._raised_at and now - self._raised_at > _GRACE_AFTER_EXCEPTION:
             yield ABANDON
 
-    def _result(self, words: frozenset[str], cut: Cut | None) -> Watched:
+    def _so_far(self) -> Watched:
         ranks = self._world.ranks
         return Watched(
-            words,
+            frozenset(),
             seconds=round(time.monotonic() - self._started, 3),
             outcomes=_grouped(rank.outcome() for rank in ranks),
             reports=tuple(rank.report for rank in ranks if rank.report),
-            cut=cut,
         )
+
+    async def _cut(self, words: frozenset[str], cut: Cut) -> Watched:
+        outcomes = await asyncio.gather(*(rank.last_outcome() for rank in self._world.ranks))
+        # No node may end its ranks while another still looks at its own.
+        if cut is not Cut.LOST:
+            try:
+                await self._team.agree()
+            except NodesLost as lost:
+                return replace(self._so_far(), outcomes=_grouped(outcomes), cut=Cut.LOST, lost=lost)
+        return replace(self._so_far(), words=words, outcomes=_grouped(outcomes), cut=cut)
 
 
 def _words_of(report: Report) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 _SECRET_NAME = re.compile(
     r"(^|_)(TOKEN|KEY|APIKEY|PASS|PAT|AUTH)S?(_|$)|SECRET|PASSW|CREDENTIAL", re.IGNORECASE
@@ -30,7 +29,3 @@ class Redactor:
         for secret in self._secrets:
             text = text.replace(secret, "[hidden]")
         return text
-
-    def fields(self, data: dict[str, Any], *names: str) -> dict[str, Any]:
-        """A copy of `data` with the named text fields redacted."""
-        return {**data, **{name: self.text(data[name]) for name in names if name in data}}

@@ -4,7 +4,7 @@ import json
 
 from meshproof import __version__
 from meshproof.errors import UsageError
-from meshproof.results import SCHEMA, Results
+from meshproof.results import SCHEMA, Results, Status, Verdict
 from meshproof.typed import from_data, to_data
 
 
@@ -23,6 +23,12 @@ def parse(text: str, source: str) -> Results:
                 f"{source} has schema {schema}, and meshproof {__version__} reads up to "
                 f"{SCHEMA}. Upgrade meshproof."
             )
-        return from_data(Results, data)
+        results = from_data(Results, data)
+        passes = results.count(Status.PASSED) and not results.count(Status.NOT_RUN)
+        if results.verdict is Verdict.PASS and (
+            not passes or any(case.status.red for case in results.cases)
+        ):
+            raise ValueError("it claims a pass that its cases do not show")
+        return results
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{source} is not a whole results.json: {error}") from None

@@ -1,8 +1,11 @@
 """All that depends on the kind of device. CUDA, ROCm, XPU and the CPU share everything else."""
 
+import importlib.util
 import json
+import os
 import platform
 import re
+import shutil
 from pathlib import Path
 
 import torch
@@ -39,6 +42,26 @@ def synchronize(device: torch.device) -> None:
     """Wait for queued work, so that its hang or its error lands in the case that queued it."""
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
+
+
+def can_pin_memory(device: torch.device) -> bool:
+    return device.type != "cpu"
+
+
+def gives_shards_own_random_numbers(device: torch.device) -> bool:
+    """DTensor offsets the generator for each shard, which the CPU's generator cannot do."""
+    return hasattr(torch.get_device_module(device), "set_rng_state")
+
+
+def missing_for_inductor(device: torch.device) -> str:
+    """What inductor needs here and lacks. Runtime images come without compilers."""
+    if device.type == "cpu":
+        names = [os.environ.get("CXX") or ("clang++" if platform.system() == "Darwin" else "g++")]
+    elif importlib.util.find_spec("triton"):
+        names = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
+    else:
+        return "triton"
+    return "" if any(map(shutil.which, names)) else f"a compiler ({' or '.join(names)})"
 
 
 def default_backend(device: torch.device) -> str:

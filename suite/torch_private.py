@@ -4,7 +4,8 @@ One that is missing on a supported version is an error, never a skip.
 """
 
 import json
-from collections.abc import Iterator
+import pkgutil
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed import distributed_c10d
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement
 from torch.distributed.tensor.placement_types import _StridedShard
@@ -85,3 +87,62 @@ def flat_pieces(model: nn.Module) -> Iterator[FlatPiece]:
                 group_size=handle.world_size if handle.uses_sharded_strategy else 1,
                 layout=(spec.mesh, tuple(spec.placements)) if spec else None,
             )
+
+
+def fsdp1_extension(model: nn.Module) -> object:
+    """What FSDP1 uses to flatten and rebuild DTensors, if anything. torch 2.2 and later."""
+    return vars(model)["_fsdp_extension"]
+
+
+def step_in_backward(model: nn.Module, make: Callable[[list[nn.Parameter]], object]) -> None:
+    """Have FSDP1 run an optimizer for each parameter in the backward pass. torch 2.1 and later."""
+    from torch.distributed.optim import _apply_optimizer_in_backward
+
+    factory: Any = make  # called as an optimizer's class is
+    _apply_optimizer_in_backward(factory, model.parameters(), {}, register_hook=False)
+
+
+def recomputed(module: nn.Module) -> nn.Module:
+    """The module under non-reentrant activation checkpointing. torch 2.1 and later."""
+    return checkpoint_wrapper(module)
+
+
+def replicate_with_ddp(model: nn.Module, mesh: DeviceMesh) -> None:
+    """The composable `replicate` that is built on DDP. torch 2.2 and later."""
+    from torch.distributed._composable.replicate import replicate
+
+    replicate(model, device_mesh=mesh)
+
+
+def replicate_with_fsdp(model: nn.Module, mesh: DeviceMesh) -> None:
+    """The composable `replicate` that is built on FSDP2. torch 2.11 and later."""
+    from torch.distributed._composable.replicate_with_fsdp import replicate
+
+    replicate(model, mesh=mesh)
+
+
+# Where `selftest` plants its faults. Of two names, the second is that of torch 2.12 and earlier.
+_FUNCTIONAL = "torch.distributed._functional_collectives"
+_FSDP2_PARAMETER = "torch.distributed.fsdp._fully_shard._fsdp_param:FSDPParam"
+_SITES = {
+    "all-gather": ("torch.distributed", "all_gather_single", "all_gather_into_tensor"),
+    "reduce-scatter": ("torch.distributed", "reduce_scatter_single", "reduce_scatter_tensor"),
+    "TP all-reduce": (_FUNCTIONAL, "all_reduce"),
+    "TP all-gather": (_FUNCTIONAL, "all_gather_single", "all_gather_tensor"),
+    "TP reduce-scatter": (_FUNCTIONAL, "reduce_scatter_single", "reduce_scatter_tensor"),
+    "pipeline messages": ("torch.distributed.pipelining.schedules", "_batch_p2p"),
+    "pipeline scaling": ("torch.distributed.pipelining.stage:_PipelineStageBase", "scale_grads"),
+    "DDP's first broadcast": ("torch.nn.parallel.distributed", "_sync_module_states"),
+    "FSDP1 extension": ("torch.distributed.fsdp.fully_sharded_data_parallel", "_init_extension"),
+    "FSDP1 state shard": ("torch.distributed.tensor.parallel.fsdp", "_chunk_dtensor"),
+    "FSDP2 placement": (_FSDP2_PARAMETER, "_init_sharded_param"),
+    "FSDP2 precision": (_FSDP2_PARAMETER, "init_dtype_attrs"),
+    "global norm": ("torch.nn.utils.clip_grad", "_get_total_norm"),
+}
+
+
+def site(name: str) -> tuple[object, str]:
+    """The object and the attribute to replace. torch 2.11 and later."""
+    path, *attributes = _SITES[name]
+    owner = pkgutil.resolve_name(path)
+    return owner, next((each for each in attributes if hasattr(owner, each)), attributes[0])

@@ -1,30 +1,54 @@
 """Holds a rank's shards against the matching slices of the reference."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from meshproof.records import Tally
 from meshproof.text import some_of
 from suite.harness.rank.evidence import Evidence
 from suite.training.shards import Shard
 
-FLOAT32_BOUND = 2e-5
+# Constants, so that no device can widen its own. docs/checks.md has the measurements behind them.
+FLOAT32_BOUND = 5e-5
+BOUNDS = {torch.float32: FLOAT32_BOUND, torch.bfloat16: 0.15}
 
 _NO_NUMBER = 1e30  # stands for NaN and infinity in records, which are JSON
 _ROUNDING_ONLY = 1e-9  # a reference this far below its fellows is a true zero
+_FEWEST_AVERAGED = 64
+
+_sizes = WeakTensorKeyDictionary()
+
+
+def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0) -> float:
+    """The relative L2 error, or the worst element's over the largest value, whichever is greater.
+
+    Both are relative to the whole tensor, of which `expected` is a slice. The second keeps one
+    wrong element from being lost among millions. `scale` is the size of a tensor's fellows, and
+    stands in for its own where that is nothing but rounding.
+    """
+    if not expected.numel():
+        return 0.0
+    difference = actual - expected
+    distance, worst = _norm(difference), float(difference.abs().max())
+    if not math.isfinite(distance):
+        return math.inf
+    typical, largest = _size_of(whole)
+    if typical < _ROUNDING_ONLY * scale:
+        typical = largest = scale
+    if not largest:
+        return math.inf if worst else 0.0
+    # A shard of a few values is a noisy sample, which would make large worlds look worse.
+    count = max(expected.numel(), min(whole.numel(), _FEWEST_AVERAGED))
+    return max(distance / max(typical * math.sqrt(count), _norm(expected)), worst / largest)
 
 
 def compare(
     evidence: Evidence, what: str, shard: Shard, whole: Tensor, bound: float, scale: float = 0.0
 ) -> None:
-    """The error is the shard's RMS error over the whole reference's RMS value.
-
-    A shard of one small value would show a large error relative to itself. `scale` replaces
-    the reference's RMS value where that is nothing but rounding.
-    """
     expected = shard.slice_of(whole)
     share = whole.numel() / shard.pieces
     if shard.values.shape != expected.shape and (shard.values.numel() or expected.numel()):
@@ -34,15 +58,15 @@ def compare(
         return
     # Widened only on the CPU, so that the device under test takes no part in the comparison.
     actual = shard.values.detach().cpu().double().reshape(expected.shape)
-    size = max(_rms(whole), _rms(expected))
-    size = scale if size < _ROUNDING_ONLY * scale else size
-    distance = _rms(actual - expected)
-    error = distance / size if size else (math.inf if distance else 0.0)
-    recorded = min(error, _NO_NUMBER) if not math.isnan(error) else _NO_NUMBER
-    evidence.count(Tally(expected.numel(), share, recorded, bound))
-    within = error <= bound  # false for NaN
+    error = error_of(actual, expected, whole, scale)
+    evidence.count(Tally(expected.numel(), share, min(error, _NO_NUMBER), bound))
     message = f"{what}: error {error:.1e}, limit {bound:.1e}"
-    evidence.require(within, message, "" if within else _hint(actual, expected))
+    if error <= bound:
+        evidence.require(True, message)
+    elif not actual.any():
+        evidence.require(False, f"{message}, and every value is zero")
+    else:
+        evidence.require(False, message, _hint(actual, expected))
 
 
 def compare_named(
@@ -51,31 +75,45 @@ def compare_named(
     shards: Mapping[str, Shard],
     reference: Mapping[str, Tensor],
     bound: float,
+    elsewhere: Collection[str] = (),
 ) -> None:
-    """`what` has a `{}` for each name. A name on one side only is a mismatch."""
-    missing = [name for name in reference if name not in shards]
-    extra = [name for name in shards if name not in reference]
+    """`what` has a `{}` for each name. A name on one side only is a mismatch.
+
+    `elsewhere` are the names that other ranks hold, and this one must not.
+    """
+    missing = [name for name in reference if name not in shards and name not in elsewhere]
+    extra = [name for name in shards if name not in reference or name in elsewhere]
+    evidence.require(bool(reference), f"{what.format('anything')}: the reference has none")
     evidence.require(not missing, f"{what.format(some_of(missing))}: missing")
     evidence.require(not extra, f"{what.format(some_of(extra))}: not in the reference")
-    scale = max(map(_rms, reference.values()), default=0.0)
+    scale = max((_size_of(whole)[0] for whole in reference.values()), default=0.0)
     for name, whole in reference.items():
         if name in shards:
             compare(evidence, what.format(name), shards[name], whole, bound, scale)
+        else:
+            evidence.pass_over()
 
 
-def _rms(tensor: Tensor) -> float:
-    count = tensor.numel()
-    return float(torch.linalg.vector_norm(tensor.double())) / math.sqrt(count) if count else 0.0
+def _size_of(whole: Tensor) -> tuple[float, float]:
+    """The RMS value and the largest one. The reference never changes a tensor once it is made."""
+    size: tuple[float, float] | None = _sizes.get(whole)
+    if size is None:
+        count = whole.numel()
+        size = (_norm(whole) / math.sqrt(count), float(whole.abs().max())) if count else (0.0, 0.0)
+        _sizes[whole] = size
+    return size
+
+
+def _norm(tensor: Tensor) -> float:
+    return float(torch.linalg.vector_norm(tensor.double()))
 
 
 def _hint(actual: Tensor, expected: Tensor) -> str:
     if not actual.isfinite().all():
         return f"{int((~actual.isfinite()).sum())} of {actual.numel()} values are NaN or infinite"
-    if not actual.any():
-        return "every value is zero"
     if actual.numel() > 1 and expected.any():
         ratio = float((actual * expected).sum() / expected.square().sum())
-        if _rms(actual - ratio * expected) < 1e-3 * _rms(actual - expected):
+        if _norm(actual - ratio * expected) < 1e-3 * _norm(actual - expected):
             question = ": is an average a sum?" if ratio > 1.5 else ""
             return f"every value is {ratio:#.3g} times the reference's{question}"
     worst = int((actual - expected).abs().argmax())

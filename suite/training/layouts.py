@@ -1,6 +1,32 @@
-"""The shape of the mesh, for any world."""
+"""The shapes of the meshes, for any world. Pure arithmetic."""
 
 import math
+from dataclasses import dataclass
+
+MOST_IN_A_BLOCK = 32
+_MOST_STAGES = 8
+
+
+@dataclass(frozen=True)
+class Layout:
+    """From the outermost dimension: pipeline stages, HSDP's replicas, shards, tensor parallel."""
+
+    dp: int
+    tp: int
+    replicas: int = 1
+    stages: int = 1
+
+    @property
+    def dimensions(self) -> dict[str, int]:
+        outer = {"pp": self.stages, "rep": self.replicas}
+        return {name: n for name, n in outer.items() if n > 1} | {"dp": self.dp, "tp": self.tp}
+
+    def __str__(self) -> str:
+        return "-".join(f"{name}{size}" for name, size in self.dimensions.items())
+
+
+class NoLayout(Exception):
+    """The world cannot be arranged as a check needs. The message says why."""
 
 
 def split_world(size: int, ranks_per_node: int) -> tuple[int, int]:
@@ -13,3 +39,60 @@ def split_world(size: int, ranks_per_node: int) -> tuple[int, int]:
     modest = [tp for tp in within_node if tp <= min(8, math.isqrt(size))]
     tp = max(modest) if modest else min(within_node or divisors)
     return size // tp, tp
+
+
+def usual(size: int, ranks_per_node: int) -> list[Layout]:
+    return [Layout(*split_world(size, ranks_per_node))]
+
+
+def usual_and_all_tp(size: int, ranks_per_node: int) -> list[Layout]:
+    return list(dict.fromkeys([*usual(size, ranks_per_node), Layout(1, size)]))
+
+
+def hsdp(size: int, ranks_per_node: int) -> list[Layout]:
+    """Shards stay within a node where they can, and replicas span the nodes."""
+    replicas, shards = split_world(size, ranks_per_node)
+    if shards == 1:
+        raise NoLayout(f"HSDP needs a world that is a product of two factors, and {size} is not")
+    return [Layout(shards, 1, replicas=replicas)]
+
+
+def hsdp_tp(size: int, ranks_per_node: int) -> list[Layout]:
+    dp, usual_tp = split_world(size, ranks_per_node)
+    tp = _least_factor(usual_tp) if _least_factor(dp) == dp else usual_tp
+    replicas = _least_factor(size // tp)
+    if tp == 1 or replicas * tp == size:
+        raise NoLayout(
+            f"HSDP with TP needs a world that is a product of three factors, and {size} is not"
+        )
+    return [Layout(size // tp // replicas, tp, replicas=replicas)]
+
+
+def pipeline(size: int, ranks_per_node: int) -> list[Layout]:
+    """Where a stage cannot hold both FSDP and TP, one layout for each."""
+    stages = _least_factor(size)
+    if not 2 <= stages <= _MOST_STAGES:
+        raise NoLayout(f"a pipeline has 2 to {_MOST_STAGES} stages, and none divides {size}")
+    dp, tp = split_world(size // stages, ranks_per_node)
+    shapes = [(dp, tp), (1, dp)] if tp == 1 < dp else [(dp, tp)]
+    return [Layout(*shape, stages=stages) for shape in shapes]
+
+
+def blocks(layout: Layout, most: int = MOST_IN_A_BLOCK) -> list[list[list[int]]]:
+    """Cut a 2D mesh into meshes of at most `most` ranks, each a list of TP groups.
+
+    A block takes its TP groups from far apart, so that it spans nodes.
+    """
+    size = layout.dp * layout.tp
+    tp = layout.tp if layout.tp <= most else 1
+    groups = [list(range(first, first + tp)) for first in range(0, size, tp)]
+    count = math.ceil(len(groups) / (most // tp))
+    return [groups[block::count] for block in range(count)]
+
+
+def round_up(size: int, multiple: int) -> int:
+    return math.ceil(size / multiple) * multiple
+
+
+def _least_factor(number: int) -> int:
+    return next((n for n in range(2, math.isqrt(number) + 1) if number % n == 0), number)

@@ -1,14 +1,17 @@
 """What a rank holds of a tensor, and where that lies in the whole. Nothing here communicates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
 
 from suite import torch_private
+
+Pick = Callable[[nn.Parameter], Tensor | None]
 
 _WRAPPERS = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod")
 
@@ -55,6 +58,7 @@ class Shard:
         return whole
 
 
+@torch.no_grad()
 def shard_of(tensor: Tensor) -> Shard:
     """A plain tensor is whole on every rank."""
     if not isinstance(tensor, DTensor):
@@ -95,15 +99,16 @@ class Holdings:
         }
 
     def parameters(self) -> dict[str, Shard]:
-        return self._shards(gradients=False)
+        return self.of(lambda parameter: parameter)
 
     def gradients(self) -> dict[str, Shard]:
-        """Of the parameters that have one."""
-        return self._shards(gradients=True)
+        return self.of(lambda parameter: parameter.grad)
 
-    def _shards(self, gradients: bool) -> dict[str, Shard]:
-        shards = {name: _own_shard(p, gradients) for name, p in self._own.items()}
-        shards |= {name: _flat_shard(piece, gradients) for name, piece in self._flat.items()}
+    @torch.no_grad()
+    def of(self, pick: Pick) -> dict[str, Shard]:
+        """Of tensors that are laid out as their parameters are, for those that have one."""
+        shards = {name: _own_shard(p, pick) for name, p in self._own.items()}
+        shards |= {name: _flat_shard(piece, pick) for name, piece in self._flat.items()}
         return {name: shard for name, shard in shards.items() if shard}
 
 
@@ -111,24 +116,23 @@ def plain_name(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 
-def _own_shard(parameter: nn.Parameter, gradient: bool) -> Shard | None:
-    tensor = parameter.grad if gradient else parameter
+def _own_shard(parameter: nn.Parameter, pick: Pick) -> Shard | None:
+    tensor = pick(parameter)
     if tensor is None:
         return None
-    shard = shard_of(tensor.detach())
+    shard = shard_of(tensor)
     layout = torch_private.stored_layout(parameter)
     return replace(shard, cuts=_chunks(*layout)) if layout else shard
 
 
-def _flat_shard(piece: torch_private.FlatPiece, gradient: bool) -> Shard | None:
+def _flat_shard(piece: torch_private.FlatPiece, pick: Pick) -> Shard | None:
     holder = piece.flat if piece.original is None else piece.original
-    tensor = holder.grad if gradient else holder
+    tensor = pick(holder)
     if tensor is None and not piece.length and holder.requires_grad:
-        tensor = holder.new_empty(0)  # FSDP1 gives an empty piece no gradient
+        tensor = holder.new_empty(0)  # FSDP1 gives an empty piece no gradient and no state
     if tensor is None:
         return None
-    values = tensor.detach()
-    values = (values.to_local() if isinstance(values, DTensor) else values).flatten()
+    values = shard_of(tensor).values.flatten()
     if piece.original is None:
         values = values[piece.offset : piece.offset + piece.length]
     chunks = _chunks(*piece.layout) if piece.layout else ()

@@ -19,6 +19,8 @@ class Task:
     batch: Callable[[], tuple[Tensor, Tensor]]  # inputs and targets
     loss: Callable[[Tensor, Tensor], Tensor]
     seed: int
+    max_norm: float | None = None  # the reference clips its gradients to this global norm
+    draws: bool = False  # the model draws random numbers, so each batch seeds the generators
 
     def build(self, device: torch.device | str = "cpu") -> nn.Module:
         """The model, with the same weights on every rank and in the reference."""
@@ -26,6 +28,8 @@ class Task:
             return self.model().to(device)
 
     def data(self, step: int, batch: int) -> tuple[Tensor, Tensor]:
+        if self.draws:
+            torch.manual_seed(_mixed(self.seed, f"draws {step} {batch}"))
         with _seeded(self.seed, f"data {step} {batch}"):
             return self.batch()
 
@@ -62,18 +66,33 @@ def _weight(rank: int) -> float:
     return 0.5 + (rank + 1) * 0.6180339887498949 % 1
 
 
+def is_reference(tensor: Tensor) -> bool:
+    return tensor.dtype is torch.float64
+
+
+# `foreach` is what accelerators take by default, so CPU ranks take it too. At its default eps,
+# Adam would turn the rounding noise of a tiny gradient into a full step.
+
+
 def sgd(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-    return torch.optim.SGD(parameters, lr=0.05, momentum=0.5)
+    return torch.optim.SGD(parameters, lr=0.05, momentum=0.5, foreach=True)
 
 
 def adam(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-    # At its default eps, Adam turns the rounding noise of a tiny gradient into a full step.
-    return torch.optim.Adam(parameters, lr=0.01, eps=1e-3)
+    return torch.optim.Adam(parameters, lr=0.003, eps=1e-3, foreach=True)
+
+
+def adamw(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(parameters, lr=0.003, eps=1e-3, weight_decay=0.5, foreach=True)
+
+
+def _mixed(seed: int, purpose: str) -> int:
+    return zlib.crc32(f"{seed} {purpose}".encode())
 
 
 @contextlib.contextmanager
 def _seeded(seed: int, purpose: str) -> Iterator[None]:
     """Seed the CPU's generator alone, and give it back as it was."""
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(zlib.crc32(f"{seed} {purpose}".encode()))
+        torch.default_generator.manual_seed(_mixed(seed, purpose))
         yield

@@ -24,7 +24,7 @@ class KnownFault:
     symptom: str  # a regular expression that every mismatch or exception must hold
 
     def explains(self, messages: list[str]) -> bool:
-        return all(re.search(self.symptom, message) for message in messages)
+        return bool(messages) and all(re.search(self.symptom, message) for message in messages)
 
 
 class Evidence:
@@ -41,6 +41,10 @@ class Evidence:
         if not holds:
             self.mismatches.append(Mismatch(self._position, message, hint))
         return holds
+
+    def pass_over(self) -> None:
+        """Stand in for a comparison that only other ranks make, so that positions stay in step."""
+        self._position += 1
 
     def count(self, tally: Tally) -> None:
         """Add to what was compared. From then on, the case fails if the world compares nothing."""

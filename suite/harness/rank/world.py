@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -21,6 +22,7 @@ class World:
     device: torch.device
     backend: str
     profile: str
+    shared_dir: Path | None = None  # storage that the user says all nodes share
 
     @property
     def node(self) -> int:
@@ -41,7 +43,8 @@ def join(job: Job) -> World:
     torch_private.set_default_group_timeout(timeout)
     dist.init_process_group(devices.with_cpu_backend(device, backend), timeout=timeout)
     rank, size = dist.get_rank(), dist.get_world_size()
-    return World(rank, size, local_rank, job.ranks_per_node, device, backend, job.profile)
+    shared = Path(job.shared_dir) if job.shared_dir else None
+    return World(rank, size, local_rank, job.ranks_per_node, device, backend, job.profile, shared)
 
 
 def introduce(world: World) -> RankReady:

@@ -1,0 +1,127 @@
+"""A decoder with tied embeddings, and its tensor-parallel plan."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor.parallel import (
+    ColwiseParallel,
+    ParallelStyle,
+    PrepareModuleInput,
+    RowwiseParallel,
+    SequenceParallel,
+    parallelize_module,
+)
+
+
+@dataclass(frozen=True)
+class TransformerShape:
+    width: int
+    heads: int
+    head_width: int
+    hidden: int
+    vocabulary: int
+    length: int
+    layers: int
+    rows: int = 2
+
+    def model(self) -> nn.Module:
+        return Transformer(self)
+
+    def batch(self) -> tuple[Tensor, Tensor]:
+        tokens, targets = torch.randint(self.vocabulary, (2, self.rows, self.length))
+        return tokens, targets
+
+
+class Attention(nn.Module):
+    def __init__(self, shape: TransformerShape) -> None:
+        super().__init__()
+        self._head_width, inner = shape.head_width, shape.heads * shape.head_width
+        # No biases: the key's has a true gradient of zero, and so nothing to compare.
+        self.query = nn.Linear(shape.width, inner, bias=False)
+        self.key = nn.Linear(shape.width, inner, bias=False)
+        self.value = nn.Linear(shape.width, inner, bias=False)
+        self.out = nn.Linear(inner, shape.width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = (
+            project(x).unflatten(-1, (-1, self._head_width)).transpose(1, 2)  # this rank's heads
+            for project in (self.query, self.key, self.value)
+        )
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        return self.out(mixed.transpose(1, 2).flatten(2))  # type: ignore[no-any-return]
+
+
+class Layer(nn.Module):
+    def __init__(self, shape: TransformerShape) -> None:
+        super().__init__()
+        self.attention_norm = _norm(shape.width)
+        self.attention = Attention(shape)
+        self.mlp_norm = _norm(shape.width)
+        self.up = nn.Linear(shape.width, shape.hidden)
+        self.down = nn.Linear(shape.hidden, shape.width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.attention(self.attention_norm(x))
+        hidden = nn.functional.gelu(self.up(self.mlp_norm(x)))
+        return x + self.down(hidden)  # type: ignore[no-any-return]
+
+
+class Transformer(nn.Module):
+    def __init__(self, shape: TransformerShape) -> None:
+        super().__init__()
+        self._scale = math.sqrt(shape.width)
+        self.embedding = nn.Embedding(shape.vocabulary, shape.width)
+        nn.init.normal_(self.embedding.weight, std=0.5 / self._scale)
+        self.blocks = nn.Sequential(*(Layer(shape) for _ in range(shape.layers)))
+        self.norm = _norm(shape.width)
+        self.head = nn.Linear(shape.width, shape.vocabulary, bias=False)
+        self.head.weight = self.embedding.weight
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        x = self.blocks(self.embedding(tokens) * self._scale)
+        return self.head(self.norm(x))  # type: ignore[no-any-return]
+
+
+def _norm(width: int) -> nn.LayerNorm:
+    """With weights that differ, since shards of equal values could change places unseen."""
+    norm = nn.LayerNorm(width)
+    nn.init.uniform_(norm.weight, 0.5, 1.5)
+    nn.init.uniform_(norm.bias, -0.2, 0.2)
+    return norm
+
+
+def next_token_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+
+
+def split_transformer(
+    model: nn.Module, tp: DeviceMesh, sequence_parallel: bool = True, shard_logits: bool = False
+) -> None:
+    assert isinstance(model, Transformer)
+    between = Shard(1) if sequence_parallel else Replicate()  # how activations lie between layers
+    plan: dict[str, ParallelStyle] = {
+        "embedding": RowwiseParallel(input_layouts=Replicate(), output_layouts=between),
+        "blocks.*.attention": PrepareModuleInput(
+            input_layouts=between, desired_input_layouts=Replicate()
+        ),
+        "blocks.*.attention.query": ColwiseParallel(),
+        "blocks.*.attention.key": ColwiseParallel(),
+        "blocks.*.attention.value": ColwiseParallel(),
+        "blocks.*.attention.out": RowwiseParallel(output_layouts=between),
+        "blocks.*.up": ColwiseParallel(input_layouts=between),
+        "blocks.*.down": RowwiseParallel(output_layouts=between),
+        "head": ColwiseParallel(
+            input_layouts=between,
+            output_layouts=Shard(-1) if shard_logits else Replicate(),
+            use_local_output=not shard_logits,
+        ),
+    }
+    if sequence_parallel:
+        norms = ("blocks.*.attention_norm", "blocks.*.mlp_norm", "norm")
+        plan |= {name: SequenceParallel() for name in norms}
+    parallelize_module(model, tp, plan)
+    model.head.weight = model.embedding.weight  # TP gave each a parameter of its own

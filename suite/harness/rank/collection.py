@@ -20,6 +20,7 @@ CASE_ID = pytest.StashKey[str]()
 _SUITE = Path(__file__).parents[2]
 _FAMILIES = sorted(p for p in (_SUITE / "checks").glob("*.py") if not p.name.startswith("_"))
 _FIXTURES = ("suite.harness.rank.fixtures", "suite.training.fixtures")
+_SELFTEST = "suite.faults.plugin"
 
 
 class Collection:
@@ -41,6 +42,7 @@ class Collection:
             *("-c", str(_SUITE / "harness" / "pytest.ini"), "--rootdir", str(_SUITE.parent)),
             *(f"--confcutdir={path if path.is_dir() else path.parent}" for path in own[:1]),
             *(argument for plugin in _FIXTURES for argument in ("-p", plugin)),
+            *(("-p", _SELFTEST) if self._job.selftest else ()),
             *("-k", self._job.keyword, "-m", self._job.marks),
             *map(str, (*_FAMILIES, *own)),
         ]
@@ -84,7 +86,9 @@ class Collection:
         if item.get_closest_marker("burn_in"):
             return self._job.profile == "burn-in"
         if self._job.profile == "smoke" and item.path in _FAMILIES:
-            return item.get_closest_marker("smoke") is not None
+            # With an argument, the mark takes only the cases whose parameters end so.
+            mark = item.get_closest_marker("smoke")
+            return mark is not None and all(f"-{end}]" in item.name for end in mark.args)
         return True
 
     def result(self, items: Sequence[pytest.Item]) -> Collected:

@@ -1,0 +1,1 @@
+"""What `meshproof selftest` plants in torch and its collectives, underneath the checks."""

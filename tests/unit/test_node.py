@@ -64,8 +64,24 @@ def test_flags_beat_the_variables_of_jobs_and_kubeflow():
 
 
 @pytest.mark.parametrize(
+    "count",
+    [{"PET_NNODES": "4:4"}, {"WORLD_SIZE": "4"}, {"WORLD_SIZE": "32", "PET_NPROC_PER_NODE": "8"}],
+)
+def test_kubeflows_ways_of_giving_the_node_count(count):
+    parsed = options(MASTER_ADDR="job-master-0", RANK="2", **count)
+    assert (parsed.nodes, parsed.node_rank) == (4, 2)
+
+
+@pytest.mark.parametrize(
     "flags",
-    ["--nodes 0", "--nodes 2", "--node-rank 1", "--nodes 2 --node-rank 1", "--duration nan"],
+    [
+        "--nodes 0",
+        "--address alone",
+        "--nodes 2",
+        "--node-rank 1",
+        "--nodes 2 --node-rank 1",
+        "--duration nan",
+    ],
 )
 def test_a_node_that_cannot_know_its_place_exits_2(flags):
     with pytest.raises(SystemExit, match="2"):

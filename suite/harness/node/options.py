@@ -48,6 +48,9 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Options:
     """Flags that this version lacks are kept, to be refused in a record that the runner reads."""
     parser = _parser(environment)
     given, unknown = parser.parse_known_args(arguments)
+    if given.nodes is None and given.address:
+        parser.error("an address of node 0 is given, so --nodes must say how many nodes there are")
+    given.nodes = given.nodes or 1
     if given.node_rank is None and given.nodes > 1 and given.mode == "run":
         parser.error("with several nodes, each needs its own --node-rank")
     given.node_rank = given.node_rank or 0
@@ -72,12 +75,14 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     add = parser.add_argument_group("where this node stands").add_argument
-    add("--nodes", type=_whole(1), default=variable("PET_NNODES", default="1"), help="[PET_NNODES]")
+    add(
+        "--nodes", type=_whole(1), default=_node_count(environment), help="[PET_NNODES, WORLD_SIZE]"
+    )
     add(
         "--node-rank",
         type=_whole(0),
-        default=variable("PET_NODE_RANK", "JOB_COMPLETION_INDEX"),
-        help="[PET_NODE_RANK, JOB_COMPLETION_INDEX]",
+        default=variable("PET_NODE_RANK", "JOB_COMPLETION_INDEX", "RANK"),
+        help="[PET_NODE_RANK, JOB_COMPLETION_INDEX, RANK]",
     )
     add(
         "--address",
@@ -130,6 +135,17 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
         help="or only print the case ids, or the choice of devices",
     )
     return parser
+
+
+def _node_count(environment: Mapping[str, str]) -> str | None:
+    if nodes := environment.get("PET_NNODES"):
+        least, _, most = nodes.partition(":")
+        return least if most in ("", least) else nodes
+    # Kubeflow's WORLD_SIZE is the nodes times their ranks, with `auto` counted as 1.
+    size, per_node = environment.get("WORLD_SIZE", ""), environment.get("PET_NPROC_PER_NODE", "")
+    if size.isdecimal() and per_node.isdecimal() and int(per_node):
+        return str(int(size) // int(per_node))
+    return size or None
 
 
 def _whole(least: int, most: int = 2**62) -> Callable[[str], int]:

@@ -108,7 +108,8 @@ class Rank:
         try:
             await asyncio.wait_for(self._answered.wait(), seconds)
         except asyncio.TimeoutError:
-            self.seen = Outcome((self.number,), Ending.UNFINISHED, _MUTE)
+            # One that answered a moment ago is short of CPU time, not frozen.
+            self.seen = self.seen or Outcome((self.number,), Ending.UNFINISHED, _MUTE)
 
     async def last_outcome(self) -> Outcome:
         """Of a case that is cut short. A rank that does not answer can still dump its stack.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from meshproof.errors import LaunchError, UsageError
 from meshproof.records import RUNNER
-from meshproof.report import html, junit, markdown, stored
+from meshproof.report import html, junit, markdown, selftest, stored
 from meshproof.results import Results
 
 REPORTS: dict[str, Callable[[Results], str]] = {
@@ -25,6 +25,7 @@ _SIGNATURES = {
     "junit.xml": rb'<\?xml[^>]*>\s*<testsuites name="meshproof"',
     "summary.md": rb"## meshproof: ",
     "report.html": rb"<!doctype html>.*<title>meshproof ",
+    selftest.FILE: selftest.SIGNATURE,
 }
 _LOG_NAME = re.compile(r"(runner|node-\d+)\.log")
 _LOG_HEADING = "# meshproof log\n"
@@ -88,6 +89,8 @@ class Folder:
     def write(self, results: Results) -> None:
         for name, render in REPORTS.items():
             self.write_file(name, render(results))
+        if results.selftest:
+            self.write_file(selftest.FILE, selftest.render(results))
 
     def write_file(self, name: str, text: str) -> None:
         partial = self.path / f".{name}.{os.getpid()}"

@@ -4,15 +4,17 @@ import time
 from dataclasses import replace
 
 from meshproof import __version__
-from meshproof.launch import Event, Line, Progress
+from meshproof.launch import Behind, Created, Event, Line, Progress
 from meshproof.launch.command import run_again
-from meshproof.records import RUNNER, End, Exited, Launched, Record, encode
+from meshproof.records import RUNNER, End, Exited, Launched, Placed, Record, encode
 from meshproof.redaction import Redactor
 from meshproof.report.folder import Folder
 from meshproof.report.terminal import Terminal
 from meshproof.results import Ledger
 from meshproof.settings import Settings
 from meshproof.text import one_line
+
+_OTHER_PROCESSOR = "exec format error"
 
 
 class Recorder:
@@ -22,12 +24,15 @@ class Recorder:
         self._written = 0
         self._last_output: dict[int, str] = {}
         self.ledger = Ledger()
-        self.heard_at: dict[int, float] = {}
+        self.heard_at = 0.0  # when there was last a sign of any node
+        self.obstacle = ""  # what the launcher has said since
+        self.created = False
         self.exited: set[int] = set()
 
-    def begin(self) -> None:
-        settings, now = self._settings, round(time.time(), 3)
-        self._write(Launched(__version__, settings.on, settings.nodes, now, run_again(settings)))
+    def begin(self, started: float | None = None) -> None:
+        settings, when = self._settings, round(started or time.time(), 3)
+        again = run_again(settings)
+        self._write(Launched(__version__, settings.on, settings.nodes, when, again, settings.node))
 
     def finish(self, end: End) -> None:
         if not self._written:
@@ -35,22 +40,28 @@ class Recorder:
         self._write(replace(end, problem=one_line(self._redactor.text(end.problem))))
 
     def take(self, event: Event) -> None:
+        if isinstance(event, Line | Placed) or (isinstance(event, Behind) and self.heard_at):
+            self.heard_at, self.obstacle = time.monotonic(), ""
         if isinstance(event, Line):
-            self.heard_at[event.node] = time.monotonic()
             self._read(event.node, event.data.decode(errors="backslashreplace"))
         elif isinstance(event, Progress):
-            self._terminal.progress(self._redactor.text(event.text))
+            self.obstacle = self._redactor.text(event.text)
+            self._terminal.progress(self.obstacle)
+        elif isinstance(event, Created):
+            self.created = True
         elif isinstance(event, Exited):
             self.exited.add(event.node)
             self._write(self._with_last_words(event))
-        else:
+        elif isinstance(event, Placed):
             self._write(event)
 
     def _with_last_words(self, exited: Exited) -> Exited:
         """A node that printed no record, from a wrong image say, can only be explained so."""
-        last = self._last_output.get(exited.node, "")
-        why = f"{exited.why}: {last}" if last and not self.ledger.heard_from(exited.node) else None
-        return replace(exited, why=one_line(self._redactor.text(why or exited.why)))
+        last = "" if self.ledger.heard_from(exited.node) else self._last_output.get(exited.node, "")
+        why = ": ".join(filter(None, [exited.why, last]))
+        if _OTHER_PROCESSOR in why:
+            why += ". The image is for another processor: build it with --platform."
+        return replace(exited, why=one_line(self._redactor.text(why)))
 
     def _write(self, record: Record) -> None:
         self._read(RUNNER, encode(self._run, RUNNER, self._written, record))

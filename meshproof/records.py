@@ -193,6 +193,7 @@ class Launched:
     nodes: int
     started: float
     command: tuple[str, ...] = ()  # runs it again, without the selection of cases
+    allowed: tuple[str, ...] = ()  # the only nodes that it may run on, if any were named
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from datetime import datetime, timezone
 
-from meshproof.errors import LaunchError
+from meshproof.errors import LaunchError, UsageError
 from meshproof.interrupts import Interrupted, Interrupts
-from meshproof.launch import Launcher, make_launcher
+from meshproof.launch import Launcher, Outage, make_launcher
+from meshproof.launch.command import follow_up
 from meshproof.recorder import Recorder
 from meshproof.records import Absent, End, Probe, Setup
 from meshproof.report.folder import Folder
@@ -16,6 +18,7 @@ from meshproof.settings import Settings
 from meshproof.text import some_of
 
 _POLL_SECONDS = 0.5
+_SECONDS_TO_CLEAN_UP = 60  # through an outage, unless a signal says to hurry
 # In silence timeouts. A living node prints something at least twice in each.
 _WAIT_FOR_STRAGGLERS = 1.5
 _WAIT_FOR_ANYONE = 6
@@ -27,72 +30,142 @@ def new_run_name() -> str:
 
 def run(settings: Settings, terminal: Terminal) -> Results:
     """Raises UsageError if nothing could be started. Otherwise it always writes the reports."""
+    if settings.detach:
+        raise UsageError("only `meshproof run` takes --detach.")
     name = settings.name or new_run_name()
-    folder = Folder(settings.out)
-    with Interrupts() as interrupts:
-        folder.clear()
-        recorder = Recorder(name, settings, folder, terminal)
-        launcher: Launcher | None = None
-        end = End()
-        try:
-            with interrupts.allowed():
-                launcher = make_launcher(settings, name)
-            recorder.begin()
-            with interrupts.allowed():
-                launcher.start()
-            _follow(launcher, recorder, settings, interrupts)
-        except LaunchError as error:
-            end = End(str(error))
-        except Interrupted:
-            signal = interrupts.signal
-            assert signal
-            end = End(f"interrupted by {signal.name}", told_to_stop=True, signal=signal.value)
-        except BaseException:
-            _stop(launcher, terminal)
-            raise
-        try:
-            recorder.finish(end)
-            results = fold(recorder.ledger)
-            folder.write(results)
-        finally:
-            _stop(launcher, terminal)
-        terminal.conclude(results, folder.path)
-    return results
+    return _Run(settings, name, terminal).see_through(lambda: make_launcher(settings, name))
 
 
-def _stop(launcher: Launcher | None, terminal: Terminal) -> None:
+def detach(settings: Settings, terminal: Terminal) -> Results | None:
+    """Only submit. There are results only if that fails."""
+    name = settings.name or new_run_name()
+    return _Run(settings, name, terminal).submit(lambda: make_launcher(settings, name))
+
+
+def attach(own: Settings, name: str, terminal: Terminal) -> Results:
+    """Finish a run on a cluster. If there is none of that name, `--out` is left as it is."""
+    from meshproof.launch.kubernetes import runs
+    from meshproof.launch.kubernetes.cluster import Cluster
+    from meshproof.launch.kubernetes.launcher import KubernetesLauncher
+
     try:
-        if launcher:
-            launcher.stop()
+        found = runs.find(Cluster(own.context, own.namespace), name)
     except LaunchError as error:
-        terminal.warn(str(error))
+        return _Run(own, name, terminal).give_up(error)
+    settings = found.settings(own)
+    return _Run(settings, name, terminal).see_through(
+        lambda: KubernetesLauncher(settings, name, found), started=found.created
+    )
 
 
-def _follow(
-    launcher: Launcher, recorder: Recorder, settings: Settings, interrupts: Interrupts
-) -> None:
-    """Take events until each node has exited, or those that have not are given up."""
-    ledger, first_end = recorder.ledger, None
-    while True:
-        with interrupts.allowed():
-            events = launcher.poll(_POLL_SECONDS)
+class _Run:
+    def __init__(self, settings: Settings, name: str, terminal: Terminal) -> None:
+        self._settings, self._name, self._terminal = settings, name, terminal
+        self._folder = Folder(settings.out)
+        self._recorder = Recorder(name, settings, self._folder, terminal)
+        self._interrupts = Interrupts()
+        self._launcher: Launcher | None = None
+
+    def see_through(self, make: Callable[[], Launcher], started: float | None = None) -> Results:
+        with self._interrupts:
+            return self._conclude(self._attempt(make, started, self._follow))
+
+    def submit(self, make: Callable[[], Launcher]) -> Results | None:
+        with self._interrupts:
+            end = self._attempt(make, None, self._await_creation)
+            if end.problem:
+                return self._conclude(end)
+        self._terminal.progress(f"submitted. For its reports: {self._next('attach')}")
+        return None
+
+    def give_up(self, error: LaunchError) -> Results:
+        self._folder.clear()
+        return self._conclude(End(str(error)))
+
+    def _attempt(
+        self, make: Callable[[], Launcher], started: float | None, wait: Callable[[], None]
+    ) -> End:
+        self._folder.clear()
+        try:
+            with self._interrupts.allowed():
+                self._launcher = make()
+            self._recorder.begin(started)
+            with self._interrupts.allowed():
+                self._launcher.start()
+            wait()
+        except LaunchError as error:
+            return End(str(error))
+        except Interrupted:
+            signal = self._interrupts.signal
+            assert signal
+            return End(f"interrupted by {signal.name}", told_to_stop=True, signal=signal.value)
+        except BaseException:
+            self._stop()
+            raise
+        return End()
+
+    def _conclude(self, end: End) -> Results:
+        try:
+            self._recorder.finish(end)
+            results = fold(self._recorder.ledger)
+            self._folder.write(results)
+        finally:
+            self._stop()
+        self._terminal.conclude(results, self._folder.path)
+        return results
+
+    def _stop(self) -> None:
+        deadline = time.monotonic() + _SECONDS_TO_CLEAN_UP
+        while self._launcher:
+            try:
+                self._launcher.stop()
+                break
+            except LaunchError as error:
+                hurried = self._interrupts.signal or time.monotonic() > deadline
+                if hurried or not isinstance(error, Outage):
+                    self._terminal.warn(f"{error}. To remove what is left: {self._next('cleanup')}")
+                    return
+                time.sleep(_POLL_SECONDS)
+        if self._settings.keep and self._recorder.created:
+            self._terminal.progress(f"the pods are kept. To remove them: {self._next('cleanup')}")
+
+    def _next(self, command: str) -> str:
+        return follow_up(command, self._settings, self._name)
+
+    def _take_events(self) -> bool:
+        """Whether there were any."""
+        assert self._launcher
+        with self._interrupts.allowed():
+            events = self._launcher.poll(_POLL_SECONDS)
         for event in events:
-            recorder.take(event)
-        if len(recorder.exited) == settings.nodes or ledger.unreadable:
-            return
-        if events:
-            continue
-        if any(_left_before_meeting(node, ledger) for node in recorder.exited):
-            return  # the others would wait out the start timeout for it
-        now = time.monotonic()
-        if recorder.exited or ledger.any(End):
-            first_end = first_end or now
-        quiet = now - max([first_end or 0, *recorder.heard_at.values()])
-        if first_end and quiet > _WAIT_FOR_STRAGGLERS * settings.silence_timeout:
-            return
-        if recorder.heard_at and quiet > _WAIT_FOR_ANYONE * settings.silence_timeout:
-            silent = some_of(ledger.node_names())
-            raise LaunchError(f"nothing was heard from {silent} for {quiet:.0f} s")
+            self._recorder.take(event)
+        return bool(events)
+
+    def _await_creation(self) -> None:
+        while not self._recorder.created:
+            self._take_events()
+
+    def _follow(self) -> None:
+        """Take events until each node has exited, or those that have not are given up."""
+        recorder, ledger, first_end = self._recorder, self._recorder.ledger, None
+        silence = self._settings.silence_timeout
+        while True:
+            busy = self._take_events()
+            if len(recorder.exited) == self._settings.nodes or ledger.unreadable:
+                return
+            if busy:
+                continue
+            if any(_left_before_meeting(node, ledger) for node in recorder.exited):
+                return  # the others would wait out the start timeout for it
+            now = time.monotonic()
+            if recorder.exited or ledger.any(End):
+                first_end = first_end or now
+            quiet = now - max(first_end or 0, recorder.heard_at)
+            if first_end and quiet > _WAIT_FOR_STRAGGLERS * silence:
+                return
+            if recorder.heard_at and quiet > _WAIT_FOR_ANYONE * silence:
+                silent = f"nothing was heard from {some_of(ledger.node_names())} for {quiet:.0f} s"
+                raise LaunchError(": ".join(filter(None, [silent, recorder.obstacle])))
 
 
 def _left_before_meeting(node: int, ledger: Ledger) -> bool:

@@ -5,19 +5,34 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from meshproof.errors import UsageError
+from meshproof.values import (
+    OBJECT_NAME,
+    Amount,
+    Annotation,
+    AnyCase,
+    Count,
+    ImageName,
+    Namespace,
+    NodeNames,
+    ObjectName,
+    PythonSource,
+    ResourceName,
+    RunName,
+    Seconds,
+    Selector,
+    Taint,
+    Variable,
+    each_name_once,
+    matching,
+)
 
-WORLD, CASES, LIMITS, CLUSTER, OUTPUT = "World", "Cases", "Limits", "Image and cluster", "Output"
+WORLD, CASES, LIMITS, OUTPUT = "World", "Cases", "Limits", "Output"
+CLUSTER, PLACEMENT, PODS = "Image and cluster", "Placement", "Pods"
+
+ASSIGNMENTS = ("env", "resource", "annotation")  # lists of NAME=VALUE, where a later one wins
 
 
 @dataclass(frozen=True)
@@ -30,75 +45,34 @@ class Flag:
     short: str = ""
 
 
-def _lowered(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _matching(pattern: str, expected: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value, re.ASCII | re.DOTALL):
-            raise ValueError(f"expected {expected}")
-        return value
-
-    return AfterValidator(check)
-
-
-def _existing(path: Path) -> Path:
-    path = path.expanduser()
-    if not path.exists():
-        raise ValueError("there is no such file or folder")
-    if path.is_file() and path.suffix != ".py":
-        raise ValueError("expected a Python file or a folder")
-    return path.resolve()
-
-
-def _in_seconds(value: Any) -> Any:
-    found = isinstance(value, str) and re.fullmatch(r"([\d.]+) ?([smh])", value.strip().lower())
-    return float(found[1]) * {"s": 1, "m": 60, "h": 3600}[found[2]] if found else value
-
-
-_Choice = BeforeValidator(_lowered)
-Count = Annotated[int, Field(ge=1, le=100_000)]
-Seconds = Annotated[float, Field(gt=0, le=1e7, allow_inf_nan=False), BeforeValidator(_in_seconds)]
-Assignment = Annotated[str, _matching(r"[A-Za-z_]\w*=[^\0]*", "NAME=VALUE")]
-ImageName = Annotated[str, _matching(r"\w[\w./:@\[\]-]*", "an image, as in registry/name:tag")]
-Namespace = Annotated[
-    str, _matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "small letters, digits and hyphens")
-]
-# A Service's name, with room for the suffixes that pods get.
-RunName = Annotated[
-    str, _matching(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", "up to 40 small letters, digits and hyphens")
-]
-
-
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     on: Annotated[
         Literal["local", "docker", "k8s"],
-        _Choice,
+        AnyCase,
         Flag(WORLD, "local|docker|k8s", "Where to run."),
     ] = "local"
-    nodes: Annotated[Count, Flag(WORLD, "N", "How many nodes.")] = 1
+    nodes: Annotated[Count, Flag(WORLD, "N", "How many nodes. With --node, all that it names.")] = 1
     ranks_per_node: Annotated[
         Count | None, Flag(WORLD, "N", "By default a rank per accelerator, or 4 on the CPU.")
     ] = None
     device: Annotated[
         str,
-        _matching(r"[a-z]+", "a kind of device, such as cuda, xpu or cpu, without a number"),
-        _Choice,
+        matching(r"[a-z]+", "a kind of device, such as cuda, xpu or cpu, without a number"),
+        AnyCase,
         Flag(WORLD, "auto|cpu|cuda|xpu", "The kind of device. ROCm is cuda."),
     ] = "auto"
     backend: Annotated[
-        str | None, _Choice, Flag(WORLD, "NAME", "By default torch's own for the device.")
+        str | None, AnyCase, Flag(WORLD, "NAME", "By default torch's own for the device.")
     ] = None
     env: Annotated[
-        tuple[Assignment, ...], Flag(WORLD, "NAME=VALUE", "A variable for every rank. Repeats.")
+        tuple[Variable, ...], Flag(WORLD, "NAME=VALUE", "A variable for every rank. Repeats.")
     ] = ()
 
     profile: Annotated[
         Literal["smoke", "standard", "burn-in"],
-        _Choice,
+        AnyCase,
         Flag(CASES, "smoke|standard|burn-in", "How much to run."),
     ] = "standard"
     keyword: Annotated[
@@ -108,7 +82,7 @@ class Settings(BaseModel):
         str | None, Flag(CASES, "EXPR", "Only cases with these marks: a family, or core.", "-m")
     ] = None
     checks: Annotated[
-        tuple[Annotated[Path, AfterValidator(_existing)], ...],
+        tuple[PythonSource, ...],
         Flag(CASES, "PATH", "Your own pytest file or folder, run beside the rest. Repeats."),
     ] = ()
     shared_dir: Annotated[
@@ -128,6 +102,9 @@ class Settings(BaseModel):
     start_timeout: Annotated[
         Seconds, Flag(LIMITS, "S", "For nodes to start and meet, and for a world to form.")
     ] = 600
+    queue_timeout: Annotated[
+        Seconds, Flag(LIMITS, "S", "For a queue to admit the run. The start timeout follows it.")
+    ] = 3600
     silence_timeout: Annotated[
         Seconds, Flag(LIMITS, "S", "A node that says nothing for longer is lost.")
     ] = 20
@@ -150,13 +127,61 @@ class Settings(BaseModel):
         str | None, Flag(CLUSTER, "NAME", "By default the kubeconfig's current one.")
     ] = None
     kind: Annotated[
-        Literal["job"], _Choice, Flag(CLUSTER, "job", "An Indexed Job and a headless Service.")
+        Literal["job", "pytorchjob"],
+        AnyCase,
+        Flag(CLUSTER, "job|pytorchjob", "An Indexed Job, or Kubeflow's PyTorchJob."),
     ] = "job"
+    skip_preflight: Annotated[
+        bool, Flag(CLUSTER, "", "Submit without checks, as where nodes are added on demand.")
+    ] = False
+    detach: Annotated[
+        bool, Flag(CLUSTER, "", "Only submit the run. `meshproof attach` finishes it.")
+    ] = False
+    keep: Annotated[bool, Flag(CLUSTER, "", "Leave the pods for `meshproof cleanup`.")] = False
+
+    node: Annotated[NodeNames, Flag(PLACEMENT, "NAME", "Run on this node. Repeats.")] = ()
+    selector: Annotated[
+        Selector | None, Flag(PLACEMENT, "LABELS", "Only nodes with these labels, as in kubectl.")
+    ] = None
+    tolerate: Annotated[
+        tuple[Taint, ...], Flag(PLACEMENT, "TAINT", "As in KEY, or KEY=VALUE:EFFECT. Repeats.")
+    ] = ()
+    queue: Annotated[ObjectName | None, Flag(PLACEMENT, "NAME", "A LocalQueue of Kueue.")] = None
+    priority_class: Annotated[ObjectName | None, Flag(PLACEMENT, "NAME", "Of the pods.")] = None
+
+    accelerator: Annotated[
+        ResourceName | None,
+        Flag(PODS, "RESOURCE", "Such as amd.com/gpu. By default the one that the nodes offer."),
+    ] = None
+    resource: Annotated[
+        tuple[Amount, ...], Flag(PODS, "NAME=N", "For each pod: cpu, memory, RDMA, EFA. Repeats.")
+    ] = ()
+    annotation: Annotated[
+        tuple[Annotation, ...], Flag(PODS, "NAME=VALUE", "On each pod. Repeats.")
+    ] = ()
+    host_network: Annotated[bool, Flag(PODS, "", "Use the nodes' own network.")] = False
+    runtime_class: Annotated[ObjectName | None, Flag(PODS, "NAME", "Such as nvidia.")] = None
+    service_account: Annotated[
+        ObjectName | None, Flag(PODS, "NAME", "Of the pods, which get no token of it.")
+    ] = None
+    pull_secret: Annotated[
+        tuple[ObjectName, ...], Flag(PODS, "NAME", "For the image's registry. Repeats.")
+    ] = ()
+    pod_patch: Annotated[
+        Path | None, Flag(PODS, "FILE", "YAML that is merged into the pod, as kubectl patch would.")
+    ] = None
 
     name: Annotated[
         RunName | None, Flag(OUTPUT, "NAME", "Of the run and all it creates. By default a new one.")
     ] = None
     out: Annotated[Path, Flag(OUTPUT, "DIR", "Where the reports go.")] = Path("results")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_named_nodes(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("node") and "nodes" not in given:
+            return {**given, "nodes": len(each_name_once(given["node"]))}
+        return given
 
     @model_validator(mode="after")
     def _fits_the_launcher(self) -> "Settings":
@@ -171,20 +196,50 @@ class Settings(BaseModel):
             raise UsageError("Docker runs one node. Leave out --nodes, or use --on k8s.")
         if self.device in ("gpu", "rocm", "hip", "nvidia", "amd"):
             raise UsageError(f"torch has no device '{self.device}': NVIDIA and AMD are both cuda.")
+        if self.node and self.nodes > len(self.node):
+            raise UsageError(f"--nodes {self.nodes} needs as many names, and --node gave fewer.")
+        if self.device == "cpu" and self.accelerator:
+            raise UsageError("--accelerator has no use with --device cpu. Leave one of them out.")
+        if self.on == "k8s" and self.shared_dir and not re.fullmatch(OBJECT_NAME, self.shared_dir):
+            raise UsageError(
+                "on Kubernetes, --shared-dir takes the name of a PersistentVolumeClaim, not a path."
+            )
         return self
 
     @property
     def environment(self) -> dict[str, str]:
-        return dict(assignment.split("=", 1) for assignment in self.env)
+        return _by_name(self.env)
+
+    @property
+    def resources(self) -> dict[str, str]:
+        return _by_name(self.resource)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return _by_name(self.annotation)
 
 
-_ONLY_ON = {
+def _by_name(assignments: tuple[str, ...]) -> dict[str, str]:
+    return dict(assignment.split("=", 1) for assignment in assignments)
+
+
+FLAGS = {
+    name: item
+    for name, field in Settings.model_fields.items()
+    for item in field.metadata
+    if isinstance(item, Flag)
+}
+
+_ONLY_ON: dict[str, tuple[str, ...]] = {
     "checks": ("local",),
     "image": ("k8s", "docker"),
     "base": ("docker",),
-    "namespace": ("k8s",),
-    "context": ("k8s",),
-    "kind": ("k8s",),
+}
+_ONLY_ON |= {
+    name: ("k8s",)
+    for name, flag in FLAGS.items()
+    if name not in _ONLY_ON
+    and (flag.group in (CLUSTER, PLACEMENT, PODS) or name == "queue_timeout")
 }
 
 

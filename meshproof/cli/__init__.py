@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from meshproof import __version__
-from meshproof.cli import build, listing, render, report, run
+from meshproof.cli import attach, build, cleanup, listing, preflight, render, report, run
 from meshproof.errors import LaunchError, UsageError
 from meshproof.results import Verdict
 from meshproof.text import printable
@@ -22,6 +22,9 @@ app.command("run")(run.command)
 app.command("list")(listing.command)
 app.command("build")(build.command)
 app.command("render")(render.command)
+app.command("preflight")(preflight.command)
+app.command("attach")(attach.command)
+app.command("cleanup")(cleanup.command)
 app.command("report")(report.command)
 
 

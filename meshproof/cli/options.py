@@ -4,34 +4,68 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from meshproof.settings import Flag, Settings, flag_of, load
+from meshproof import config
+from meshproof.errors import UsageError
+from meshproof.settings import FLAGS, Settings, flag_of, load
+from meshproof.values import RunName
 
 Command = Callable[..., None]
+
+_CONFIG = inspect.Parameter(
+    "config",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=None,
+    annotation=Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="YAML with the options' names as keys. Flags beat it."),
+    ],
+)
+
+
+def all_but(*names: str) -> list[str]:
+    return [name for name in FLAGS if name not in names]
+
+
+def require_cluster(settings: Settings, otherwise: str) -> None:
+    if settings.on != "k8s":
+        raise UsageError(otherwise)
+
+
+def run_name(text: str) -> str:
+    """It goes into a label selector, where a comma or an empty name would choose other runs."""
+    try:
+        return TypeAdapter(RunName).validate_python(text.strip())
+    except ValidationError:
+        raise UsageError(
+            f"'{text}' is not the name of a run, such as mp-20261225-7f3a1c."
+        ) from None
 
 
 def takes_settings(without: Collection[str] = (), **defaults: Any) -> Callable[[Command], Command]:
     """The command's first parameter gets the validated settings. Any others stay its own."""
 
     def decorate(command: Command) -> Command:
-        fields = {
-            name: field
-            for name, field in Settings.model_fields.items()
-            if name not in without and any(isinstance(item, Flag) for item in field.metadata)
-        }
+        fields = {name: Settings.model_fields[name] for name in FLAGS if name not in without}
 
         @functools.wraps(command)
         def with_settings(**values: Any) -> None:
             options = {name: values.pop(name) for name in fields}
             given = {name: v for name, v in options.items() if v not in (None, False, [], ())}
-            command(load(defaults | given), **values)
+            file = values.pop(_CONFIG.name)
+            # One file serves every command, and each takes the options that it has.
+            configured = {n: v for n, v in config.read(file).items() if n in fields} if file else {}
+            command(load(defaults | config.under(given, configured)), **values)
 
         own = list(inspect.signature(command).parameters.values())[1:]
         made = [_parameter(name, f, defaults.get(name, f.default)) for name, f in fields.items()]
+        made.append(_CONFIG)
         with_settings.__signature__ = inspect.Signature([*own, *made])  # type: ignore[attr-defined]
         with_settings.__annotations__ = {p.name: p.annotation for p in (*own, *made)}
         return with_settings
@@ -40,7 +74,7 @@ def takes_settings(without: Collection[str] = (), **defaults: Any) -> Callable[[
 
 
 def _parameter(name: str, field: FieldInfo, default: Any) -> inspect.Parameter:
-    flag = next(item for item in field.metadata if isinstance(item, Flag))
+    flag = FLAGS[name]
     option = typer.Option(
         flag_of(name),
         *filter(None, [flag.short]),

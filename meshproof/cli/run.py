@@ -4,7 +4,7 @@ import typer
 
 from meshproof.cli.options import takes_settings
 from meshproof.report.terminal import Terminal
-from meshproof.run import run
+from meshproof.run import detach, run
 from meshproof.settings import Settings
 
 
@@ -12,4 +12,5 @@ from meshproof.settings import Settings
 def command(settings: Settings) -> None:
     """Run the selected cases in one world, and write the reports."""
     with contextlib.closing(Terminal()) as terminal:
-        raise typer.Exit(run(settings, terminal).exit_code)
+        results = detach(settings, terminal) if settings.detach else run(settings, terminal)
+    raise typer.Exit(results.exit_code if results else 0)

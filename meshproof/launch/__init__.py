@@ -1,15 +1,19 @@
 """Launchers start `meshproof-node` on each node and pass on what it prints. Nothing more."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from meshproof.errors import LaunchError
 from meshproof.records import Exited, Placed
 from meshproof.settings import Settings
 from meshproof.text import describe_exit
 
 ENTRY_POINT = "/usr/local/bin/meshproof-node"  # in the image
 SHARED_MOUNT = "/shared"  # where containers see --shared-dir
+NAME_LABEL, RUN_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/instance"
+ANY_RUN = (f"{NAME_LABEL}=meshproof", RUN_LABEL)  # selects what any run has made
 
 # Imported when used: the Kubernetes client alone takes longer to load than all the rest.
 _LAUNCHERS = {
@@ -30,7 +34,28 @@ class Progress:
     text: str
 
 
-Event = Line | Progress | Placed | Exited
+@dataclass(frozen=True)
+class Created:
+    """The run now goes on by itself, whatever becomes of the runner."""
+
+
+@dataclass(frozen=True)
+class Behind:
+    """The launcher has yet to read what nodes printed, so their silence proves nothing."""
+
+
+Event = Line | Progress | Created | Behind | Placed | Exited
+
+
+class Outage(LaunchError):
+    """The same request may work later."""
+
+
+@dataclass(frozen=True)
+class Leftover:
+    run: str
+    under_way: bool
+    remove: Callable[[], None]
 
 
 class Launcher(Protocol):
@@ -43,7 +68,9 @@ class Launcher(Protocol):
         """What has happened, waiting so long at most. A node's `Exited` follows its last line."""
 
     def stop(self) -> None:
-        """Remove all that was made, within a few seconds, however far `start` got."""
+        """Remove all that was made, within a few seconds, however far `start` got.
+
+        After an Outage it may be called again."""
 
 
 def make_launcher(settings: Settings, run: str) -> Launcher:
@@ -53,7 +80,7 @@ def make_launcher(settings: Settings, run: str) -> Launcher:
 
 
 def labels(run: str) -> dict[str, str]:
-    return {"app.kubernetes.io/name": "meshproof", "app.kubernetes.io/instance": run}
+    return {NAME_LABEL: "meshproof", RUN_LABEL: run}
 
 
 def exited(node: int, code: int, out_of_memory: bool = False) -> Exited:

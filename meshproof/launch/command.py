@@ -1,5 +1,6 @@
 """Settings as command lines: for a node, and for a user who wants the run again."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,7 +12,10 @@ _NODE_FIELDS = (
     *("seed", "repeat", "duration", "case_timeout", "start_timeout", "silence_timeout"),
     *("max_restarts", "fail_fast", "image", "shared_dir", "selftest"),
 )
-_NOT_REPEATED = ("keyword", "marks", "seed", "repeat", "duration", "name", "out", "env", "selftest")
+_NOT_REPEATED = (
+    *("keyword", "marks", "seed", "repeat", "duration", "name", "out", "env", "selftest"),
+    *("detach", "keep"),
+)
 
 
 def node_arguments(settings: Settings, run: str) -> list[str]:
@@ -22,15 +26,26 @@ def node_arguments(settings: Settings, run: str) -> list[str]:
 def run_again(settings: Settings) -> tuple[str, ...]:
     """Without the choice of cases and the seed, which a report adds for each failure."""
     fields = [field for field in Settings.model_fields if field not in _NOT_REPEATED]
-    variables = [
-        f"--env={name}={'...' if looks_secret(name, value) else value}"
-        for name, value in settings.environment.items()
-    ]
+    one_of_several = settings.nodes == 1 and len(settings.node) > 1
     return (
         "meshproof",
         "selftest" if settings.selftest else "run",
         *_flags(settings, fields),
-        *variables,
+        *(["--nodes=1"] if one_of_several else []),
+        *(f"--env={variable}" for variable in shown_variables(settings)),
+    )
+
+
+def follow_up(command: str, settings: Settings, run: str) -> str:
+    """`attach` or `cleanup`, for this run."""
+    where = ("namespace", "context") if settings.on == "k8s" else ("on",)
+    return shlex.join(["meshproof", command, run, *_flags(settings, where)])
+
+
+def shown_variables(settings: Settings) -> tuple[str, ...]:
+    return tuple(
+        f"{name}={'...' if looks_secret(name, value) else value}"
+        for name, value in settings.environment.items()
     )
 
 

@@ -1,8 +1,9 @@
 """Everything that keeps a run from being whole, and so from passing."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from meshproof.records import RUNNER, End, Hello, Plan, RankReady, Setup, StartFailed
+from meshproof.records import RUNNER, End, Hello, Launched, Plan, RankReady, Setup, StartFailed
 from meshproof.results.blame import blame
 from meshproof.results.incidents import Incident
 from meshproof.results.ledger import Ledger
@@ -20,6 +21,7 @@ def problems(ledger: Ledger, found: Sequence[Incident]) -> list[str]:
         *(end.problem for _, end in ledger.every(End)),
         *ledger.damage,
         *_disagreements(ledger),
+        *_misplacements(ledger),
         *_lost_records(ledger),
     ]
     return list(dict.fromkeys(one_line(problem) for problem in every if problem))
@@ -44,6 +46,17 @@ def _disagreements(ledger: Ledger) -> Iterator[str]:
         yield "the nodes differ in their devices or in their number of ranks"
     if len({hello.nodes for _, hello in ledger.every(Hello)}) > 1:
         yield "the nodes were given different node counts"
+
+
+def _misplacements(ledger: Ledger) -> Iterator[str]:
+    """A patch or a webhook can undo the placement, and a pass would then speak of other nodes."""
+    if not (launched := ledger.first(Launched, RUNNER)):
+        return
+    names = Counter(hello.node for _, hello in ledger.every(Hello))
+    if launched.allowed and (strangers := sorted(set(names) - set(launched.allowed))):
+        yield f"it ran on {some_of(strangers)}, which --node did not name"
+    if shared := [name for name, pods in names.items() if pods > 1]:
+        yield f"several of the run's nodes were in truth one: {some_of(shared)}"
 
 
 def _lost_records(ledger: Ledger) -> Iterator[str]:

@@ -1,157 +1,221 @@
-"""The API server, in plain data, with a timeout on every call and errors in the user's terms."""
+"""The API server, in plain data. Every call has a timeout, and is repeated through an outage."""
 
 import contextlib
 import json
-import os
-from collections.abc import Iterator
+import random
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import urllib3
-import yaml
-from kubernetes import client, config
-from kubernetes.client.exceptions import ApiException
 
+from meshproof import __version__
 from meshproof.errors import LaunchError, UsageError
-from meshproof.launch import labels
-from meshproof.launch.kubernetes.pod import CONTAINER, Manifest
+from meshproof.launch import Outage
+from meshproof.launch.kubernetes import credentials
+from meshproof.launch.kubernetes.resources import Manifest, Resource
 
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_TIMEOUT = (5, 30)  # to connect, and to read
-_QUICK_TIMEOUT = (2, 3)
+PATIENCE = 90.0
+_FIRST_PATIENCE = 10.0  # a server that has never answered is more likely wrong than restarting
+_CONNECT_SECONDS, _READ_SECONDS = 5.0, 30.0
+_LONGEST_PAUSE = 5.0
+_PAGE = 500
+_HEADERS = {
+    "Accept": "application/json, */*",
+    "Content-Type": "application/json",
+    "User-Agent": f"meshproof/{__version__}",
+}
 
 
 class ApiError(LaunchError):
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
+    def __init__(self, what: str, why: str, status: int = 0, pause: float = 0) -> None:
+        super().__init__(f"could not {what}: {why}")
+        self.why, self.status, self.pause = why, status, pause
 
-    @property
-    def may_pass(self) -> bool:
-        return not self.status or self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= 500
+
+class Unavailable(ApiError, Outage):
+    """No answer, 401, 429 or 5xx: the same call may work later."""
 
 
 class Cluster:
+    """`patience` is for how many seconds a call is repeated. With None it is made once."""
+
     def __init__(self, context: str | None, namespace: str | None) -> None:
-        configuration = client.Configuration()
-        usual_namespace = _load(configuration, context)
-        self.namespace = namespace or usual_namespace
-        configuration.retries = False
-        api = client.ApiClient(configuration)
-        self._core, self._batch = client.CoreV1Api(api), client.BatchV1Api(api)
-        self._host = configuration.host
+        self._context = context
+        self._access = credentials.load(context)
+        self._loaded_at = 0.0
+        self._loading = threading.Lock()
+        self._answered = False
+        self.namespace = namespace or self._access.namespace
+        self.on_retry: Callable[[ApiError], None] = lambda _: None
 
-    def create(self, manifest: Manifest) -> Manifest:
-        kind = manifest["kind"]
-        make: Any = self._batch.create_namespaced_job
-        if kind == "Service":
-            make = self._core.create_namespaced_service
-        return self._json(f"create the {kind}", make, self.namespace, manifest)
+    def get(
+        self, what: str, path: str, patience: float | None = PATIENCE, **query: Any
+    ) -> Manifest:
+        return self._call(what, "GET", path, query, None, patience)[0]
 
-    def pods(self, run: str, timeout: tuple[int, int] = _TIMEOUT) -> list[Manifest]:
-        selector = ",".join(f"{key}={value}" for key, value in labels(run).items())
-        call = self._core.list_namespaced_pod
-        found = self._json(
-            "list pods", call, self.namespace, timeout=timeout, label_selector=selector
+    def listing(
+        self,
+        resource: Resource,
+        patience: float | None = PATIENCE,
+        everywhere: bool = False,
+        keep: Callable[[Manifest], Manifest] = lambda item: item,
+        **query: Any,
+    ) -> tuple[list[Manifest], str]:
+        """What `keep` leaves of each item, and the version to watch from."""
+        path = resource.path(None if everywhere else self.namespace)
+        items: list[Manifest] = []
+        paging: dict[str, Any] = {"limit": _PAGE}
+        while True:
+            try:
+                page = self.get(f"list {resource.plural}", path, patience, **query, **paging)
+            except ApiError as error:
+                if error.status != HTTPStatus.GONE or not paging:
+                    raise
+                items, paging = [], {}  # the snapshot has expired, so take all in one piece
+                continue
+            items += map(keep, page.get("items") or [])
+            paging["continue"] = page["metadata"].get("continue")
+            if not paging["continue"]:
+                return items, page["metadata"].get("resourceVersion", "")
+
+    def items(
+        self, resource: Resource, patience: float | None = PATIENCE, **query: Any
+    ) -> list[Manifest]:
+        return self.listing(resource, patience, **query)[0]
+
+    def find(
+        self, resource: Resource, name: str, patience: float | None = PATIENCE
+    ) -> Manifest | None:
+        """By a list, so that the right to list is the only one needed."""
+        return next(
+            iter(self.items(resource, patience, fieldSelector=f"metadata.name={name}")), None
         )
-        return list(found["items"])
 
-    def warnings(self, name: str) -> list[str]:
-        selector = f"involvedObject.name={name},type=Warning"
-        call = self._core.list_namespaced_event
-        found = self._json("list events", call, self.namespace, field_selector=selector)
-        return [event.get("message", "") for event in found["items"]]
+    def create(
+        self, resource: Resource, manifest: Manifest, dry_run: bool = False
+    ) -> tuple[Manifest, list[str]]:
+        """The object and the server's warnings. A field that it does not know is an error."""
+        query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
+        what, path = f"create the {manifest['kind']}", resource.path(self.namespace)
+        return self._call(what, "POST", path, query, manifest, PATIENCE)
 
-    def follow_log(self, pod: str, silence: float) -> Iterator[bytes]:
-        """As bytes: the client would otherwise decode and rewrite them."""
-        with self._attempting(f"read the log of {pod}"):
-            response = _succeeded(
-                self._core.read_namespaced_pod_log(
-                    pod,
-                    self.namespace,
-                    container=CONTAINER,
-                    follow=True,
-                    _preload_content=False,
-                    _request_timeout=(_TIMEOUT[0], silence),
-                )
-            )
-            with contextlib.closing(response):
-                yield from response.stream(1 << 16)
-
-    def delete(self, kind: str, name: str) -> None:
-        call = self._batch.delete_namespaced_job
-        if kind == "Service":
-            call = self._core.delete_namespaced_service
+    def delete(self, resource: Resource, found: Manifest, patience: float) -> None:
+        """This very object, and never a later one of its name."""
+        name, uid = found["metadata"]["name"], found["metadata"]["uid"]
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        path = f"{resource.path(self.namespace)}/{name}"
         try:
-            self._json(
-                f"delete the {kind} {name}",
-                call,
-                name,
-                self.namespace,
-                timeout=_QUICK_TIMEOUT,
-                propagation_policy="Background",
-            )
+            self._call(f"delete {resource.plural}/{name}", "DELETE", path, {}, options, patience)
         except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 raise
 
-    def _json(
+    def stream(self, what: str, path: str, silence: float, **query: Any) -> Iterator[bytes]:
+        """One attempt, as the bytes arrive."""
+        with self._response(what, "GET", path, query, None, silence) as response:
+            yield from response.stream(1 << 16)
+
+    def _call(
         self,
         what: str,
-        call: Any,
-        *arguments: Any,
-        timeout: tuple[int, int] = _TIMEOUT,
-        **options: Any,
-    ) -> Manifest:
-        with self._attempting(what):
-            response = call(*arguments, **options, _preload_content=False, _request_timeout=timeout)
-            answer: Manifest = json.loads(_succeeded(response).data)
-            return answer
+        method: str,
+        path: str,
+        query: dict[str, Any],
+        body: Manifest | None,
+        patience: float | None,
+    ) -> tuple[Manifest, list[str]]:
+        began, pause = time.monotonic(), 0.1
+        while True:
+            left = _READ_SECONDS if patience is None else began + patience - time.monotonic()
+            seconds = min(_READ_SECONDS, max(left, 0.5))
+            try:
+                with self._response(what, method, path, query, body, seconds) as response:
+                    return _parsed(what, response.data), _warnings(response)
+            except Unavailable as error:
+                limit = min(patience or 0, PATIENCE if self._answered else _FIRST_PATIENCE)
+                wait = max(error.pause, pause * random.uniform(0.5, 1))
+                if time.monotonic() + wait > began + limit:
+                    raise
+                self.on_retry(error)
+                time.sleep(wait)
+                pause = min(2 * pause, _LONGEST_PAUSE)
 
     @contextlib.contextmanager
-    def _attempting(self, what: str) -> Iterator[None]:
+    def _response(
+        self,
+        what: str,
+        method: str,
+        path: str,
+        query: dict[str, Any],
+        body: Manifest | None,
+        seconds: float,
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        access = self._access
         try:
-            yield
-        except ApiException as error:
-            why = _server_words(error)
-            raise ApiError(f"could not {what} in {self.namespace}: {why}", error.status) from error
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise ApiError(f"could not {what}: no answer from {self._host}: {error}") from error
-
-
-def _succeeded(response: Any) -> Any:
-    if response.status >= HTTPStatus.BAD_REQUEST:
-        error = ApiException(response.status, response.reason)
-        error.body = response.data
-        raise error
-    return response
-
-
-def _server_words(error: Any) -> str:
-    try:
-        return str(json.loads(error.body)["message"])
-    except (TypeError, ValueError, KeyError):
-        return f"{error.status} {error.reason}"
-
-
-def _load(configuration: Any, context: str | None) -> str:
-    """Fill in the server and the credentials. Returns the namespace that they come with."""
-    paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    if not any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
-        if context or os.environ.get("KUBECONFIG") or not _OWN_NAMESPACE.exists():
-            raise UsageError(
-                f"there is no kubeconfig at {paths}. Set KUBECONFIG to your cluster's."
+            response = access.pool.request(
+                method,
+                f"{access.host}{path}?{urlencode(query)}",
+                body=None if body is None else json.dumps(body),
+                headers=_HEADERS | access.headers,
+                timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds), read=seconds),
+                retries=False,
+                preload_content=False,
             )
-        config.load_incluster_config(configuration)
-        return _OWN_NAMESPACE.read_text().strip()
-    try:
-        config.load_kube_config(paths, context, configuration, persist_config=False)
-        every, current = config.list_kube_config_contexts(paths)
-    except yaml.YAMLError:
-        # The parser's own message quotes the file, which holds credentials.
-        raise UsageError(f"the kubeconfig {paths} is not valid YAML.") from None
-    except (config.ConfigException, OSError, TypeError, AttributeError, ValueError) as error:
-        raise UsageError(f"cannot use the kubeconfig {paths}: {error}") from None
-    chosen = next(each for each in every if each["name"] == context) if context else current
-    return str(chosen["context"].get("namespace") or "default")
+            with contextlib.closing(response):
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    raise self._refusal(what, response)
+                self._answered = True
+                yield response
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            why = re.sub(r"^(<.*?>|\w+\(.*?\)): ", "", str(error))  # without the connection's repr
+            if "CERTIFICATE_VERIFY_FAILED" in why:
+                raise ApiError(what, f"{access.host} is not trusted: {why}") from error
+            raise Unavailable(what, f"no answer from {access.host}: {why}") from error
+
+    def _refusal(self, what: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+        status = response.status
+        try:
+            why = str(json.loads(response.data)["message"])
+        except (TypeError, ValueError, KeyError):
+            why = f"{status} {response.reason}"
+        if status == HTTPStatus.UNAUTHORIZED:
+            why += f" ({self._load_again() or 'the credentials are refused: have they expired?'})"
+        elif "system:anonymous" in why:
+            why += " (the kubeconfig gave no credentials)"
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:
+            asked = response.headers.get("Retry-After", "")
+            return Unavailable(what, why, status, min(int(asked), 30) if asked.isdecimal() else 0)
+        return ApiError(what, why, status)
+
+    def _load_again(self) -> str:
+        """Once for all the threads that met the same 401. Returns what went wrong."""
+        with self._loading:
+            if time.monotonic() - self._loaded_at < 1:
+                return ""
+            try:
+                fresh = credentials.load(self._context)
+            except UsageError as error:
+                return str(error)
+            finally:
+                self._loaded_at = time.monotonic()
+            if fresh.host != self._access.host:
+                return "the kubeconfig now names another cluster: use --context"
+            self._access = fresh
+            return ""
+
+
+def _parsed(what: str, data: bytes) -> Manifest:
+    with contextlib.suppress(ValueError):
+        if isinstance(answer := json.loads(data), dict) and "kind" in answer:
+            return answer
+    raise Unavailable(what, "the answer is not that of a Kubernetes API server")
+
+
+def _warnings(response: urllib3.BaseHTTPResponse) -> list[str]:
+    texts = (each.partition('"')[2][:-1] for each in response.headers.getlist("Warning"))
+    return [text.replace('\\"', '"') for text in texts]

@@ -1,121 +1,125 @@
-"""Submits the workload, watches its pods, and follows their logs."""
+"""Submits the workload, or takes up one that is there, and removes it in the end."""
 
-import contextlib
-import functools
-import itertools
+import secrets
 import threading
 import time
-from collections import Counter
+from http import HTTPStatus
 
 from meshproof.errors import LaunchError
-from meshproof.launch import Event, Line, Progress
-from meshproof.launch.kubernetes import job, pod, status
-from meshproof.launch.kubernetes.cluster import ApiError, Cluster
-from meshproof.launch.kubernetes.pod import Manifest
-from meshproof.launch.mailbox import Mailbox, whole_lines
-from meshproof.records import Exited
+from meshproof.launch import Behind, Created, Event, Outage, Progress
+from meshproof.launch.kubernetes import kinds, preflight, runs, survey
+from meshproof.launch.kubernetes.cluster import PATIENCE, ApiError, Cluster
+from meshproof.launch.kubernetes.pod import Request
+from meshproof.launch.kubernetes.resources import SERVICES, Manifest, Resource, dig
+from meshproof.launch.kubernetes.runs import Submitted
+from meshproof.launch.kubernetes.tracker import Tracker
+from meshproof.launch.kubernetes.workload import SUBMISSION
+from meshproof.launch.mailbox import Mailbox
 from meshproof.settings import Settings
 
-_POLL_SECONDS = 0.5
-_REMOVAL_SECONDS = 5
+_STOP_SECONDS = 6
+_SECONDS_FOR_A_CREATE = 2
 
 
 class KubernetesLauncher:
-    def __init__(self, settings: Settings, run: str) -> None:
-        self._settings, self._run = pod.for_cluster(settings), run
+    def __init__(self, settings: Settings, run: str, existing: Submitted | None = None) -> None:
+        self._settings, self._run, self._submitted = settings, run, existing
+        self._kind = kinds.KINDS[settings.kind]
+        self._request = None if existing else Request.of(settings, run)
+        if self._request:
+            kinds.manifests(self._request)  # a patch that does not fit is wrong usage
         self._cluster = Cluster(settings.context, settings.namespace)
+        self._cluster.on_retry = self._note_retry
         self._mailbox = Mailbox()
         self._stopping = threading.Event()
-        self._submitted: list[str] = []
-        self._followed: set[int] = set()
-        self._endings: dict[int, Exited] = {}
+        self._creating = threading.Lock()
+        self._submission = secrets.token_hex(16)
+        self._may_exist = False
 
     def start(self) -> None:
-        workload, *others = job.manifests(self._settings, self._run)
-        created = self._submit(workload)
-        if "backoffLimitPerIndex" not in created["spec"]:
-            raise LaunchError("this cluster would retry failed pods: Kubernetes 1.29 is needed")
-        owner = {key: created[key] for key in ("apiVersion", "kind")}
-        owner |= {key: created["metadata"][key] for key in ("name", "uid")}
-        for manifest in others:
-            manifest["metadata"]["ownerReferences"] = [owner]
-            self._submit(manifest)
-        self._mailbox.fill_from(self._watch)
-
-    def _submit(self, manifest: Manifest) -> Manifest:
-        self._submitted.append(manifest["kind"])  # first, since a signal may cut the call short
-        try:
-            return self._cluster.create(manifest)
-        except ApiError as error:
-            if not error.may_pass:
-                self._submitted.pop()  # refused, and one of this name is someone else's
-            raise
+        self._mailbox.fill_from(self._work)
 
     def poll(self, seconds: float) -> list[Event]:
         return self._mailbox.take(seconds)
 
-    def _watch(self) -> None:
-        deadline = time.monotonic() + self._settings.start_timeout
-        waiting = "no pod has been created"
-        while not self._stopping.wait(_POLL_SECONDS):
-            try:
-                listed = self._cluster.pods(self._run)
-                pods = {int(each["metadata"]["annotations"][job.INDEX]): each for each in listed}
-                self._update(pods)
-                waiting = self._why_waiting(pods)
-            except ApiError as error:
-                if not error.may_pass:
-                    raise
-            if waiting:
-                self._mailbox.put(Progress(f"waiting: {waiting}"))
-                if time.monotonic() > deadline:
-                    raise LaunchError(f"after {self._settings.start_timeout:g} s, {waiting}")
-
-    def _update(self, pods: dict[int, Manifest]) -> None:
-        for node in self._followed - pods.keys():
-            self._endings.setdefault(node, status.deleted(node))
-        for node, each in pods.items():
-            if ending := status.ending(node, each):
-                self._endings.setdefault(node, ending)
-            if node not in self._followed and (ending or status.has_started(each)):
-                self._followed.add(node)
-                self._mailbox.put(status.placement(node, each))
-                name = each["metadata"]["name"]
-                self._mailbox.fill_from(functools.partial(self._follow, node, name))
-            elif status.is_hopeless(each):
-                raise LaunchError(f"a pod cannot start: {status.why_waiting(each)}")
-
-    def _why_waiting(self, pods: dict[int, Manifest]) -> str:
-        total = self._settings.nodes
-        pending = [node for node in range(total) if node not in self._followed]
-        if not pending:
-            return ""
-        reasons = Counter(status.why_waiting(pods[node]) for node in pending if node in pods)
-        causes = [why for why, _ in reasons.most_common(1)] or self._cluster.warnings(self._run)
-        return ": ".join([f"{len(pending)} of {total} pods have not started", *causes[-1:]])
-
-    def _follow(self, node: int, name: str) -> None:
-        """Read to the container's end. A broken stream is read again, past the lines seen."""
-        seen = 0
-        while not self._stopping.is_set():
-            ending, whole = self._endings.get(node), False
-            with contextlib.suppress(ApiError):
-                chunks = self._cluster.follow_log(name, 2 * self._settings.silence_timeout)
-                for line in itertools.islice(whole_lines(chunks), seen, None):
-                    self._mailbox.put(Line(node, line))
-                    seen += 1
-                whole = True
-            if ending and (whole or ending.removed or not seen):
-                self._mailbox.put(ending)
+    def _work(self) -> None:
+        if self._request:
+            self._submit(self._request)
+        if self._submitted and not self._stopping.is_set():
+            self._mailbox.put(Created())
+            if self._settings.detach:
                 return
-            self._stopping.wait(_POLL_SECONDS)
+            tracker = Tracker(
+                self._cluster, self._settings, self._submitted.workload, self._mailbox
+            )
+            tracker.run(self._stopping)
+
+    def _note_retry(self, error: ApiError) -> None:
+        self._mailbox.put(Progress(f"trying again: {error}"))
+        self._mailbox.put(Behind())
+
+    def _submit(self, request: Request) -> None:
+        surveyed = survey.take(self._cluster, request)
+        if not self._settings.skip_preflight:
+            preflight.require_a_start(self._cluster, surveyed)
+        if share := surveyed.request.share:
+            self._mailbox.put(Progress(f"asking for {share.count} {share.resource} on each node"))
+        workload, *others = kinds.manifests(surveyed.request)
+        for marked in (workload, self._kind.template(workload), *others):
+            marked["metadata"].setdefault("annotations", {})[SUBMISSION] = self._submission
+        with self._creating:
+            if self._stopping.is_set():
+                return
+            self._may_exist = True
+            created = self._create(self._kind.resource, workload)
+            self._submitted = Submitted(self._settings.kind, created)
+            if flaw := self._kind.flaw(created):
+                raise LaunchError(flaw)
+            owner = {key: workload[key] for key in ("apiVersion", "kind")}
+            owner |= {key: created["metadata"][key] for key in ("name", "uid")}
+            for service in others:
+                service["metadata"]["ownerReferences"] = [owner]
+                self._create(SERVICES, service)
+
+    def _create(self, resource: Resource, manifest: Manifest) -> Manifest:
+        """A create whose answer was lost is sent again, and then meets its own object."""
+        try:
+            created, warnings = self._cluster.create(resource, manifest)
+        except ApiError as error:
+            # A quota is charged before a name is compared, so it may be the one to refuse.
+            refused = error.status in (HTTPStatus.CONFLICT, HTTPStatus.FORBIDDEN)
+            if refused and (own := self._own(resource, PATIENCE)):
+                return own
+            self._may_exist = isinstance(error, Outage)
+            if error.status == HTTPStatus.CONFLICT:
+                raise LaunchError(
+                    f"{error}. Choose another --name, or if that is a run of yours, "
+                    f"`meshproof attach {self._run}` or `meshproof cleanup {self._run}`."
+                ) from error
+            raise
+        for warning in warnings:
+            self._mailbox.put(Progress(f"the cluster warns: {warning}"))
+        return created
+
+    def _own(self, resource: Resource, patience: float) -> Manifest | None:
+        try:
+            found = self._cluster.find(resource, self._run, patience)
+        except ApiError as error:
+            if isinstance(error, Outage):
+                raise
+            return None
+        mark = dig(found or {}, "metadata", "annotations", SUBMISSION)
+        return found if mark == self._submission else None
 
     def stop(self) -> None:
+        deadline = time.monotonic() + _STOP_SECONDS
         self._stopping.set()
-        for kind in self._submitted:
-            self._cluster.delete(kind, self._run)
-        deadline = time.monotonic() + _REMOVAL_SECONDS
-        while self._submitted and time.monotonic() < deadline:
-            if not self._cluster.pods(self._run, timeout=(1, 2)):
-                return
-            time.sleep(0.2)
+        if self._creating.acquire(timeout=_SECONDS_FOR_A_CREATE):
+            self._creating.release()
+        if self._settings.keep:
+            return
+        if self._may_exist and not self._submitted:
+            own = self._own(self._kind.resource, _SECONDS_FOR_A_CREATE)
+            self._submitted = Submitted(self._settings.kind, own) if own else None
+        if self._submitted:
+            runs.remove(self._cluster, self._run, self._submitted, deadline - time.monotonic())

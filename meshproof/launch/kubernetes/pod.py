@@ -1,86 +1,186 @@
-"""The one pod template. It passes `restricted` Pod Security."""
+"""The one pod template. Unless it is asked for more, it passes `restricted` Pod Security."""
 
+import zlib
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
+from meshproof import placement
 from meshproof.errors import UsageError
-from meshproof.launch import ENTRY_POINT, labels
+from meshproof.launch import ENTRY_POINT, SHARED_MOUNT, labels
 from meshproof.launch.command import node_arguments
+from meshproof.launch.kubernetes import accelerators, patch
+from meshproof.launch.kubernetes.accelerators import Share
+from meshproof.launch.kubernetes.nodes import REQUIRED
+from meshproof.launch.kubernetes.resources import Manifest, dig
 from meshproof.settings import Settings
 
-Manifest = dict[str, Any]
+CONTAINER = "pytorch"  # Kubeflow insists, and one patch should serve both kinds
+GRACE_SECONDS = 10
 
-CONTAINER = "meshproof"
-PORT = 29500
-USUAL_ACCELERATORS = 8
-
-_RESOURCES = {"auto": "nvidia.com/gpu", "cuda": "nvidia.com/gpu", "xpu": "gpu.intel.com/i915"}
+_PORT = 29500
+_HOST_PORTS = range(20000, 29000)  # below those of NodePorts and of outgoing connections
 _NO_SIDECARS = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
 
 
-def for_cluster(settings: Settings) -> Settings:
-    """The settings with what a pod must know beforehand. Raises UsageError."""
-    if not settings.image:
-        raise UsageError(
-            "a cluster run needs --image. Make one that the nodes can pull with: "
-            "meshproof build --tag REGISTRY/meshproof:TAG --push"
-        )
-    if settings.device == "cpu":
-        return settings
-    if settings.device not in _RESOURCES:
-        raise UsageError(f"no Kubernetes resource is known for '{settings.device}' devices.")
-    # Too many cannot be scheduled, which says so. Too few would pass with devices untested.
-    ranks = settings.ranks_per_node or USUAL_ACCELERATORS
-    return settings.model_copy(update={"ranks_per_node": ranks})
+@dataclass(frozen=True)
+class Request:
+    """All that the manifests are made from."""
+
+    settings: Settings
+    run: str
+    patch: Manifest
+    share: Share | None
+
+    @classmethod
+    def of(cls, settings: Settings, run: str) -> "Request":
+        """With no knowledge of the nodes. Raises UsageError."""
+        if not settings.image:
+            raise UsageError(
+                "a cluster run needs --image. Make one that the nodes can pull with: "
+                "meshproof build --tag REGISTRY/meshproof:TAG --push"
+            )
+        given = patch.read(settings.pod_patch) if settings.pod_patch else {}
+        return cls(settings, run, given, accelerators.share(settings, ()))
+
+    @property
+    def host_network(self) -> bool:
+        return self.settings.host_network or bool(dig(self.patch, "spec", "hostNetwork"))
+
+    @property
+    def port(self) -> int:
+        """Runs on the nodes' own network share its ports."""
+        own = _HOST_PORTS[zlib.crc32(self.run.encode()) % len(_HOST_PORTS)]
+        return own if self.host_network else _PORT
 
 
 def field_variable(name: str, path: str) -> Manifest:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
 
 
-def template(settings: Settings, run: str, address: str, variables: Sequence[Manifest]) -> Manifest:
+def container_of(spec: Manifest) -> Manifest:
+    return next((each for each in spec.get("containers", []) if each["name"] == CONTAINER), {})
+
+
+def template(request: Request, address: str, variables: Sequence[Manifest]) -> Manifest:
     """`address` names node 0. `variables` give the pod its node rank and the run's token."""
-    arguments = [*node_arguments(settings, run), f"--address={address}", f"--port={PORT}"]
+    settings = request.settings
+    volumes: list[Manifest] = [
+        {"name": "tmp", "emptyDir": {}},
+        {"name": "shm", "emptyDir": {"medium": "Memory"}},  # the usual 64 MiB fail NCCL
+    ]
+    if settings.shared_dir:
+        claim = {"claimName": settings.shared_dir}
+        volumes.append({"name": "shared", "persistentVolumeClaim": claim})
+    wanted = {
+        "serviceAccountName": settings.service_account,
+        "priorityClassName": settings.priority_class,
+        "runtimeClassName": settings.runtime_class,
+        "imagePullSecrets": [{"name": name} for name in dict.fromkeys(settings.pull_secret)],
+        "hostNetwork": request.host_network,
+        "dnsPolicy": request.host_network and "ClusterFirstWithHostNet",  # or node 0 has no name
+        **_placement(request),
+    }
+    spec = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        **{key: value for key, value in wanted.items() if value},
+        "containers": [_container(request, address, variables)],
+        "volumes": volumes,
+    }
+    metadata = {"labels": labels(request.run), "annotations": _NO_SIDECARS | settings.annotations}
+    return _patched({"metadata": metadata, "spec": spec}, request)
+
+
+def _container(request: Request, address: str, variables: Sequence[Manifest]) -> Manifest:
+    settings, share = request.settings, request.share
+    mounts = {"tmp": "/tmp", "shm": "/dev/shm"}
+    if settings.shared_dir:
+        mounts["shared"] = SHARED_MOUNT
+        settings = settings.model_copy(update={"shared_dir": SHARED_MOUNT})
+    if share:
+        settings = settings.model_copy(update={"ranks_per_node": share.ranks})
+    meeting = [f"--address={address}", f"--port={request.port}"]
+    caveat = {"MESHPROOF_CAVEAT": share.caveat} if share and share.caveat else {}
+    plain = (settings.environment | caveat).items()
     container = {
         "name": CONTAINER,
         "image": settings.image,
         "command": [ENTRY_POINT],
-        "args": [_literal(argument) for argument in arguments],
+        "args": [_literal(each) for each in (*node_arguments(settings, request.run), *meeting)],
         "env": [
+            *({"name": name, "value": _literal(value)} for name, value in plain),
             field_variable("MESHPROOF_NODE_NAME", "spec.nodeName"),
             *variables,
-            *({"name": n, "value": _literal(v)} for n, v in settings.environment.items()),
         ],
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
         },
-        "volumeMounts": [
-            {"name": "tmp", "mountPath": "/tmp"},
-            {"name": "shm", "mountPath": "/dev/shm"},
-        ],
+        "volumeMounts": [{"name": name, "mountPath": path} for name, path in mounts.items()],
     }
-    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels(run)}}
-    spec: Manifest = {
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
-        "terminationGracePeriodSeconds": 10,
-        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "affinity": {
-            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}
-        },
-        "containers": [container],
-        "volumes": [
-            {"name": "tmp", "emptyDir": {}},
-            {"name": "shm", "emptyDir": {"medium": "Memory"}},  # the usual 64 MiB fail NCCL
-        ],
-    }
-    if resource := _RESOURCES.get(settings.device):
-        container["resources"] = {"limits": {resource: settings.ranks_per_node}}
-        spec["tolerations"] = [{"key": resource, "operator": "Exists", "effect": "NoSchedule"}]
-    return {"metadata": {"labels": labels(run), "annotations": _NO_SIDECARS}, "spec": spec}
+    if limits := _limits(request):
+        container["resources"] = {"limits": limits}  # which the server takes as the requests too
+    return container
+
+
+def _limits(request: Request) -> dict[str, str | int]:
+    share = request.share
+    return {**request.settings.resources, **({share.resource: share.count} if share else {})}
+
+
+def _placement(request: Request) -> Manifest:
+    """By affinity: `nodeName` would bypass the scheduler, and any queue with it."""
+    settings = request.settings
+    equal: dict[str, str] = {}
+    expressions: list[Manifest] = []
+    for key, operator, values in (
+        placement.requirements(settings.selector) if settings.selector else ()
+    ):
+        if operator == "In" and len(values) == 1 and key not in equal:
+            equal[key] = values[0]
+        else:
+            listed = {"values": list(values)} if values else {}
+            expressions.append({"key": key, "operator": operator, **listed})
+    term = {"matchExpressions": expressions} if expressions else {}
+    # The hostname label need not be the node's name, and a field takes one value in each term.
+    terms = [
+        term | {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
+        for name in settings.node
+    ]
+    peers = {"matchLabels": labels(request.run)}
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}
+    affinity: Manifest = {"podAntiAffinity": {REQUIRED: [apart]}}
+    if terms or term:
+        affinity["nodeAffinity"] = {REQUIRED: {"nodeSelectorTerms": terms or [term]}}
+    # By custom, the nodes that have a scarce resource are tainted with its name.
+    taints = [
+        *(f"{name}:NoSchedule" for name in _limits(request) if "/" in name),
+        *settings.tolerate,
+    ]
+    tolerations = [placement.toleration(taint) for taint in dict.fromkeys(taints)]
+    return {"nodeSelector": equal, "affinity": affinity, "tolerations": tolerations}
+
+
+def _patched(plain: Manifest, request: Request) -> Manifest:
+    try:
+        result = patch.merged(plain, request.patch)
+        spec = result["spec"]
+        for each in spec.get("containers", []):
+            if not each.get("image"):
+                raise ValueError(f"there is no container '{each['name']}': ours is '{CONTAINER}'")
+        if not container_of(spec):
+            raise ValueError(f"the container '{CONTAINER}' must stay")
+        if spec.get("restartPolicy") != "Never":
+            raise ValueError("restartPolicy must stay Never, or a bad node could pass on a retry")
+        if not labels(request.run).items() <= (dig(result, "metadata", "labels") or {}).items():
+            raise ValueError(f"the labels {' and '.join(labels(request.run))} must stay")
+    except ValueError as error:
+        raise UsageError(f"--pod-patch {request.settings.pod_patch}: {error}.") from None
+    return result
 
 
 def _literal(text: str) -> str:

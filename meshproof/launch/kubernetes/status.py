@@ -1,25 +1,40 @@
-"""What a pod's status says, in the cluster's own words. Pure."""
+"""How a pod began and ended, in the cluster's own words. Pure."""
 
 from meshproof.launch import exited
-from meshproof.launch.kubernetes.pod import CONTAINER, Manifest
+from meshproof.launch.kubernetes.pod import CONTAINER
+from meshproof.launch.kubernetes.resources import Manifest, condition, dig, words
 from meshproof.records import Exited, Placed
 
-_NEVER_HEALS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+
+def slim(pod: Manifest) -> Manifest:
+    """Without the spec, which names every node of the run in every pod."""
+    metadata = {key: value for key, value in pod["metadata"].items() if key != "managedFields"}
+    spec = {"nodeName": dig(pod, "spec", "nodeName") or ""}
+    return {"metadata": metadata, "spec": spec, "status": pod.get("status") or {}}
 
 
 def _container(pod: Manifest) -> Manifest:
     """Ours alone: a sidecar may outlive it."""
-    statuses = pod.get("status", {}).get("containerStatuses", [])
+    statuses = dig(pod, "status", "containerStatuses") or []
     return next((status for status in statuses if status["name"] == CONTAINER), {})
 
 
-def _state(pod: Manifest, name: str) -> Manifest | None:
-    state: Manifest | None = _container(pod).get("state", {}).get(name)
-    return state
+def state(pod: Manifest, name: str) -> Manifest | None:
+    found: Manifest | None = dig(_container(pod), "state", name)
+    return found
 
 
 def has_started(pod: Manifest) -> bool:
-    return _state(pod, "running") is not None or _state(pod, "terminated") is not None
+    """The kubelet also calls a container terminated that it gave up before starting."""
+    return state(pod, "running") is not None or bool(_container(pod).get("containerID"))
+
+
+def has_ended(pod: Manifest) -> bool:
+    return state(pod, "terminated") is not None or dig(pod, "status", "phase") == "Failed"
+
+
+def is_leaving(pod: Manifest) -> bool:
+    return bool(pod["metadata"].get("deletionTimestamp"))
 
 
 def placement(node: int, pod: Manifest) -> Placed:
@@ -27,37 +42,30 @@ def placement(node: int, pod: Manifest) -> Placed:
     return Placed(node, pod["spec"].get("nodeName", ""), digest)
 
 
-def ending(node: int, pod: Manifest) -> Exited | None:
-    status, terminated = pod.get("status", {}), _state(pod, "terminated")
-    if not terminated and status.get("phase") != "Failed":
-        return None
-    for condition in status.get("conditions", []):
-        if condition["type"] == "DisruptionTarget" and condition["status"] == "True":
-            return Exited(node, f"lost its pod: {_words(condition)}", removed=True)
-    if pod["metadata"].get("deletionTimestamp"):
-        return deleted(node)
-    if not terminated or status.get("reason"):
-        return Exited(node, f"lost its pod: {_words(status)}", removed=True)
-    if terminated.get("reason") == "StartError":
-        return Exited(node, f"could not start its container: {_words(terminated)}")
-    return exited(node, terminated["exitCode"], terminated.get("reason") == "OOMKilled")
+def ending(node: int, pod: Manifest, deleted_because: str | None) -> Exited:
+    """Of a pod that has ended, or that was deleted, in which case the workload may know why."""
+    status, terminated = pod.get("status", {}), state(pod, "terminated")
+    if terminated and terminated.get("reason") == "OOMKilled":
+        return exited(node, terminated["exitCode"], out_of_memory=True)
+    if disruption := condition(pod, "DisruptionTarget"):
+        return Exited(node, f"lost its pod: {words(disruption)}", removed=True)
+    if deleted_because is not None:
+        return deleted(node, deleted_because)
+    if status.get("reason"):  # evicted by its kubelet, refused by it, or past its deadline
+        return Exited(node, f"lost its pod: {words(status)}", removed=True)
+    if not terminated or not has_started(pod):
+        return Exited(node, f"could not start its container: {_failed_init(pod) or 'it failed'}")
+    if terminated.get("reason") in ("StartError", "ContainerCannotRun"):
+        return Exited(node, f"could not start its container: {words(terminated)}")
+    return exited(node, terminated["exitCode"])
 
 
-def deleted(node: int) -> Exited:
-    return Exited(node, "had its pod deleted", removed=True)
+def deleted(node: int, because: str) -> Exited:
+    return Exited(node, ": ".join(filter(None, ["had its pod deleted", because])), removed=True)
 
 
-def why_waiting(pod: Manifest) -> str:
-    if waiting := _state(pod, "waiting"):
-        return _words(waiting)
-    conditions = pod.get("status", {}).get("conditions", [])
-    unmet = (condition for condition in conditions if condition["status"] == "False")
-    return next(map(_words, unmet), "Pending")
-
-
-def is_hopeless(pod: Manifest) -> bool:
-    return (_state(pod, "waiting") or {}).get("reason") in _NEVER_HEALS
-
-
-def _words(source: Manifest) -> str:
-    return ": ".join(filter(None, [source.get("reason"), source.get("message")]))
+def _failed_init(pod: Manifest) -> str:
+    for each in dig(pod, "status", "initContainerStatuses") or []:
+        if code := dig(each, "state", "terminated", "exitCode"):
+            return f"the init container {each['name']} exited with code {code}"
+    return ""

@@ -1,0 +1,15 @@
+# Optional. With it, meshproof reads the accelerators' kind and number from the nodes, and says
+# at once when there are too few:
+#   kubectl apply -f k8s/node-reader.yaml
+#   kubectl create clusterrolebinding meshproof-node-reader \
+#     --clusterrole meshproof-node-reader --serviceaccount NAMESPACE:meshproof
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: meshproof-node-reader
+  labels: {app.kubernetes.io/name: meshproof}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  # Only so that preflight can count free accelerators. It shows every pod's spec, with its
+  # variables, so drop it where that is too much.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}

@@ -1,0 +1,39 @@
+"""The containers that runs left on a Docker engine."""
+
+import contextlib
+import functools
+from http import HTTPStatus
+
+from docker import APIClient
+from docker.errors import APIError, NotFound
+
+from meshproof import engine
+from meshproof.launch import ANY_RUN, RUN_LABEL, Leftover
+
+_REMOVAL_SECONDS = 30
+_ENDED = ("created", "exited", "dead")
+
+
+def leftovers(run: str | None) -> list[Leftover]:
+    api = engine.connect().api
+    wanted = [*ANY_RUN, *([f"{RUN_LABEL}={run}"] if run else [])]
+    with engine.attempting("list containers"):
+        found = api.containers(all=True, filters={"label": wanted})
+    return [
+        Leftover(
+            each["Labels"][RUN_LABEL],
+            each["State"] not in _ENDED,
+            functools.partial(_remove, api, each["Id"]),
+        )
+        for each in found
+    ]
+
+
+def _remove(api: APIClient, container: str) -> None:
+    with engine.attempting(f"remove the container {container[:12]}"), contextlib.suppress(NotFound):
+        try:
+            api.remove_container(container, force=True)
+        except APIError as error:
+            if error.status_code != HTTPStatus.CONFLICT:  # Docker is already removing it
+                raise
+            api.wait(container, _REMOVAL_SECONDS, condition="removed")

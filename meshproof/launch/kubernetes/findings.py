@@ -1,0 +1,144 @@
+"""Whether there is room for a run: on the nodes, and under the quotas. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+
+from kubernetes.utils.quantity import parse_quantity
+
+from meshproof.launch.kubernetes import accelerators
+from meshproof.launch.kubernetes.nodes import Node
+from meshproof.launch.kubernetes.resources import Manifest, dig
+from meshproof.launch.kubernetes.survey import Survey
+from meshproof.text import counted, some_of
+
+ON_DEMAND = "If the cluster adds nodes on demand, add --skip-preflight."
+GRANT_NODES = "To have it checked, bind the ClusterRole in k8s/node-reader.yaml."
+
+Amounts = Mapping[str, Decimal]
+
+
+class State(str, Enum):
+    OK = "ok"
+    WARNING = "warning"
+    UNKNOWN = "unknown"
+    BLOCKED = "blocked"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    state: State
+    text: str
+    fix: str = ""
+
+
+def _amount(quantity: object) -> Decimal:
+    try:
+        return Decimal(parse_quantity(str(quantity)))
+    except (ValueError, ArithmeticError):
+        return Decimal(0)  # the server will refuse it, in better words
+
+
+def demand(spec: Manifest, of: str = "requests") -> Amounts:
+    """What a pod's containers ask for together. A limit is a request too, unless one is given."""
+    total: dict[str, Decimal] = {}
+    for container in spec.get("containers") or []:
+        given = {**(dig(container, "resources", "limits") or {})}
+        given |= dig(container, "resources", of) or {}
+        for name, quantity in given.items():
+            total[name] = total.get(name, Decimal(0)) + _amount(quantity)
+    return total
+
+
+def _unfit(node: Node, survey: Survey, wanted: Amounts) -> str:
+    """The node's kind is told before its state: no toleration helps one that is too small."""
+    for name, amount in wanted.items():
+        if (offered := _amount(node.offers.get(name, 0))) < amount:
+            return f"with {'too little' if offered else 'no'} {name}"
+    return node.obstacle(survey.tolerations)
+
+
+def fitting(survey: Survey) -> list[Node]:
+    wanted = demand(survey.spec)
+    return [node for node in survey.nodes or () if not _unfit(node, survey, wanted)]
+
+
+def of_nodes(survey: Survey) -> Finding:
+    settings, share = survey.request.settings, survey.request.share
+    if survey.nodes is None:
+        assumed = f", so each pod asks for {share.count} {share.resource}" if share else ""
+        return Finding("nodes", State.UNKNOWN, f"you may not list nodes{assumed}", GRANT_NODES)
+    each = f", with {share.count} {share.resource} each" if share else ""
+    if (fit := len(fitting(survey))) >= settings.nodes:
+        return Finding("nodes", State.OK, f"{fit} can take a pod{each}; {settings.nodes} needed")
+    if share and survey.nodes and not any(node.count(share.resource) for node in survey.nodes):
+        sought = " or ".join(accelerators.candidates(settings))
+        fix = "Check the device plugin, name another --accelerator, or use --device cpu."
+        text = f"none of the {counted(len(survey.nodes), 'matching node')} offers {sought}"
+        return Finding("nodes", State.BLOCKED, text, f"{fix} {ON_DEMAND}")
+    wanted, unfit = demand(survey.spec), dict[str, list[str]]()
+    for node in survey.nodes:
+        if why := _unfit(node, survey, wanted):
+            unfit.setdefault(why, []).append(node.name)
+    if unknown := sorted(set(settings.node) - {node.name for node in survey.nodes}):
+        unfit["unknown or not selected"] = unknown
+    causes = "".join(f"; {why}: {some_of(names, 3)}" for why, names in unfit.items())
+    text = f"too few nodes: {fit} can take a pod{each}, and {settings.nodes} needed{causes}"
+    fixes = [f"add --tolerate {why.split()[1]}" for why in unfit if why.startswith("tainted")][:1]
+    if share and f"with too little {share.resource}" in unfit:
+        fixes.append("lower --ranks-per-node")
+    if settings.node or settings.selector:
+        fixes.append("check --node and --selector")
+    fix = ", or ".join(["Lower --nodes", *fixes] if fit else fixes or ["ask for less"])
+    return Finding("nodes", State.BLOCKED, text, f"{fix[0].upper()}{fix[1:]}. {ON_DEMAND}")
+
+
+def of_free_room(survey: Survey, running: Iterable[Manifest]) -> Finding:
+    """`running` are the specs of every pod that holds room on a node."""
+    settings, wanted = survey.request.settings, demand(survey.spec)
+    taken: Counter[tuple[str, str]] = Counter()
+    for spec in running:
+        for name, amount in demand(spec).items():
+            taken[spec.get("nodeName", ""), name] += amount  # type: ignore[assignment]
+    nodes = fitting(survey)
+    busy = [
+        node.name
+        for node in nodes
+        if any(_amount(node.offers[n]) - taken[node.name, n] < a for n, a in wanted.items() if a)
+    ]
+    text = f"{len(nodes) - len(busy)} of {counted(len(nodes), 'node')} free"
+    text += f"; other pods use {some_of(busy)}" if busy else ""
+    if len(nodes) - len(busy) >= settings.nodes:
+        return Finding("free", State.OK, text)
+    if settings.queue or survey.spec.get("priorityClassName"):
+        return Finding("free", State.WARNING, text, "The run will wait, or preempt them.")
+    return Finding("free", State.BLOCKED, text, "Wait for those pods, or lower --nodes.")
+
+
+def of_quotas(survey: Survey, quotas: Sequence[Manifest]) -> Finding:
+    settings = survey.request.settings
+    per_pod = {"pods": Decimal(1), "count/pods": Decimal(1), **demand(survey.spec)}
+    for of in ("requests", "limits"):
+        per_pod |= {f"{of}.{name}": amount for name, amount in demand(survey.spec, of).items()}
+    for name in [name for name in per_pod if name.startswith("limits.") and "/" in name]:
+        del per_pod[name]  # a quota counts only the requests of extended resources
+    # Which pods a scope takes in is for the server to say.
+    plain = [q for q in quotas if not (q["spec"].get("scopes") or q["spec"].get("scopeSelector"))]
+    for quota in plain:
+        for name, hard in (quota["spec"].get("hard") or {}).items():
+            used = dig(quota, "status", "used", name) or "0"
+            needed = per_pod.get(name, Decimal(0)) * settings.nodes
+            if needed and needed > _amount(hard) - _amount(used):
+                text = (
+                    f"the run would exceed the quota {quota['metadata']['name']}: "
+                    f"it needs {needed.normalize():f} {name}, and {used} of {hard} are used"
+                )
+                waits = settings.queue and needed <= _amount(hard)
+                state = State.WARNING if waits else State.BLOCKED
+                return Finding("quota", state, text, "Free or raise the quota, or ask for less.")
+    if len(plain) < len(quotas):
+        return Finding("quota", State.UNKNOWN, "a quota with scopes may apply to these pods")
+    return Finding("quota", State.OK, "the run fits" if quotas else "the namespace has none")

@@ -1,0 +1,97 @@
+"""Every change to a run's pods, over one connection."""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+
+from meshproof.launch import labels
+from meshproof.launch.kubernetes import status
+from meshproof.launch.kubernetes.cluster import ApiError, Cluster
+from meshproof.launch.kubernetes.resources import PODS, Manifest, selecting, words
+from meshproof.launch.mailbox import whole_lines
+
+_WATCH_SECONDS = 20  # short, so that a connection that died in silence is soon noticed
+_LONGEST_OUTAGE = 300
+_LONGEST_PAUSE = 3.0
+
+
+class PodWatch:
+    def __init__(self, cluster: Cluster, run: str, tell: Callable[[Manifest, bool], None]) -> None:
+        """`tell` gets each pod that changed, and whether it is gone."""
+        self._cluster, self._tell = cluster, tell
+        self._selector = selecting(labels(run))
+        self._known: dict[str, Manifest] = {}
+        self._version = ""
+        self._failing_since: float | None = None
+        self.outage = ""  # why the pods cannot be seen just now
+        self.listed = False
+
+    def run(self, stopping: threading.Event) -> None:
+        pause = 0.1
+        while not stopping.is_set():
+            began = time.monotonic()
+            try:
+                if not self._version:
+                    self._list()
+                self._watch(stopping)
+                self._failing_since = None
+            except ApiError as error:
+                self._version = ""
+                if error.status != HTTPStatus.GONE:
+                    self._note(error)
+                stopping.wait(error.pause)
+            # However it ended, one that ends at once must not be repeated at full speed.
+            pause = min(2 * pause, _LONGEST_PAUSE) if time.monotonic() - began < 1 else 0.1
+            stopping.wait(pause)
+
+    def _note(self, error: ApiError) -> None:
+        """A 403 is borne too: a server that has just restarted may not know its roles yet."""
+        self.outage = str(error)
+        self._failing_since = self._failing_since or time.monotonic()
+        if time.monotonic() - self._failing_since > _LONGEST_OUTAGE:
+            raise error
+
+    def _list(self) -> None:
+        pods, self._version = self._cluster.listing(
+            PODS, None, keep=status.slim, labelSelector=self._selector
+        )
+        present = {pod["metadata"]["uid"] for pod in pods}
+        for uid in self._known.keys() - present:
+            self._change(self._known[uid], gone=True)
+        for pod in pods:
+            self._change(pod, gone=False)
+        self.listed, self.outage, self._failing_since = True, "", None
+
+    def _watch(self, stopping: threading.Event) -> None:
+        chunks = self._cluster.stream(
+            "watch pods",
+            PODS.path(self._cluster.namespace),
+            _WATCH_SECONDS + 5,
+            watch="true",
+            allowWatchBookmarks="true",
+            timeoutSeconds=_WATCH_SECONDS,
+            resourceVersion=self._version,
+            labelSelector=self._selector,
+        )
+        for line in whole_lines(chunks):
+            try:
+                event = json.loads(line)
+                change, found = event["type"], event["object"]
+            except (ValueError, KeyError, TypeError):
+                raise ApiError("watch pods", "an event could not be read") from None
+            if change == "ERROR":
+                raise ApiError("watch pods", words(found), found.get("code", 0))
+            self._version = found["metadata"]["resourceVersion"]
+            if change != "BOOKMARK":
+                self._change(status.slim(found), gone=change == "DELETED")
+            if stopping.is_set():
+                return
+
+    def _change(self, pod: Manifest, gone: bool) -> None:
+        if gone:
+            self._known.pop(pod["metadata"]["uid"], None)
+        else:
+            self._known[pod["metadata"]["uid"]] = pod
+        self._tell(pod, gone)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from meshproof import __version__
-from meshproof.cli import attach, build, cleanup, listing, preflight, render, report, run
+from meshproof.cli import attach, build, cleanup, listing, preflight, render, report, run, selftest
 from meshproof.errors import LaunchError, UsageError
 from meshproof.results import Verdict
 from meshproof.text import printable
@@ -19,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.command)
+app.command("selftest")(selftest.command)
 app.command("list")(listing.command)
 app.command("build")(build.command)
 app.command("render")(render.command)

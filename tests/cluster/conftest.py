@@ -1,5 +1,6 @@
 """A throwaway cluster and Docker engine, named by variables that only these tests read."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -10,7 +11,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import ROOT, eventually, meshproof
+from tests.support import ROOT, eventually, meshproof, outside_file
+
+pytest.register_assert_rewrite("tests.cluster.runs")
+
+from tests.cluster.runs import Runs  # noqa: E402
 
 NEEDED = ("TEST_KUBECONFIG", "TEST_DOCKER_HOST", "TEST_REGISTRY", "TEST_BASE_IMAGE")
 
@@ -86,3 +91,40 @@ def namespace(tmp_path):
         yield made
     finally:
         run_kubectl("delete", "namespace", made.name, "--wait=false")
+
+
+@pytest.fixture
+def runs(namespace, image, tmp_path):
+    with contextlib.closing(Runs(namespace, image, tmp_path)) as made:
+        yield made
+
+
+@pytest.fixture
+def node_reader(namespace):
+    """Adds the optional ClusterRole to the namespace's rights, under a name of the test's own."""
+    role = yaml.safe_load((ROOT / "k8s" / "node-reader.yaml").read_text())
+    name = role["metadata"]["name"] = namespace.name
+    run_kubectl("create", "--filename=-", stdin=json.dumps(role))
+    try:
+        account = f"--serviceaccount={name}:meshproof"
+        run_kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", account)
+        yield
+    finally:
+        run_kubectl("delete", "clusterrole,clusterrolebinding", name, "--ignore-not-found")
+
+
+@pytest.fixture(scope="module")
+def pytorchjob_crd():
+    """Kubeflow's own, so that a real API server judges the manifests."""
+    crd = outside_file("crds/kubeflow.org_pytorchjobs.yaml")
+    run_kubectl("apply", "--server-side", "--filename", crd)
+    try:
+        eventually(lambda: "pytorchjobs" in run_kubectl("api-resources"), "the CRD to be served")
+        yield
+    finally:
+        run_kubectl("delete", "--filename", crd)
+
+
+@pytest.fixture(scope="session")
+def node_names():
+    return sorted(run_kubectl("get", "nodes", "-o=jsonpath={.items[*].metadata.name}").split())

@@ -19,6 +19,10 @@ _MERGED_BY = {
     "hostAliases": "ip",
     "topologySpreadConstraints": "topologyKey",
 }
+# What the runner itself reads. The shape of the rest is the server's to judge.
+_LISTS = (*_MERGED_BY, "tolerations", "nodeSelectorTerms", "matchExpressions", "matchFields")
+_NAMED_BY_USERS = ("labels", "annotations", "nodeSelector", "limits", "requests")
+_MAPPINGS = (*_NAMED_BY_USERS, "resources", "affinity", "nodeAffinity")
 
 
 def read(path: Path) -> Manifest:
@@ -61,14 +65,25 @@ def merged(base: Manifest, patch: Manifest) -> Manifest:
 
 
 def _merged_value(key: str, old: Any, new: Any) -> Any:
-    for shape, name in ((dict, "a mapping"), (list, "a list")):
-        if isinstance(old, shape) and not isinstance(new, shape):
-            raise ValueError(f"'{key}' must be {name}")
+    if (key in _MAPPINGS or isinstance(old, dict)) and not isinstance(new, dict):
+        raise ValueError(f"'{key}' must be a mapping")
+    if key in _LISTS and not isinstance(new, list):
+        raise ValueError(f"'{key}' must be a list")
+    if key in _LISTS and not all(isinstance(item, dict) for item in new):
+        raise ValueError(f"each item of '{key}' must be a mapping")
+    if key in _NAMED_BY_USERS:
+        return {name: value for name, value in _plainly(old, new).items() if value is not None}
     if isinstance(new, dict):
         return merged(old if isinstance(old, dict) else {}, new)
-    if isinstance(new, list) and key in _MERGED_BY:
+    if key in _MERGED_BY:
         return _merged_list(key, old or [], new)
     return new
+
+
+def _plainly(old: Manifest | None, new: Manifest) -> Manifest:
+    """A label may be called `env`, and is still no list of variables."""
+    kept = {} if new.get(_DIRECTIVE) in ("replace", "delete") else old or {}
+    return {**kept, **new, _DIRECTIVE: None}
 
 
 def _merged_list(key: str, old: list[Manifest], new: list[Any]) -> list[Manifest]:
@@ -78,7 +93,7 @@ def _merged_list(key: str, old: list[Manifest], new: list[Any]) -> list[Manifest
     for item in new:
         if item == replace_all:
             continue
-        if not isinstance(item, dict) or not isinstance(item.get(by), str | int):
+        if not isinstance(item.get(by), str | int):
             raise ValueError(f"each item of '{key}' needs a {by}")
         items[item[by]] = merged(items.get(item[by], {}), item)
     return [item for item in items.values() if item]

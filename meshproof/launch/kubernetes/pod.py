@@ -168,7 +168,7 @@ def _placement(request: Request) -> Manifest:
 def _patched(plain: Manifest, request: Request) -> Manifest:
     try:
         result = patch.merged(plain, request.patch)
-        spec = result["spec"]
+        spec = result.get("spec", {})
         for each in spec.get("containers", []):
             if not each.get("image"):
                 raise ValueError(f"there is no container '{each['name']}': ours is '{CONTAINER}'")

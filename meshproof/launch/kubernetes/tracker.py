@@ -59,7 +59,7 @@ class Tracker:
                 elif listed and time.monotonic() > next_check:
                     self._check_startup()
                     next_check = time.monotonic() + _CHECK_SECONDS
-                if outage or self._logs.are_behind:
+                if outage or self._leaving or self._logs.are_behind:
                     self._mailbox.put(Behind())
                 self._logs.advance()
 

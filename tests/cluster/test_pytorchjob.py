@@ -1,0 +1,92 @@
+"""Both kinds before a real API server, and PyTorchJobs on real kubelets under a stand-in."""
+
+import os
+
+import pytest
+
+from tests.cluster.stand_in_operator import StandInOperator
+from tests.support import ROOT, eventually, meshproof
+
+pytestmark = pytest.mark.usefixtures("pytorchjob_crd")
+
+KIND = "--kind=pytorchjob"
+EVERY_OPTION = (
+    *("--name", "n" * 40, "--selector=pool=y,zone in (a,b),!spot", "--tolerate=a=b:NoExecute"),
+    *("--queue=team", "--pull-secret=registry", "--priority-class=high", "--runtime-class=nvidia"),
+    *("--service-account=meshproof", "--shared-dir=claim", "--annotation=a.b/c=1e3", "--env=A=n"),
+    *("--resource=rdma/ib=1", "--resource=cpu=1.5", "--resource=memory=64Gi"),
+)
+
+
+@pytest.fixture
+def operator(namespace):
+    with StandInOperator(os.environ["TEST_KUBECONFIG"], namespace.name):
+        yield
+
+
+def strict_dry_run(namespace, *source, stdin=None):
+    """Pod Security's warnings are errors here."""
+    strictly = ("--dry-run=server", "--validate=strict", "--warnings-as-errors")
+    return namespace.kubectl("create", *strictly, *source, stdin=stdin)
+
+
+def render(folder, *options):
+    rendered = meshproof("render", "--image=registry.example.com/m:1", *options, folder=folder)
+    assert rendered.code == 0, rendered.output
+    return rendered.output
+
+
+@pytest.mark.parametrize("kind", ["job", "pytorchjob"])
+def test_a_strict_dry_run_passes_with_no_warning(kind, namespace, tmp_path):
+    namespace.kubectl("label", "ns", namespace.name, "pod-security.kubernetes.io/warn=restricted")
+    named = [f"--node=gpu-{number}" for number in range(61)]
+    configs = [[f"--config={file}"] for file in ROOT.glob("examples/*/meshproof.yaml")]
+    assert len(configs) >= 3
+    for options in (["--nodes=1"], ["--nodes=61"], [*named, *EVERY_OPTION], *configs):
+        manifests = render(tmp_path, f"--kind={kind}", f"--namespace={namespace.name}", *options)
+        assert "(server dry run)" in strict_dry_run(namespace, "--filename=-", stdin=manifests)
+    strict_dry_run(namespace, "--filename", ROOT / "k8s" / f"{kind}.yaml")
+
+
+def test_that_dry_run_can_fail(namespace, tmp_path):
+    misspelt = render(tmp_path, KIND).replace("cleanPodPolicy", "cleanPodsPolicy")
+    with pytest.raises(AssertionError, match="unknown field"):
+        strict_dry_run(namespace, "--filename=-", stdin=misspelt)
+    with pytest.raises(AssertionError, match="would violate PodSecurity"):
+        strict_dry_run(namespace, "--filename=-", stdin=render(tmp_path, "--host-network"))
+
+
+@pytest.mark.usefixtures("operator")
+def test_it_passes_on_two_nodes_under_restricted_pod_security(runs, node_names):
+    ran = runs.run(KIND, *(f"--node={name}" for name in node_names[:2]), "-k", "ddp_tp")
+    assert ran.code == 0, ran.output
+    assert sorted(rank["node"] for rank in ran.results["ranks"]) == node_names[:2]
+    assert runs.namespace.get("pytorchjobs") == []
+    eventually(lambda: not runs.namespace.get("pods,services"), "the operator's objects to go")
+
+
+@pytest.mark.usefixtures("operator")
+def test_the_pod_that_replaces_a_deleted_one_is_not_taken_for_it(runs):
+    # Ranks that never come up keep the nodes, which have met, waiting at no cost.
+    stall = "import sys, time\n'torchrun' in str(sys.orig_argv) and time.sleep(600)"
+    script = 'printf %s "$STALL" > /tmp/sitecustomize.py; exec meshproof-node "$@"'
+    patch = runs.patch({"command": ["sh", "-c", script, "sh"]})
+    variables = (f"--env=STALL={stall}", "--env=PYTHONPATH=/tmp")
+    running = runs.start(KIND, "--nodes=2", "--name=cut", patch, *variables)
+    running.wait_for_log("Setup", node=1)
+    runs.namespace.kubectl("delete", "pod", "cut-worker-1", "--force", "--grace-period=0")
+    ran = running.finish()
+    runs.assert_incomplete(ran, "had its pod deleted")
+    assert (ran.out / "logs/node-1.log").read_text().count(" Hello ") == 1
+
+
+@pytest.mark.usefixtures("operator")
+def test_a_pod_that_the_operator_may_not_create_is_given_up_early(runs):
+    ran = runs.run(KIND, "--host-network", "--start-timeout=3000")
+    runs.assert_incomplete(ran, "violates PodSecurity")
+
+
+def test_a_crd_whose_operator_is_not_running_is_named(runs):
+    ran = runs.run(KIND, "--start-timeout=3")
+    runs.assert_incomplete(ran, "no operator has taken it up", "--kind job")
+    assert runs.namespace.get("pytorchjobs") == []

@@ -1,0 +1,60 @@
+"""The main job and the nightly one, under `restricted` Pod Security with only the shipped Role."""
+
+import os
+import subprocess
+
+import yaml
+
+from tests.cluster.runs import SMALL
+from tests.support import ROOT, Ran, eventually
+
+
+def test_make_conformance_passes_on_two_nodes_and_leaves_nothing(namespace, image, tmp_path):
+    given = {"IMAGE": image, "NAMESPACE": namespace.name, "NODES": 2, "RANKS_PER_NODE": 2}
+    given |= {"DEVICE": "cpu", "PROFILE": "smoke", "ARGS": "-m core"}
+    given |= {"OUT": tmp_path / "results", "VENV": tmp_path / "venv"}
+    made = subprocess.run(
+        ["make", "-C", ROOT, "conformance", *(f"{name}={value}" for name, value in given.items())],
+        env=os.environ | namespace.env,
+        capture_output=True,
+        text=True,
+    )
+    ran = Ran(made.returncode, made.stdout + made.stderr, tmp_path / "results")
+    assert ran.code == 0, ran.output
+    assert ran.results["verdict"] == "pass"
+    ranks = ran.results["ranks"]
+    assert (len(ranks), len({rank["node"] for rank in ranks})) == (4, 2)
+    assert all(rank["image_digest"].startswith("sha256:") for rank in ranks)
+    assert namespace.get("jobs,pods,services") == []
+    assert not list((tmp_path / "venv").glob("lib/*/site-packages/torch"))
+
+
+def test_the_cronjobs_pod_runs_a_passing_suite(namespace, image):
+    runner = f"{image}-runner"
+    recipe = ("--file", ROOT / "k8s/runner.Dockerfile", f"--tag={runner}", ROOT)
+    base = f"--build-arg=BASE={os.environ['TEST_BASE_IMAGE']}"
+    for arguments in (("build", base, *recipe), ("push", runner), ("rmi", runner)):
+        subprocess.run(
+            ["docker", *arguments], env=os.environ | {"DOCKER_BUILDKIT": "1"}, check=True
+        )
+
+    shipped = list(yaml.safe_load_all(namespace.kubectl("kustomize", ROOT / "k8s")))
+    (nightly,) = (each for each in shipped if each["kind"] == "CronJob")
+    (container,) = nightly["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    container["image"] = runner
+    container["args"] += [f"--image={image}", *SMALL, "-k", "ddp_tp"]
+    strictly = ("--validate=strict", "--warnings-as-errors")
+    namespace.kubectl("apply", *strictly, "--filename=-", stdin=yaml.safe_dump_all(shipped))
+    namespace.kubectl("create", "job", "tonight", "--from=cronjob/meshproof-nightly")
+
+    def ended():
+        status = yaml.safe_load(namespace.kubectl("get", "job/tonight", "-oyaml"))["status"]
+        return {"succeeded", "failed"} & set(status)
+
+    outcome, log = (
+        eventually(ended, "the nightly Job", 900),
+        namespace.kubectl("logs", "job/tonight"),
+    )
+    assert outcome == {"succeeded"}, log
+    assert log.splitlines()[-1].startswith("PASS ")
+    namespace.assert_nothing_left()

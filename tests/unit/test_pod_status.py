@@ -1,0 +1,122 @@
+"""What the cluster says of a pod, and what a node says of its machine and its place."""
+
+import resource
+
+import pytest
+
+from meshproof.launch.kubernetes import status, waiting
+from meshproof.records import RUNNER, End, Launched
+from suite.harness.node import machine
+from tests.streams import fold_streams, whole_run
+
+
+def pod(state=None, **more):
+    container = {"name": "pytorch", "containerID": "containerd://1", "state": state or {}}
+    sidecar = {"name": "sidecar", "state": {"running": {}}}
+    whole = {"containerStatuses": [sidecar, container], **more}
+    return {"metadata": {}, "spec": {"nodeName": "gpu-1"}, "status": whole}
+
+
+def ended(code, reason="Error", **more):
+    return pod({"terminated": {"exitCode": code, "reason": reason}}, **more)
+
+
+def disrupted(reason):
+    return {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}]}
+
+
+@pytest.mark.parametrize(
+    ("found", "deleted", "words", "crashed", "removed"),
+    [
+        (ended(1), None, "exited with code 1", False, False),
+        (ended(139), None, "SIGSEGV", True, False),
+        (ended(137), None, "SIGKILL", True, False),
+        (ended(137, "OOMKilled"), None, "lack of memory", True, False),
+        (ended(137, "OOMKilled"), "", "lack of memory", True, False),
+        (ended(137), "", "deleted", False, True),
+        (ended(137, **disrupted("PreemptionByScheduler")), "", "Preemption", False, True),
+        (ended(137, **disrupted("TerminationByKubelet")), None, "ByKubelet", False, True),
+        (pod(phase="Failed", reason="Evicted", message="low on disk"), None, "disk", False, True),
+        (pod(phase="Failed", reason="UnexpectedAdmissionError"), None, "Admission", False, True),
+        (ended(128, "StartError"), None, "could not start", False, False),
+    ],
+)
+def test_a_removal_is_told_from_a_crash(found, deleted, words, crashed, removed):
+    assert status.has_ended(found)
+    ending = status.ending(0, found, deleted)
+    assert words in ending.why
+    assert (ending.crashed, ending.removed) == (crashed, removed)
+
+
+@pytest.mark.parametrize(
+    ("message", "count", "hopeless", "fix"),
+    [
+        ("no match for platform in manifest: not found", 1, True, "--platform"),
+        ("pull access denied, repository does not exist", 1, True, "--pull-secret"),
+        ("manifest unknown", 1, True, "--image"),
+        ("dial tcp: lookup registry: no such host", 1, False, "reach its registry"),
+        ("dial tcp: lookup registry: no such host", 3, True, "reach its registry"),
+        ("429 Too Many Requests", 9, False, ""),
+        ("pull QPS exceeded", 9, False, ""),
+    ],
+)
+def test_only_a_pull_that_cannot_heal_is_given_up(message, count, hopeless, fix):
+    backing_off = pod({"waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling"}})
+    events = [{"message": f'Failed to pull image "i": {message}', "count": count}]
+    cause = waiting.of_pod(backing_off, events)
+    assert (message in cause.why, cause.hopeless, fix in cause.fix) == (True, hopeless, True)
+
+
+def test_the_one_pod_in_trouble_is_shown_among_many_that_only_take_their_time():
+    slow = pod({"waiting": {"reason": "ContainerCreating"}})
+    stuck = pod({"waiting": {"reason": "ErrImagePull", "message": "disk is full"}})
+    assert waiting.most_telling([slow] * 60 + [stuck]) is stuck
+
+
+@pytest.mark.parametrize(
+    ("allowed", "name", "problem"),
+    [
+        (("gpu-0", "gpu-1", "gpu-2"), None, None),
+        (("gpu-0", "gpu-7"), None, "it ran on gpu-1, which --node did not name"),
+        ((), "gpu-0", "several of the run's nodes were in truth one: gpu-0"),
+    ],
+)
+def test_a_run_on_other_nodes_than_were_asked_for_cannot_pass(allowed, name, problem):
+    runner = {RUNNER: [Launched("0.1.0", "k8s", 2, 1.7e9, (), allowed), End()]}
+    results = fold_streams(whole_run({"a::b": []}, name=name) | runner)
+    assert results.problems == ((problem,) if problem else ())
+    assert results.exit_code == (3 if problem else 0)
+
+
+@pytest.fixture
+def rdma_machine(tmp_path):
+    """A stand-in for /sys and /dev, with two adapters of which the pod was given one."""
+    for number in (0, 1):
+        verbs = tmp_path / f"sys/class/infiniband_verbs/uverbs{number}"
+        verbs.mkdir(parents=True)
+        (verbs / "ibdev").write_text(f"mlx5_{number}\n")
+    for file in ("dev/infiniband/uverbs1", "proc/self/status"):
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).write_text("CapEff:\t0000000000000000\n")
+    return tmp_path
+
+
+def test_a_lock_limit_too_low_for_rdma_is_named_with_its_fix(rdma_machine):
+    facts, (warning,) = machine.describe(rdma_machine, 64 << 10, wants_rdma=True)
+    assert facts == {"locked_memory": "64 KiB", "rdma_devices": "mlx5_1"}
+    assert "64 KiB" in warning
+    assert "LimitMEMLOCK=infinity" in warning
+
+
+def test_a_limit_that_does_not_matter_raises_no_alarm(rdma_machine):
+    assert not machine.describe(rdma_machine, resource.RLIM_INFINITY, wants_rdma=True)[1]
+    assert not machine.describe(rdma_machine, 64 << 10, wants_rdma=False)[1]
+    assert not machine.describe(rdma_machine / "no-rdma", 64 << 10, wants_rdma=True)[1]
+    (rdma_machine / "proc/self/status").write_text("CapEff:\t0000000000004000\n")
+    assert not machine.describe(rdma_machine, 64 << 10, wants_rdma=True)[1]
+
+
+def test_rdma_devices_that_the_pod_was_not_given_are_named(rdma_machine):
+    (rdma_machine / "dev/infiniband/uverbs1").unlink()
+    facts, (warning,) = machine.describe(rdma_machine, 64 << 10, wants_rdma=True)
+    assert (facts["rdma_devices"], "--resource" in warning) == ("none", True)

@@ -1,6 +1,7 @@
 """A YAML file that a user wrote, however their editor saved it."""
 
 import codecs
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ MOST_DEPTH = 32
 MOST_VALUES = 50_000  # with every alias spelled out
 
 _TAG = "tag:yaml.org,2002:"
+_NO_BREAK_SPACE = re.compile(r"^[ -]*([\w./-]+:)?\xa0", re.MULTILINE)
 _ENCODINGS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
@@ -57,13 +59,18 @@ def _decoded(data: bytes) -> str:
 
 
 def _parse(text: str, typed: bool) -> dict[str, Any]:
+    if pasted := _NO_BREAK_SPACE.search(text):
+        line = text.count("\n", 0, pasted.end()) + 1
+        raise _Refused(f"line {line} has a no-break space where YAML needs an ordinary one")
     _check_size(text)
     roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _TAG + "null"]
     if len(roots) > 1:
         raise _Refused("it holds several YAML documents, and one is expected")
-    if roots and not isinstance(roots[0], yaml.MappingNode):
+    if not roots:  # as a failed export leaves it, and a cluster run must not become a local one
+        raise _Refused("it is empty")
+    if not isinstance(roots[0], yaml.MappingNode):
         raise _Refused("expected lines of the form `name: value`")
-    return _Builder(typed).mapping(roots[0], 1) if roots else {}
+    return _Builder(typed).mapping(roots[0], 1)
 
 
 def _check_size(text: str) -> None:

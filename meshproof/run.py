@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 
 from meshproof.errors import LaunchError, UsageError
 from meshproof.interrupts import Interrupted, Interrupts
-from meshproof.launch import Launcher, Outage, make_launcher
+from meshproof.launch import Launcher, Outage, Progress, make_launcher
 from meshproof.launch.command import follow_up
 from meshproof.recorder import Recorder
 from meshproof.records import Absent, End, Probe, Setup
@@ -133,13 +133,13 @@ class _Run:
         return follow_up(command, self._settings, self._name)
 
     def _take_events(self) -> bool:
-        """Whether there were any."""
+        """Whether any told of a node. A launcher's complaints must not keep a dead run alive."""
         assert self._launcher
         with self._interrupts.allowed():
             events = self._launcher.poll(_POLL_SECONDS)
         for event in events:
             self._recorder.take(event)
-        return bool(events)
+        return not all(isinstance(event, Progress) for event in events)
 
     def _await_creation(self) -> None:
         while not self._recorder.created:
@@ -170,4 +170,5 @@ class _Run:
 
 def _left_before_meeting(node: int, ledger: Ledger) -> bool:
     """Not one that waited in vain: its peers' own attempts are evidence that is still to come."""
-    return not any(ledger.of(kind, node) for kind in (Setup, Absent, Probe))
+    waited = ledger.of(Absent, 0) or ledger.of(Probe, node)
+    return not waited and not ledger.of(Setup, node)

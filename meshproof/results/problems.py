@@ -1,7 +1,7 @@
 """Everything that keeps a run from being whole, and so from passing."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from meshproof.records import RUNNER, End, Hello, Launched, Plan, RankReady, Setup, StartFailed
 from meshproof.results.blame import blame
@@ -18,7 +18,8 @@ def problems(ledger: Ledger, found: Sequence[Incident]) -> list[str]:
         runner_end.problem if runner_end else "",
         *(incident.why for incident in found),
         *_failed_start(ledger),
-        *(end.problem for _, end in ledger.every(End)),
+        *_odd_setups(ledger),
+        *_own_problems(ledger),
         *ledger.damage,
         *_disagreements(ledger),
         *_misplacements(ledger),
@@ -36,14 +37,36 @@ def _failed_start(ledger: Ledger) -> Iterator[str]:
         yield "the world did not start" + (f": {fault.message}" if fault else "")
 
 
+def _by_value(ledger: Ledger, values: Iterable[tuple[int, str]]) -> dict[str, list[str]]:
+    """The names of the nodes that have each value."""
+    names, nodes = ledger.node_names(), defaultdict(list)
+    for node, value in values:
+        if value and 0 <= node < len(names):
+            nodes[value].append(names[node])
+    return nodes
+
+
+def _odd_setups(ledger: Ledger) -> Iterator[str]:
+    layouts = ((n, counted(s.ranks_per_node, f"{s.device} rank")) for n, s in ledger.every(Setup))
+    groups = sorted(_by_value(ledger, layouts).items(), key=lambda group: len(group[1]))
+    if len(groups) > 1:
+        each = (f"{layout} on {some_of(nodes, 3)}" for layout, nodes in groups)
+        yield f"the nodes differ in their devices or in their number of ranks: {'; '.join(each)}"
+
+
+def _own_problems(ledger: Ledger) -> Iterator[str]:
+    """A node says "this node", so one that is not everyone's is given its nodes' names."""
+    ends = ((node, end.problem) for node, end in ledger.every(End))
+    for problem, nodes in _by_value(ledger, ends).items():
+        yield problem if len(nodes) == ledger.node_count() else f"{some_of(nodes)}: {problem}"
+
+
 def _disagreements(ledger: Ledger) -> Iterator[str]:
     plans = [plan for _, plan in ledger.every(Plan)]
     if any(plan.cases != plans[0].cases for plan in plans):
         yield "the nodes planned different cases: do they all run one image?"
     elif any(plan.meeting != plans[0].meeting for plan in plans):
         yield "the logs come from different runs"
-    if len({(setup.device, setup.ranks_per_node) for _, setup in ledger.every(Setup)}) > 1:
-        yield "the nodes differ in their devices or in their number of ranks"
     if len({hello.nodes for _, hello in ledger.every(Hello)}) > 1:
         yield "the nodes were given different node counts"
 

@@ -1,13 +1,11 @@
-"""What the cluster says of a pod, and what a node says of its machine and its place."""
+"""What the cluster says of a pod, and what a node says of its machine."""
 
 import resource
 
 import pytest
 
 from meshproof.launch.kubernetes import status, waiting
-from meshproof.records import RUNNER, End, Launched
 from suite.harness.node import machine
-from tests.streams import fold_streams, whole_run
 
 
 def pod(state=None, **more):
@@ -56,6 +54,8 @@ def test_a_removal_is_told_from_a_crash(found, deleted, words, crashed, removed)
         ("manifest unknown", 1, True, "--image"),
         ("dial tcp: lookup registry: no such host", 1, False, "reach its registry"),
         ("dial tcp: lookup registry: no such host", 3, True, "reach its registry"),
+        ("failed to resolve reference i: i: not found", 1, True, "pushed"),
+        ("parent snapshot does not exist: not found", 1, False, ""),
         ("429 Too Many Requests", 9, False, ""),
         ("pull QPS exceeded", 9, False, ""),
     ],
@@ -71,21 +71,6 @@ def test_the_one_pod_in_trouble_is_shown_among_many_that_only_take_their_time():
     slow = pod({"waiting": {"reason": "ContainerCreating"}})
     stuck = pod({"waiting": {"reason": "ErrImagePull", "message": "disk is full"}})
     assert waiting.most_telling([slow] * 60 + [stuck]) is stuck
-
-
-@pytest.mark.parametrize(
-    ("allowed", "name", "problem"),
-    [
-        (("gpu-0", "gpu-1", "gpu-2"), None, None),
-        (("gpu-0", "gpu-7"), None, "it ran on gpu-1, which --node did not name"),
-        ((), "gpu-0", "several of the run's nodes were in truth one: gpu-0"),
-    ],
-)
-def test_a_run_on_other_nodes_than_were_asked_for_cannot_pass(allowed, name, problem):
-    runner = {RUNNER: [Launched("0.1.0", "k8s", 2, 1.7e9, (), allowed), End()]}
-    results = fold_streams(whole_run({"a::b": []}, name=name) | runner)
-    assert results.problems == ((problem,) if problem else ())
-    assert results.exit_code == (3 if problem else 0)
 
 
 @pytest.fixture

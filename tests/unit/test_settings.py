@@ -86,6 +86,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("fail-fast: 1\nfail_fast: 0", "'fail_fast' is given twice"),
         ("nodes: [1, 2]", "takes one plain value"),
         ("env: {A: {b: c}}", "Put quotes"),
+        ("# nothing", "it is empty"),
+        ("on: k8s\nnodes:\xa02", "line 2 has a no-break space"),
         ("- nodes", "name: value"),
         ("nodes: 1\n---\nnodes: 2", "several YAML documents"),
         ("env:\n\tA: b", "spaces, not tabs"),
@@ -99,7 +101,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("env: &self [*self]", "nested more than 32 deep"),
         (BOMB, "aliases"),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_a_bad_file_is_refused_with_its_cause(read, content, words):
     with pytest.raises(UsageError) as refusal:

@@ -162,7 +162,7 @@ class Cluster:
                 f"{access.host}{path}?{urlencode(query)}",
                 body=None if body is None else json.dumps(body),
                 headers=_HEADERS | access.headers,
-                timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds), read=seconds),
+                timeout=urllib3.Timeout(total=seconds, connect=_CONNECT_SECONDS),
                 retries=False,
                 preload_content=False,
             )

@@ -91,7 +91,7 @@ class Logs:
                 continue
             if not log.ending:
                 if not log.streaming and log.due <= now:
-                    _ = self._start(log, follow=True) or self._start(log, follow=False)
+                    self._start(log, follow=True)
             elif log.streaming and now - log.ended_at < _STREAM_END_SECONDS:
                 continue
             elif self._has_no_more(log, now):
@@ -110,21 +110,21 @@ class Logs:
             self._open.pop(log.node, None)
             self._mailbox.put(ending)
 
-    def _start(self, log: _Log, follow: bool) -> bool:
-        if not (_STREAMS if follow else _READS).acquire(blocking=False):
-            return False
-        if follow:
+    def _start(self, log: _Log, follow: bool) -> None:
+        """With no stream to spare it reads what there is, and with no connection it waits."""
+        if follow := follow and _STREAMS.acquire(blocking=False):
             log.streaming = True
-        else:
+        elif _READS.acquire(blocking=False):
             log.reading = True
+        else:
+            return
         self._mailbox.fill_from(functools.partial(self._read, log, follow, bool(log.ending)))
-        return True
 
     def _read(self, log: _Log, follow: bool, final: bool) -> None:
         turn = min(max(1, len(self._open) / _READS_PER_SECOND), self._silence / 2)
         pause = 0.0 if final else 0.5 if follow else turn
         try:
-            self._copy(log, follow, from_start=log.transcript.has_gap if final else False)
+            self._copy(log, follow, from_start=final and log.transcript.has_gap)
             log.final_reads += final
             log.failures, log.trouble = 0, ""
         except ApiError as error:
@@ -132,7 +132,7 @@ class Logs:
                 log.failing_since = time.monotonic()
             log.failures, log.trouble = log.failures + 1, str(error)
             pause = max(pause, error.pause, min(0.25 * log.failures, 3))
-            if log.failures > _FAILURES_UNSAID and not log.gone:
+            if log.failures == _FAILURES_UNSAID + 1 and not log.gone:
                 self._mailbox.put(Progress(log.trouble))
         finally:
             ended_meanwhile = log.ending and not final and not log.failures

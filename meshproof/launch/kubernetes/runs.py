@@ -84,7 +84,12 @@ def leftovers(settings: Settings, run: str | None) -> list[Leftover]:
         return Leftover(name, under_way, lambda: remove(cluster, name, found, _REMOVAL_SECONDS))
 
     # In this order, since a run's Service is made after its workload.
-    names = [service["metadata"]["name"] for service in _services(cluster, run, PATIENCE)]
+    try:
+        names = [service["metadata"]["name"] for service in _services(cluster, run, PATIENCE)]
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:  # PyTorchJobs need no such right
+            raise
+        names = []
     workloads = submitted(cluster, run)
     orphans = sorted(set(names) - {each.name for each in workloads})
     return [*(leftover(w.name, w) for w in workloads), *(leftover(n, None) for n in orphans)]

@@ -27,6 +27,7 @@ class Startup:
         settings, now = self._settings, time.monotonic()
         elapsed, self._checked_at = now - self._checked_at, now
         uncreated = started + len(pending) < settings.nodes
+        uncreated &= not self._kind.is_suspended(workload)
         refusal = waiting.of_workload(self._events(workload)) if uncreated else None
         if not started and not refusal and (queue := self._queue(workload, pending)):
             self._was_queued, self._starting_for = True, 0

@@ -11,9 +11,9 @@ NO_OPERATOR = "no operator has taken it up"
 
 _PULL = r"(ErrImagePull|ImagePullBackOff|Failed to pull image).*"
 _OTHER_PROCESSOR = _PULL + r"(no match for platform|no matching manifest|no image found in)"
-_NO_SUCH_IMAGE = _PULL + r"(not found|manifest unknown|name unknown)"
+_NO_SUCH_IMAGE = _PULL + r"((failed to resolve|manifest for).*not found|(manifest|name) unknown)"
 _NO_ACCESS = _PULL + r"(denied|unauthorized|authentication required|401 Unauth|403 Forbidden)"
-_NO_REGISTRY = _PULL + r"(dial (tcp|udp)|x509|HTTP response to HTTPS)"
+_NO_REGISTRY = _PULL + r"(dial (tcp|udp)|x509|HTTP response to HTTPS|not found)"
 _PULLS_BEFORE_GIVING_UP = 3
 
 # The first that matches holds: what the cluster says, whether waiting is useless, and the fix.
@@ -27,7 +27,8 @@ _CAUSES = (
     (r"exceeded quota", False, "Free or raise the quota, or ask for less."),
     (r"failed quota.*must specify", True, "Give them with --resource."),
     (r"violates PodSecurity", True, "Drop what it names, or use a namespace that allows it."),
-    (r"FailedCreate.*(is forbidden|is invalid|denied)(?!.*status unknown)", True, ""),
+    (r'status unknown for quota|serviceaccount "default" not found', False, ""),  # both are new
+    (r"FailedCreate.*(is forbidden|is invalid|denied the request)", True, ""),
     (r'persistentvolumeclaim "[^"]*" not found', True, "Check --shared-dir."),
     (
         r"Insufficient \S+/",

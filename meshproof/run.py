@@ -170,5 +170,5 @@ class _Run:
 
 def _left_before_meeting(node: int, ledger: Ledger) -> bool:
     """Not one that waited in vain: its peers' own attempts are evidence that is still to come."""
-    waited = ledger.of(Absent, 0) or ledger.of(Probe, node)
+    waited = bool(ledger.of(Absent, 0)) or bool(ledger.of(Probe, node))
     return not waited and not ledger.of(Setup, node)

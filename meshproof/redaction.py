@@ -4,14 +4,23 @@ import re
 from collections.abc import Mapping
 
 _SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|KEY|APIKEY|PASS|PAT|AUTH)S?(_|$)|SECRET|PASSW|CREDENTIAL", re.IGNORECASE
+    r"(TOKEN|KEY)S?(_|$)|(^|_)(PASS|PAT|AUTH)(_|$)|._PWD$|SECRET|PASSW|CREDENTIAL|AUTHORIZATION",
+    re.IGNORECASE,
 )
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_URL_PASSWORD = re.compile(
+    r"(?:://(?:[^/:@\s]*:)?(?=[^/@\s]+@)|[?&][\w-]*(?:sig|token|key)\w*=)([^/@&\s]+)", re.IGNORECASE
+)
+_TUNING = re.compile(r"(NCCL|RCCL|GLOO|TORCH|PYTORCH|CUDA|HIP|HSA|OMP|FI|UCX|CCL|ZE)_")
 _SHORTEST_SECRET = 6  # hiding every "1" or "true" would ruin a log and protect nothing
 
 
 def looks_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _URL_PASSWORD.search(value))
+
+
+def safe_to_show(name: str, value: str) -> bool:
+    """Only libraries' tuning variables: any other may hold a secret under a harmless name."""
+    return bool(_TUNING.match(name)) and not looks_secret(name, value)
 
 
 class Redactor:

@@ -2,22 +2,23 @@
 
 import contextlib
 import hashlib
+import os
 import threading
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from docker.errors import APIError, ImageNotFound, NotFound
+from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from docker.types import DeviceRequest
 from docker.utils import parse_repository_tag
-from docker.utils.socket import frames_iter
 
 from meshproof import engine
 from meshproof.errors import LaunchError, UsageError
 from meshproof.image import build, context
 from meshproof.launch import ENTRY_POINT, SHARED_MOUNT, Event, Line, Progress, exited, labels
 from meshproof.launch.command import node_arguments
-from meshproof.launch.mailbox import Mailbox, whole_lines
+from meshproof.launch.installed import require_shared_folder
+from meshproof.launch.mailbox import Mailbox
 from meshproof.records import Placed
 from meshproof.settings import Settings
 
@@ -30,9 +31,10 @@ def container_request(
     settings: Settings, run: str, node_name: str, devices: dict[str, Any]
 ) -> dict[str, Any]:
     """The arguments of `containers.create`."""
-    volumes = {}
+    sharing = {}
     if settings.shared_dir:
-        volumes[str(Path(settings.shared_dir).resolve())] = {"bind": SHARED_MOUNT, "mode": "rw"}
+        mount = {str(Path(settings.shared_dir).resolve()): {"bind": SHARED_MOUNT, "mode": "rw"}}
+        sharing = {"volumes": mount, "user": f"{os.getuid()}:{os.getgid()}"}
         settings = settings.model_copy(update={"shared_dir": SHARED_MOUNT})
     allow_cpu = ["--allow-cpu"] if settings.device == "auto" else []
     return {
@@ -53,10 +55,10 @@ def container_request(
         "network_mode": "none",
         "read_only": True,
         "tmpfs": {"/tmp": "exec,mode=1777"},
-        "volumes": volumes,
         "shm_size": "8g",  # NCCL needs more than the usual 64 MiB; only what is used is taken
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
+        **sharing,
         **devices,
     }
 
@@ -83,6 +85,7 @@ def _device_files(paths: tuple[str, ...]) -> dict[str, Any]:
 class DockerLauncher:
     def __init__(self, settings: Settings, run: str) -> None:
         self._settings, self._run = settings, run
+        require_shared_folder(settings)
         self._client = engine.connect()
         with engine.attempting("ask the Docker engine about itself"):
             info = self._client.info()
@@ -119,11 +122,15 @@ class DockerLauncher:
             connection = api.attach_socket(self._container_id, streams)
             # Asked for beforehand, since Docker removes the container as soon as it exits.
             only_this = {"container": self._container_id, "event": ["oom", "die"]}
-            with contextlib.closing(api.events(filters=only_this, decode=True)) as events:
+            events = api.events(filters=only_this, decode=True)
+            try:
                 api.start(self._container_id)
-                for line in whole_lines(data for _, data in frames_iter(connection, tty=False)):
+                for line in engine.standard_streams(connection):
                     self._mailbox.put(Line(0, line))
                 self._report_exit(events)
+            finally:
+                with contextlib.suppress(DockerException, OSError):  # over ssh, it cannot close
+                    events.close()
 
     def _report_exit(self, events: Any) -> None:
         out_of_memory = False
@@ -157,12 +164,16 @@ class DockerLauncher:
 
     def stop(self) -> None:
         self._stopped = True
-        if self._creating.acquire(timeout=_STOP_SECONDS / 2) and not self._container_id:
+        if not self._creating.acquire(timeout=_STOP_SECONDS / 2):
+            raise LaunchError(
+                f"the engine is slow: run `meshproof cleanup {self._run} --on docker`"
+            )
+        if not self._container_id:
             return
         self._client.api.timeout = _STOP_SECONDS
         with engine.attempting(f"remove the container {self._run}"), contextlib.suppress(NotFound):
             try:
-                self._client.api.remove_container(self._container_id or self._run, force=True)
+                self._client.api.remove_container(self._container_id, force=True)
             except APIError as error:
                 if error.status_code != HTTPStatus.CONFLICT:  # Docker is already removing it
                     raise

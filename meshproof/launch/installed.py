@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from meshproof.errors import UsageError
@@ -53,3 +54,15 @@ def with_devices(settings: Settings) -> Settings:
     if settings.device == "cpu":
         return settings
     return settings.model_copy(update=json.loads(ask(settings, "devices")))
+
+
+def require_shared_folder(settings: Settings) -> None:
+    """A folder that cannot be written would otherwise fail cases, and with them the nodes."""
+    if settings.shared_dir:
+        try:
+            tempfile.TemporaryFile(dir=settings.shared_dir).close()
+        except OSError as error:
+            raise UsageError(
+                f"cannot write to --shared-dir {settings.shared_dir}: {error.strerror}. "
+                "Name a folder that exists."
+            ) from None

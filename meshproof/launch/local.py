@@ -10,7 +10,12 @@ import subprocess
 import time
 
 from meshproof.launch import Event, Line, exited
-from meshproof.launch.installed import node_command, node_environment, with_devices
+from meshproof.launch.installed import (
+    node_command,
+    node_environment,
+    require_shared_folder,
+    with_devices,
+)
 from meshproof.launch.mailbox import Mailbox, whole_lines
 from meshproof.settings import Settings
 
@@ -20,6 +25,7 @@ _STOP_SECONDS = 4
 
 class LocalLauncher:
     def __init__(self, settings: Settings, run: str) -> None:
+        require_shared_folder(settings)
         self._nodes = settings.nodes
         self._command = node_command(with_devices(settings), run)
         self._environment = {**node_environment(settings), "MESHPROOF_TOKEN": secrets.token_hex()}

@@ -52,13 +52,15 @@ def _sources(name: str) -> Iterator[Source]:
     try:
         if not path.is_dir():
             yield Source(name, _decoded(path.read_bytes()))
+        elif (path / "results.json").is_file():
+            # Its logs may be another run's, if `report` has written here since.
+            yield from _sources(str(path / "results.json"))
         elif (path / "logs").is_dir():
             yield from _sources(str(path / "logs"))
         else:
             files = sorted(file for file in path.rglob("*") if file.is_file())
-            sources = [Source(str(file), _decoded(file.read_bytes())) for file in files]
-            logs = [s for s in sources if not s.is_stored_results and "@mp" in s.text]
-            yield from logs or [s for s in sources if Path(s.name).name == "results.json"]
+            sources = (Source(str(file), _decoded(file.read_bytes())) for file in files)
+            yield from (source for source in sources if not source.is_stored_results)
     except OSError as error:
         raise UsageError(f"cannot read {error.filename or name}: {error.strerror}") from None
 

@@ -41,7 +41,7 @@ def blame(
         if positions:
             failed = [outcome for outcome in failed if outcome.position == min(positions)]
         message = f"{failed[0].message} ({name_ranks(_ranks(failed))})"
-        return Blame(Status.FAILED, message, singled_out(failed), relayed=bool(positions))
+        return Blame(Status.FAILED, message, singled_out(failed), relayed=True)
     if cut is Cut.LOST:
         return None
     if victims := [o for o in outcomes if o.ending in (Ending.CRASHED, Ending.RAISED)]:

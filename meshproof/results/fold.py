@@ -9,6 +9,7 @@ from meshproof.records import (
     RUNNER,
     CaseBegun,
     CaseEnded,
+    Cut,
     End,
     Hello,
     Launched,
@@ -86,13 +87,15 @@ def _struck_case(ledger: Ledger, incident: Incident) -> str:
     """The case that was under way when a node or a link failed."""
     for node in range(ledger.node_count()):
         ended = ledger.of(CaseEnded, node)
-        if ended and (ended[-1].cut or any(outcome.victim for outcome in ended[-1].outcomes)):
+        if ended and ended[-1].cut is Cut.LOST:
             return ended[-1].case
     for node in incident.nodes:
         begun, ended = ledger.of(CaseBegun, node), ledger.of(CaseEnded, node)
         if begun and not any(part.case == begun[-1].case for part in ended):
             return begun[-1].case
-    return ""
+    # A cut that spares node 0 is found only by the probes after a case has hung or raised.
+    last = ledger.of(CaseEnded, 0)[-1:]
+    return next((part.case for part in last if any(o.victim for o in part.outcomes)), "")
 
 
 def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, str]:

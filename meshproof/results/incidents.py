@@ -39,6 +39,8 @@ def incidents(ledger: Ledger) -> list[Incident]:
 def _gone(ledger: Ledger, names: list[str]) -> Iterator[Incident]:
     exits = {exited.node: exited for exited in ledger.of(Exited, RUNNER)}
     losses = {lost.node: lost for _, lost in ledger.every(Lost)}
+    # One that was told of its own loss had stalled: the link that told it works.
+    stalled = {writer for writer, lost in ledger.every(Lost) if lost.node == writer}
     for node, name in enumerate(names):
         end, exited, lost = ledger.first(End, node), exits.get(node), losses.get(node)
         told_to_stop = (end and end.told_to_stop) or (lost and lost.told_to_stop)
@@ -46,7 +48,7 @@ def _gone(ledger: Ledger, names: list[str]) -> Iterator[Incident]:
             yield Incident(f"{name} {exited.why}", (node,), removed=True)
         elif told_to_stop:
             yield Incident(f"{name} was told to stop", (node,), removed=True)
-        elif end:
+        elif end and node not in stalled:
             continue
         elif exited and not ledger.heard_from(node):
             yield Incident(f"{name} {exited.why}", (node,))

@@ -30,6 +30,7 @@ class Ledger:
         self.run = ""
         self.unreadable = ""  # set if the image speaks another protocol
         self.damage: dict[str, None] = {}  # an ordered set
+        self._nodes = 0
         self._numbered: dict[int, dict[int, Record | None]] = defaultdict(dict)
         self._by_kind: dict[type, dict[int, dict[int, Record]]] = defaultdict(dict)
 
@@ -59,6 +60,8 @@ class Ledger:
                 self.damage["two different records have one number: are two runs mixed?"] = None
             return False
         numbered[entry.number] = entry.record
+        said = entry.record.nodes if isinstance(entry.record, Hello | Launched) else 0
+        self._nodes = max(self._nodes, said, entry.writer + 1)
         if entry.record is not None:
             of_kind = self._by_kind[type(entry.record)]
             of_kind.setdefault(entry.writer, {})[entry.number] = entry.record
@@ -93,10 +96,7 @@ class Ledger:
 
     def node_count(self) -> int:
         """The most nodes that any record speaks of."""
-        counts = [hello.nodes for _, hello in self.every(Hello)]
-        counts += [launched.nodes for launched in self.of(Launched, RUNNER)]
-        counts += [writer + 1 for writer in self._numbered]
-        return max(0, min(max(counts, default=0), _MOST_NODES))
+        return min(self._nodes, _MOST_NODES)
 
     def ranks_per_node(self) -> int:
         setup = self.any(Setup)

@@ -84,6 +84,7 @@ class Report:
     notes: tuple[str, ...] = ()
     left_at: str = ""  # where an exception took it out of the check, if one did
     spoilt: bool = False  # its groups or its device cannot be used again
+    groups: int = 0  # made so far; ranks that disagree on it can never meet in a new one
     ready: RankReady | None = None
 
 

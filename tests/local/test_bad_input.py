@@ -15,6 +15,7 @@ from tests.support import ROOT, meshproof
         (["run", "--nodes=0"], "--nodes 0: it should be greater than or equal to 1"),
         (["run", "--checks=nowhere"], "there is no such file or folder"),
         (["run", "--on=docker"], "cannot reach a Docker engine at unix://"),
+        (["run", "--shared-dir=nowhere"], "cannot write to --shared-dir nowhere"),
         (["build"], "cannot reach a Docker engine"),
         (["build", "--push"], "--push needs a --tag"),
         (["run", "--on=k8s", "--image=a:1"], "there is no kubeconfig at"),

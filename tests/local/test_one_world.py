@@ -30,6 +30,8 @@ def ran(tmp_path_factory):
         ("everyone_raises", "error", [], "ranks 0-3 raised KeyError"),
         ("test_skipped", "skipped", [], "not today"),
         ("expected_failure", "known", [], "a waiver"),
+        ("skip_before_a_failure", "failed", [], "wrong at the end"),
+        ("no_text", "passed", [], ""),
         ("compares_nothing", "failed", [], "no rank compared anything"),
         ("noise", "passed", [], ""),
         ("outlast_the_case_timeout", "passed", [], ""),

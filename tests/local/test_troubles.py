@@ -1,5 +1,9 @@
 """Hangs, crashes and exceptions on real ranks: who is named, and what becomes of the rest."""
 
+import contextlib
+import re
+
+import psutil
 import pytest
 
 from tests.support import meshproof, staged
@@ -89,3 +93,31 @@ def test_fail_fast_stops_at_the_first_failure(tmp_path):
     ran = meshproof("run", *selection, "--fail-fast", folder=tmp_path)
     assert ran.code == 1
     assert list(ran.statuses().values()) == ["error", "not_run"]
+
+
+@pytest.fixture(scope="module")
+def aftermath(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("aftermath")
+    return meshproof("run", "--ranks-per-node=2", *staged("aftermath"), folder=folder)
+
+
+def test_a_rank_that_missed_a_new_group_does_not_spoil_the_next_case(aftermath):
+    assert aftermath.case("before_a_new_group")["culprits"] == [1]
+    assert aftermath.case("afterwards")["status"] == "passed"
+
+
+def test_a_victim_stays_one_when_its_error_is_wrapped(aftermath):
+    assert aftermath.case("is_wrapped")["culprits"] == [1]
+
+
+def test_a_rank_whose_own_device_failed_is_no_victim_of_the_watchdog(aftermath):
+    case = aftermath.case("broken_device")
+    assert case["culprits"] == [1]
+    assert "uncorrectable ECC error" in case["message"]
+
+
+def test_no_rank_outlives_its_keeper(aftermath):
+    assert aftermath.case("keeper_is_killed")["status"] == "error"
+    (pid,) = re.findall(r"0\] orphan (\d+)", (aftermath.out / "logs" / "node-0.log").read_text())
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE

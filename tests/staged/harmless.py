@@ -35,6 +35,20 @@ def test_expected_failure():
     raise AssertionError
 
 
+@pytest.fixture
+def failing_teardown():
+    yield
+    raise AssertionError("wrong at the end")
+
+
+def test_skip_before_a_failure(failing_teardown):
+    pytest.skip("no excuse")
+
+
+def test_note_that_is_no_text(evidence):
+    evidence.note(1.5)
+
+
 def test_parity_that_compares_nothing(parity):
     assert parity
 

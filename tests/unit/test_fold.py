@@ -221,3 +221,37 @@ def test_a_node_lost_in_a_later_repeat_still_fails_the_case():
     ]
     streams[1].pop()
     assert fold_streams(streams).cases[0].status is Status.ERROR
+
+
+def test_a_plain_assertion_names_its_rank_but_condemns_no_node():
+    results = one_case(on_ranks([0], Ending.FAILED))
+    assert results.cases[0].culprits == (0,)
+    assert node_verdicts(results) == ["suspect", "suspect"]
+
+
+def test_a_node_that_stalled_and_came_back_is_no_bad_link():
+    after = (Lost(1, 0, "no answer"), End("lost"))
+    results = fold_streams({node: cut_short(node, 2, *after) for node in (0, 1)})
+    assert suspects(results) == [("node", "gpu-1")]
+
+
+def test_a_lost_node_is_charged_to_the_case_under_way_not_to_an_earlier_hang():
+    plan, hung = ["a::hung", "a::struck"], on_ranks(range(4), Ending.UNFINISHED, victim=True)
+    streams = {
+        node: [*opening(node, 2, plan), *case_records(node, plan[0], hung, cut=Cut.OVERDUE)]
+        for node in (0, 1)
+    }
+    streams[0].append(CaseBegun(plan[1]))
+    streams[1] += [*case_records(1, plan[1], hung, cut=Cut.LOST), Lost(0, 1, "gone"), End("lost")]
+    first, second = fold_streams(streams).cases
+    assert "no rank stands out" in first.message
+    assert (second.status, second.message) == (Status.ERROR, "gpu-0 went silent: gone")
+
+
+def test_a_cut_that_spares_node_0_is_named_by_the_probes_after_the_hang():
+    hung = on_ranks(range(6), Ending.UNFINISHED, victim=True)
+    streams = whole_run({CASE: hung}, nodes=3, cut=Cut.OVERDUE)
+    streams[1].insert(-1, Probe({"2": "10.0.0.3:4000: timed out"}))
+    results = fold_streams(streams)
+    assert results.cases[0].message == "gpu-1 and gpu-2 cannot connect: 10.0.0.3:4000: timed out"
+    assert node_verdicts(results) == ["untested", "suspect", "suspect"]

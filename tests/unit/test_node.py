@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from meshproof.errors import UsageError
 from meshproof.records import CaseEnded, End, Ending, Outcome, decode
-from meshproof.redaction import Redactor
+from meshproof.redaction import Redactor, safe_to_show
 from suite.harness.node import layout, network
 from suite.harness.node.environment import rank_environment
 from suite.harness.node.log import NodeLog
@@ -125,3 +125,23 @@ def test_secrets_are_hidden_and_plain_values_are_not():
         {"HF_TOKEN": "hf_abcdef", "PROXY": "http://me:s3cret-pw@host", "TOKENIZERS_X": "visible"}
     )
     assert redactor.text("hf_abcdef s3cret-pw visible") == "[hidden] [hidden] visible"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("REPO", "https://s3cret-value@host/x"),
+        ("DB_PWD", "s3cret-value"),
+        ("AUTHORIZATION", "Bearer s3cret-value"),
+        ("HFTOKEN", "s3cret-value"),
+        ("NCCL_TOPO_URL", "https://host/blob?sv=1&sig=s3cret-value"),
+    ],
+)
+def test_secrets_in_their_usual_disguises(name, value):
+    assert "s3cret" not in Redactor({name: value, "PWD": "/home/me"}).text(f"{name}={value}")
+    assert not safe_to_show(name, value)
+
+
+def test_only_tuning_variables_are_safe_to_show():
+    assert safe_to_show("NCCL_DEBUG", "INFO")
+    assert not safe_to_show("HARMLESS", "who knows")

@@ -133,3 +133,12 @@ def test_a_users_file_with_one_of_our_names_is_kept(name, tmp_path):
     with pytest.raises(UsageError, match="did not write it"):
         Folder(tmp_path).clear()
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_folders_reports_win_over_logs_that_an_earlier_run_left_in_it(tmp_path):
+    folder = Folder(tmp_path)
+    for line in lines_of(whole_run({"one::test_passes": []})):
+        folder.log(0, line)
+    assert sources.read([str(tmp_path)]) == RUNS["passing"]
+    folder.write(RUNS["mixed"])
+    assert sources.read([str(tmp_path)]) == RUNS["mixed"]

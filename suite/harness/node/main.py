@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import resource
 import signal
 import sys
 import threading
@@ -25,11 +26,13 @@ from suite.harness.node.supervisor import Supervisor
 from suite.harness.node.team import Follower, Leader, NodesLost, Stop
 
 _USAGE_EXIT = 2
+_DESCRIPTORS = 1 << 17
 
 
 def main() -> None:
     options = parse(sys.argv[1:], os.environ)
     if options.mode == "run":
+        _raise_descriptor_limit()
         sys.exit(asyncio.run(_Node(options).run()))
     try:
         chosen = asyncio.run(layout.find(options)) if options.mode == "devices" else None
@@ -43,6 +46,15 @@ def main() -> None:
     asked = layout.Layout(options.device, options.ranks_per_node or layout.CPU_RANKS)
     environment = rank_environment(os.environ, layout.make_job(options, asked), None)
     os.execve(sys.executable, boot.command("suite.harness.rank.listing"), environment)
+
+
+def _raise_descriptor_limit() -> None:
+    """Node 0 holds a socket per node, and gloo one per peer and group. Ranks inherit this."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class _Node:
@@ -139,9 +151,9 @@ class _Node:
         loop = asyncio.get_running_loop()
 
         def cancel(number: int) -> None:
-            if self._signal is None:
-                self._signal = number
-                work.cancel()
+            self._signal = self._signal or number
+            if work.cancel():  # before Python 3.12, `wait_for` can swallow a cancellation
+                loop.call_later(0.2, cancel, number)
 
         def watch_lifeline() -> None:
             with contextlib.suppress(OSError):

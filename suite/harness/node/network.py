@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import fcntl
 import ipaddress
 import os
@@ -11,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
+BACKLOG = 4096  # every node may connect at once
 
 _SIOCGIFADDR = 0x8915
 _PROBES_AT_ONCE = 256
@@ -44,7 +46,7 @@ def listen(host: str, port: int = 0) -> socket.socket:
     """An empty `host` is every interface, of both families where there are two."""
     both = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
-    return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=both)
+    return socket.create_server((host, port), family=family, backlog=BACKLOG, dualstack_ipv6=both)
 
 
 def own_address(writer: asyncio.StreamWriter) -> str:
@@ -70,6 +72,12 @@ def interface_of(address: str) -> str | None:
     return None
 
 
+def _is_the_peers_fault(error: BaseException, refusal_counts: bool) -> bool:
+    if isinstance(error, ConnectionRefusedError):
+        return refusal_counts
+    return getattr(error, "errno", None) not in (errno.EMFILE, errno.ENFILE)
+
+
 async def unreachable(
     peers: Mapping[int, Endpoint], seconds: float, refusal_counts: bool
 ) -> dict[str, str]:
@@ -87,7 +95,7 @@ async def unreachable(
                     _, writer = await asyncio.wait_for(asyncio.open_connection(*endpoint), left)
                     writer.close()
                 except (OSError, asyncio.TimeoutError) as error:
-                    if refusal_counts or not isinstance(error, ConnectionRefusedError):
+                    if _is_the_peers_fault(error, refusal_counts):
                         failures[str(node)] = f"{show(endpoint)}: {explain(error)}"
                         await asyncio.sleep(min(0.5, max(0, deadline - clock())))
                         continue

@@ -19,6 +19,8 @@ _WATCHDOG = re.compile(
     r"Watchdog caught collective|watchdog thread terminated|watchdog got stuck"
     r"|taking the entire process down|Terminating the process after attempting to dump"
 )
+# Unless the watchdog only happened on a fault of the rank's own device.
+_OWN_DEVICE = re.compile(r"(CUDA|HIP) error: .*|ncclUnhandledCudaError.*")
 # A rank can die of a dropped connection too, where gloo throws in a thread of its own.
 _LOST_PEER = re.compile(r"what\(\):.*(by peer|gloo/transport)")
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
@@ -50,7 +52,7 @@ class Rank:
         self.seen: Outcome | None = None
         self.death: Outcome | None = None
         self._answered = asyncio.Event()
-        self._aborted_as_victim = False
+        self._aborted_as_victim, self._device_error = False, ""
         self._memory_kills = memory_kills()
 
     @property
@@ -63,12 +65,14 @@ class Rank:
 
     def begin(self, order: Message) -> None:
         self.report = self.seen = None
-        self._aborted_as_victim = False
+        self._aborted_as_victim, self._device_error = False, ""
         self.output.recent.clear()
         self.send(order)
 
     def printed(self, line: str) -> None:
         self._aborted_as_victim |= bool(_WATCHDOG.search(line) or _LOST_PEER.search(line))
+        if not self._device_error and (found := _OWN_DEVICE.search(line)):
+            self._device_error = found[0]
 
     def hear(self, message: Message) -> None:
         if isinstance(message, Collected):
@@ -87,8 +91,10 @@ class Rank:
     def _died(self, code: int) -> None:
         self.output.drain()
         why = describe_exit(code)
-        victim = code == -signal.SIGABRT and self._aborted_as_victim
-        if victim:
+        victim = code == -signal.SIGABRT and self._aborted_as_victim and not self._device_error
+        if self._device_error:
+            why += f" after {self._device_error}"
+        elif victim:
             why += " from its communication library"
         elif code == -signal.SIGKILL and memory_kills() > self._memory_kills:
             why += " for lack of memory"
@@ -98,6 +104,12 @@ class Rank:
         detail = "\n".join(_without_plumbing(last_words.recent)[-_LAST_LINES:])
         self.death = self.death or Outcome((self.number,), Ending.CRASHED, why, detail, victim)
         self._answered.set()
+
+    def kill(self) -> None:
+        """For when its keeper cannot. The keeper's group also holds whatever a check started."""
+        with contextlib.suppress(OSError):
+            if self.pid and (group := os.getpgid(self.pid)) != os.getpgrp():
+                os.killpg(group, signal.SIGKILL)
 
     async def look(self, seconds: float) -> None:
         """Ask where it is."""
@@ -126,7 +138,8 @@ class Rank:
         return outcome
 
     def outcome(self) -> Outcome:
-        if self.death:
+        own_fault = self.report and self.report.outcome.ending in (Ending.RAISED, Ending.FAILED)
+        if self.death and not (self.death.victim and own_fault):
             return self.death
         if self.report and self.seen:
             return replace(self.report.outcome, issued=self.seen.issued)

@@ -31,6 +31,7 @@ class Supervisor:
         self._world: LocalWorld | None = None
         self._plan: Plan | None = None
         self._restarts = 0
+        self._red_cases: set[str] = set()
         self.repeats = 0
 
     async def run(self) -> None:
@@ -128,8 +129,12 @@ class Supervisor:
             for rank in world.ranks:
                 rank.begin(RunCase(index, seed))
             watched = await self._watch(world, options.case_timeout)
-            if repeat == 0 or watched.red:
+            # Hours of repeats must not outgrow the log, and one bad repeat decides a case.
+            newly_red = watched.red and case not in self._red_cases
+            if repeat == 0 or newly_red or not watched.world_is_usable:
                 self._log.record(_case_record(case, watched, repeat, seed))
+            if newly_red:
+                self._red_cases.add(case)
             if watched.lost:
                 raise watched.lost
             if not watched.world_is_usable:

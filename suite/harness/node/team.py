@@ -82,7 +82,9 @@ class Team(abc.ABC):
 
     def _know(self, peers: Iterable[Greeting]) -> None:
         me, self.met = self._options.node_rank, True
-        self._peers = {peer.node: (peer.address, peer.port) for peer in peers if peer.node != me}
+        # Each node starts with the one after it, so that not all try the same one at once.
+        in_turn = sorted(peers, key=lambda peer: (peer.node - me) % self._options.nodes)
+        self._peers = {peer.node: (peer.address, peer.port) for peer in in_turn if peer.node != me}
 
     async def _hear(self, node: int, seconds: float) -> Turn:
         try:
@@ -112,7 +114,7 @@ class Leader(Team):
                 channel.close()
 
         listener = self._listen()
-        self._servers.append(await asyncio.start_server(admit, sock=listener, backlog=4096))
+        self._servers = [await asyncio.start_server(admit, sock=listener, backlog=network.BACKLOG)]
         try:
             await asyncio.wait_for(complete.wait(), options.start_timeout)
         except asyncio.TimeoutError:
@@ -201,7 +203,10 @@ class Follower(Team):
         channel = self._channels[0] = Channel(*streams)
         self.address = network.own_address(channel.writer)
         listener = network.listen(self.address)  # only so that others can try their connections
-        self._servers = [await asyncio.start_server(lambda _, w: w.close(), sock=listener)]
+        hang_up = asyncio.start_server(
+            lambda _, w: w.close(), sock=listener, backlog=network.BACKLOG
+        )
+        self._servers = [await hang_up]
         port = listener.getsockname()[1]
         channel.send(Greeting(self._token, options.node_rank, options.nodes, self.address, port))
         try:

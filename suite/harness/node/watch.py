@@ -22,7 +22,9 @@ SPOILT = "spoilt"
 CRASHED = "crashed"
 OVERDUE = "overdue"
 ABANDON = "abandon"
+EARLY = "early"  # it may not have reached the end of the check
 ENDED_AT = "ended at "
+GROUPS = "groups "
 
 _TICK = 0.4
 _LOOKS = 3  # in a row, before ranks are taken for stuck
@@ -46,9 +48,15 @@ class Watched:
     @property
     def world_is_usable(self) -> bool:
         """Ranks that all raised in one place are still in step with each other."""
-        places = [word for word in self.words if word.startswith(ENDED_AT)]
-        in_step = RAISED not in self.words or len(places) == 1
-        return in_step and not self.cut and self.words.isdisjoint((SPOILT, CRASHED))
+        return (
+            (RAISED not in self.words or self._agree_on(ENDED_AT))
+            and (EARLY not in self.words or self._agree_on(GROUPS))
+            and self.words.isdisjoint((SPOILT, CRASHED))
+            and not self.cut
+        )
+
+    def _agree_on(self, topic: str) -> bool:
+        return sum(word.startswith(topic) for word in self.words) == 1
 
 
 class Watch:
@@ -138,6 +146,9 @@ class Watch:
 def _words_of(report: Report) -> Iterator[str]:
     ending = report.outcome.ending
     yield ENDED_AT + hashlib.sha256(report.left_at.encode(errors="replace")).hexdigest()[:8]
+    yield f"{GROUPS}{report.groups}"
+    if ending is not Ending.PASSED:
+        yield EARLY
     if ending in (Ending.FAILED, Ending.RAISED):
         yield RED
         if report.left_at:

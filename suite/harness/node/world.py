@@ -113,8 +113,13 @@ class LocalWorld:
                 async for line in reader:
                     rank.hear(unpack(line))
                     self._changed.set()
+            except ValueError as error:
+                rank.lose(f"sent a report that cannot be read: {error}", True, rank.output)
+                self._changed.set()
             finally:
                 if joined.keeper:
+                    if not rank.death:
+                        rank.kill()
                     self._keepers.remove(writer)
                     rank.lose("was killed, with the process that kept it", False, rank.output)
                     self._changed.set()

@@ -21,7 +21,9 @@ from suite.harness.rank.link import Link
 def main() -> None:
     scratch, rank = Scratch(Path(sys.argv[1])), int(os.environ["RANK"])
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    output = os.open(scratch.output(rank), os.O_WRONLY)
+    # Fails at once, where it would block for ever, if the supervisor has already gone.
+    output = os.open(scratch.output(rank), os.O_WRONLY | os.O_NONBLOCK)
+    os.set_blocking(output, True)
     os.dup2(output, 1)
     os.dup2(output, 2)
     if pid := os.fork():

@@ -24,35 +24,37 @@ class BrokenDevice(RuntimeError):
 
 def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: float) -> Report:
     outcome = _of_mismatches(rank, evidence)
-    messages = [mismatch.message for mismatch in evidence.mismatches]
-    left_at = ""
+    messages = [str(mismatch.message) for mismatch in evidence.mismatches]
+    left_at, spoilt = "", False
     if error is not None:
         raised = of_exception(rank, error)
         if raised.ending in (Ending.FAILED, Ending.RAISED):
             messages.append(raised.message)
             frames = stacks.own_frames(traceback.extract_tb(error.__traceback__))
             left_at = f"{type(error).__name__} {[(f.name, f.lineno) for f in frames]}"
-        if raised.ending is Ending.RAISED or not evidence.mismatches:
+        spoilt = raised.victim or isinstance(error, BrokenDevice)
+        if (raised.ending is Ending.RAISED and not raised.victim) or not evidence.mismatches:
             outcome = raised
-    notes = list(evidence.notes)
+    notes = list(map(str, evidence.notes))
     if fault := evidence.known_fault:
         notes.append(f"torch fault '{fault.name}' is expected here: a pass means it did not show")
-        if messages and not outcome.victim and fault.explains(messages):
+        if messages and not spoilt and fault.explains(messages):
             message = f"known torch fault '{fault.name}': {messages[0]}"
             outcome = Outcome((rank,), Ending.KNOWN, message)
-    spoilt = outcome.victim or isinstance(error, BrokenDevice)
-    return Report(outcome, seconds, evidence.tally, tuple(notes), left_at, spoilt)
+    groups = dist.get_pg_count()
+    return Report(outcome, seconds, evidence.tally, tuple(notes), left_at, spoilt, groups)
 
 
 def _of_mismatches(rank: int, evidence: Evidence) -> Outcome:
     if not evidence.mismatches:
         return Outcome((rank,), Ending.PASSED)
     first, *later = evidence.mismatches
-    lines = [first.hint] if first.hint else []
+    lines = [str(first.hint)] if first.hint else []
     lines += [f"then {mismatch.message}" for mismatch in later[:_MOST_MISMATCHES_SHOWN]]
     if len(later) > _MOST_MISMATCHES_SHOWN:
         lines.append(f"and {len(later) - _MOST_MISMATCHES_SHOWN} more")
-    return Outcome((rank,), Ending.FAILED, first.message, "\n".join(lines), position=first.position)
+    message, detail = str(first.message), "\n".join(lines)
+    return Outcome((rank,), Ending.FAILED, message, detail, position=first.position)
 
 
 def of_exception(rank: int, error: BaseException) -> Outcome:
@@ -69,10 +71,22 @@ def of_exception(rank: int, error: BaseException) -> Outcome:
     if _is_wrong_result(error, frames):
         message = text.partition(": ")[2] or f"assertion failed {stacks.place(frames[-1])}"
         return replace(outcome, ending=Ending.FAILED, message=message)
-    lost_peer = isinstance(error, dist.DistError) or (
-        type(error) is RuntimeError and _LOST_PEER.search(text)
+    return replace(outcome, victim=any(map(_lost_its_peers, _with_causes(error))))
+
+
+def _with_causes(error: BaseException) -> list[BaseException]:
+    """Pipelines and checkpoints wrap the error that a collective gave them."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _lost_its_peers(error: BaseException) -> bool:
+    lost = isinstance(error, dist.DistError) or (
+        type(error) is RuntimeError and _LOST_PEER.search(str(error))
     )
-    return replace(outcome, victim=bool(lost_peer) and not _OWN_DEVICE.search(text))
+    return bool(lost) and not _OWN_DEVICE.search(str(error))
 
 
 def _is_wrong_result(error: BaseException, frames: list[traceback.FrameSummary]) -> bool:

@@ -1,6 +1,7 @@
 """A rank's pytest session. It runs each case when the supervisor says, and reports back."""
 
 import contextlib
+import os
 import queue
 import sys
 import threading
@@ -45,9 +46,10 @@ class _Session:
     def _listen(self) -> None:
         for message in self._link.receive():
             if isinstance(message, Look):
-                self._link.send(Seen(stacks.look(self._link.rank)))
+                self._link.send(Seen(stacks.look(self._link.rank, self._job.device != "cpu")))
             else:
                 self.orders.put(message)
+        os._exit(1)  # the supervisor is gone
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.began = True
@@ -83,7 +85,8 @@ class _Session:
             devices.synchronize(item.config.stash[WORLD].device)
         except RuntimeError as error:
             self._errors = [outcome.BrokenDevice(str(error))]
-        first_error = next(iter(self._errors), None)
+        excuses = (pytest.skip.Exception, pytest.xfail.Exception)  # never hide a later failure
+        first_error = min(self._errors, key=lambda e: isinstance(e, excuses), default=None)
         self._errors = []
         return outcome.report(self._link.rank, evidence, first_error, time.monotonic() - started)
 

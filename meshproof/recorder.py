@@ -26,7 +26,7 @@ class Recorder:
         self.ledger = Ledger()
         self.heard_at = 0.0  # when there was last a sign of any node
         self.obstacle = ""  # what the launcher has said since
-        self.created = False
+        self.created = self.behind = False
         self.exited: set[int] = set()
 
     def begin(self, started: float | None = None) -> None:
@@ -40,19 +40,21 @@ class Recorder:
         self._write(replace(end, problem=one_line(self._redactor.text(end.problem))))
 
     def take(self, event: Event) -> None:
-        if isinstance(event, Line | Placed) or (isinstance(event, Behind) and self.heard_at):
+        if isinstance(event, Line | Placed):
             self.heard_at, self.obstacle = time.monotonic(), ""
         if isinstance(event, Line):
             self._read(event.node, event.data.decode(errors="backslashreplace"))
         elif isinstance(event, Progress):
             self.obstacle = self._redactor.text(event.text)
             self._terminal.progress(self.obstacle)
+        elif isinstance(event, Behind):
+            self.behind = event.holds
         elif isinstance(event, Created):
             self.created = True
         elif isinstance(event, Exited):
             self.exited.add(event.node)
             self._write(self._with_last_words(event))
-        elif isinstance(event, Placed):
+        else:
             self._write(event)
 
     def _with_last_words(self, exited: Exited) -> Exited:

@@ -7,10 +7,10 @@ from datetime import datetime, timezone
 
 from meshproof.errors import LaunchError, UsageError
 from meshproof.interrupts import Interrupted, Interrupts
-from meshproof.launch import Launcher, Outage, Progress, make_launcher
+from meshproof.launch import Launcher, Outage, make_launcher
 from meshproof.launch.command import follow_up
 from meshproof.recorder import Recorder
-from meshproof.records import Absent, End, Probe, Setup
+from meshproof.records import Absent, End, Lost, Probe, Setup
 from meshproof.report.folder import Folder
 from meshproof.report.terminal import Terminal
 from meshproof.results import Ledger, Results, fold
@@ -132,14 +132,12 @@ class _Run:
     def _next(self, command: str) -> str:
         return follow_up(command, self._settings, self._name)
 
-    def _take_events(self) -> bool:
-        """Whether any told of a node. A launcher's complaints must not keep a dead run alive."""
+    def _take_events(self) -> None:
         assert self._launcher
         with self._interrupts.allowed():
             events = self._launcher.poll(_POLL_SECONDS)
         for event in events:
             self._recorder.take(event)
-        return not all(isinstance(event, Progress) for event in events)
 
     def _await_creation(self) -> None:
         while not self._recorder.created:
@@ -147,28 +145,35 @@ class _Run:
 
     def _follow(self) -> None:
         """Take events until each node has exited, or those that have not are given up."""
-        recorder, ledger, first_end = self._recorder, self._recorder.ledger, None
+        recorder, ledger = self._recorder, self._recorder.ledger
         silence = self._settings.silence_timeout
-        while True:
-            busy = self._take_events()
-            if len(recorder.exited) == self._settings.nodes or ledger.unreadable:
-                return
-            if busy:
-                continue
-            if any(_left_before_meeting(node, ledger) for node in recorder.exited):
-                return  # the others would wait out the start timeout for it
+        first_end = blind_until = 0.0
+        next_look = time.monotonic() + _POLL_SECONDS
+        doomed = False
+        while len(recorder.exited) < self._settings.nodes and not ledger.unreadable:
             now = time.monotonic()
-            if recorder.exited or ledger.any(End):
-                first_end = first_end or now
-            quiet = now - max(first_end or 0, recorder.heard_at)
-            if first_end and quiet > _WAIT_FOR_STRAGGLERS * silence:
-                return
-            if recorder.heard_at and quiet > _WAIT_FOR_ANYONE * silence:
-                silent = f"nothing was heard from {some_of(ledger.node_names())} for {quiet:.0f} s"
-                raise LaunchError(": ".join(filter(None, [silent, recorder.obstacle])))
+            if recorder.behind:
+                blind_until, doomed = now, False
+            elif now > next_look:
+                next_look, was_doomed = now + _POLL_SECONDS, doomed
+                doomed = any(_left_before_meeting(node, ledger) for node in recorder.exited)
+                if doomed and was_doomed:  # twice, for the nodes that end alike at the same time
+                    return  # the others would wait out the start timeout for it
+                if recorder.exited or ledger.any(End):
+                    first_end = first_end or now
+                quiet = now - max(first_end, blind_until, recorder.heard_at)
+                if first_end and quiet > _WAIT_FOR_STRAGGLERS * silence:
+                    return
+                if recorder.heard_at and quiet > _WAIT_FOR_ANYONE * silence:
+                    raise LaunchError(self._nothing_heard(quiet))
+            self._take_events()
+
+    def _nothing_heard(self, seconds: float) -> str:
+        names = some_of(self._recorder.ledger.node_names())
+        silent = f"nothing was heard from {names} for {seconds:.0f} s"
+        return ": ".join(filter(None, [silent, self._recorder.obstacle]))
 
 
 def _left_before_meeting(node: int, ledger: Ledger) -> bool:
-    """Not one that waited in vain: its peers' own attempts are evidence that is still to come."""
-    waited = bool(ledger.of(Absent, 0)) or bool(ledger.of(Probe, node))
-    return not waited and not ledger.of(Setup, node)
+    """Not one that waited in vain or lost a peer: the evidence of that is still to come."""
+    return not ledger.of(Absent, 0) and not any(ledger.of(k, node) for k in (Setup, Probe, Lost))

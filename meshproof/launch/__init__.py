@@ -41,7 +41,9 @@ class Created:
 
 @dataclass(frozen=True)
 class Behind:
-    """The launcher has yet to read what nodes printed, so their silence proves nothing."""
+    """While the launcher has yet to read what nodes printed, their silence proves nothing."""
+
+    holds: bool
 
 
 Event = Line | Progress | Created | Behind | Placed | Exited

@@ -1,15 +1,16 @@
 """A run that is not whole names the nodes that it is about, and is not ended too soon."""
 
 import itertools
+import time
 
 import pytest
 
 from meshproof import run
-from meshproof.launch import Line, Progress, exited
+from meshproof.launch import Behind, Line, Progress, exited
 from meshproof.records import RUNNER, Absent, End, Hello, Launched, Probe, Setup, encode
 from meshproof.report.terminal import Terminal
 from meshproof.settings import load
-from tests.streams import fold_streams, whole_run
+from tests.streams import fold_streams, lines_of, whole_run
 
 
 def hello(node):
@@ -51,10 +52,12 @@ class StandInLauncher:
     """Gives each batch of events in its turn, with a quiet spell after each."""
 
     def __init__(self, *batches):
-        self.polls = iter([events for batch in batches for events in (batch, [])])
+        self.polls = iter([events for batch in batches for events in (batch, [], [], [])])
 
     def poll(self, seconds):
-        return next(self.polls)
+        events = next(self.polls)
+        time.sleep(0 if events else seconds)
+        return events
 
     def start(self):
         pass
@@ -84,3 +87,21 @@ def test_a_launcher_that_only_complains_does_not_keep_the_run_alive(monkeypatch,
     reason = run.run(settings, Terminal()).reason
     assert reason.startswith("nothing was heard from gpu-0")
     assert reason.endswith("no route to host")
+
+
+def test_silence_is_not_counted_while_the_launcher_cannot_see(monkeypatch, tmp_path):
+    lines = [Line(0, line.encode()) for line in lines_of(whole_run({"a::b": []}, nodes=1), "r")]
+    launcher = StandInLauncher([lines[0], Behind(True)], [*lines[1:], exited(0, 0)])
+    monkeypatch.setattr(run, "make_launcher", lambda *_: launcher)
+    settings = load({"name": "r", "out": tmp_path, "silence_timeout": 0.01})
+    assert run.run(settings, Terminal()).exit_code == 0
+
+
+def test_a_node_that_ends_before_the_meeting_ends_the_run_however_busy_the_rest(
+    monkeypatch, tmp_path
+):
+    launcher = StandInLauncher()
+    launcher.polls = itertools.chain([[exited(1, 127)]], itertools.repeat([Line(0, b"")]))
+    monkeypatch.setattr(run, "make_launcher", lambda *_: launcher)
+    results = run.run(load({"nodes": 2, "out": tmp_path}), Terminal())
+    assert results.reason == "node rank 1 exited with code 127"

@@ -6,7 +6,7 @@ import time
 from http import HTTPStatus
 
 from meshproof.errors import LaunchError
-from meshproof.launch import Behind, Created, Event, Outage, Progress
+from meshproof.launch import Created, Event, Outage, Progress
 from meshproof.launch.kubernetes import kinds, preflight, runs, survey
 from meshproof.launch.kubernetes.cluster import PATIENCE, ApiError, Cluster
 from meshproof.launch.kubernetes.pod import Request
@@ -56,7 +56,6 @@ class KubernetesLauncher:
 
     def _note_retry(self, error: ApiError) -> None:
         self._mailbox.put(Progress(f"trying again: {error}"))
-        self._mailbox.put(Behind())
 
     def _submit(self, request: Request) -> None:
         surveyed = survey.take(self._cluster, request)

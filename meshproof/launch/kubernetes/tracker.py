@@ -45,6 +45,7 @@ class Tracker:
         self._ended: set[int] = set()
         self._leaving: dict[int, float] = {}  # when a deleted pod is no longer waited for
         self._checks_since_end = 0
+        self._behind = False
 
     def run(self, stopping: threading.Event) -> None:
         self._mailbox.fill_from(functools.partial(self._watch.run, stopping))
@@ -59,9 +60,18 @@ class Tracker:
                 elif listed and time.monotonic() > next_check:
                     self._check_startup()
                     next_check = time.monotonic() + _CHECK_SECONDS
-                if outage or self._leaving or self._logs.are_behind:
-                    self._mailbox.put(Behind())
                 self._logs.advance()
+                unsettled = outage or self._leaving or self._awaiting_late_pods
+                self._say_behind(bool(unsettled) or self._logs.are_behind)
+
+    def _say_behind(self, holds: bool) -> None:
+        if holds != self._behind:
+            self._behind = holds
+            self._mailbox.put(Behind(holds))
+
+    @property
+    def _awaiting_late_pods(self) -> bool:
+        return 0 < self._checks_since_end < _CHECKS_FOR_LATE_PODS
 
     def _is_done(self) -> bool:
         return len(self._ended) == self._settings.nodes and not self._logs.are_behind
@@ -96,6 +106,8 @@ class Tracker:
     def _update(self, node: int, pod: Manifest, gone: bool, current: Current) -> None:
         deleted = gone or status.is_leaving(pod)
         if node not in self._ended:
+            if deleted or status.has_ended(pod):
+                self._say_behind(True)
             if deleted and node not in self._started and self._is_queued_again(current()):
                 self._pods.pop(node, None)
                 return
@@ -155,7 +167,6 @@ class Tracker:
                 self._ended.update(absent)
                 for node in absent:
                     self._mailbox.put(status.deleted(node, self._why_deleted(found)))
-            self._mailbox.put(Behind())
         elif not self._ended:  # or else that pod's own ending is the cause
             pending = [pod for node, pod in self._pods.items() if node not in begun]
             self._startup.check(found or self._workload, pending, len(begun))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from meshproof import __version__
 from meshproof.launch import Behind, Created, Event, Line, Progress
 from meshproof.launch.command import run_again
-from meshproof.records import RUNNER, End, Exited, Launched, Placed, Record, encode
+from meshproof.records import RUNNER, End, Exited, Launched, Placed, Record, defuse, encode
 from meshproof.redaction import Redactor
 from meshproof.report.folder import Folder
 from meshproof.report.terminal import Terminal
@@ -72,6 +72,7 @@ class Recorder:
     def _read(self, writer: int, line: str) -> None:
         if entry := self.ledger.read(line):
             self._terminal.observe(entry, self.ledger)
-        elif line.strip() and not self.ledger.heard_from(writer):
+        elif line.strip() and defuse(line) == line:  # a record must keep its checksum
+            # A node hides secrets itself, but a wrapper or a wrong image does not.
             line = self._last_output[writer] = self._redactor.text(line)
         self._folder.log(writer, line)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from meshproof.redaction import looks_secret
+from meshproof.redaction import safe_to_show
 from meshproof.settings import Settings, flag_of
 
 _NODE_FIELDS = (
@@ -44,7 +44,7 @@ def follow_up(command: str, settings: Settings, run: str) -> str:
 
 def shown_variables(settings: Settings) -> tuple[str, ...]:
     return tuple(
-        f"{name}={'...' if looks_secret(name, value) else value}"
+        f"{name}={value if safe_to_show(name, value) else '...'}"
         for name, value in settings.environment.items()
     )
 

@@ -194,8 +194,8 @@ def test_a_node_reads_what_the_runner_meant(keyword, seed, seconds):
 
 def test_the_command_to_run_again_keeps_the_placement_and_hides_secrets():
     given = {"on": "k8s", "node": ["a", "b"], "nodes": 1, "keep": True, "out": Path("elsewhere")}
-    settings = load(given | {"env": ["HF_TOKEN=hunter2", "PROXY=http://me:hunter2@host", "A=b"]})
+    settings = load(given | {"env": ["NCCL_TOKEN=hunter2", "HARMLESS=hunter2", "NCCL_ALGO=Ring"]})
     assert " ".join(run_again(settings)) == (
         "meshproof run --on=k8s --node=a --node=b --nodes=1 "
-        "--env=HF_TOKEN=... --env=PROXY=... --env=A=b"
+        "--env=NCCL_TOKEN=... --env=HARMLESS=... --env=NCCL_ALGO=Ring"
     )

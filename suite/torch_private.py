@@ -136,7 +136,6 @@ _SITES = {
     "FSDP1 extension": ("torch.distributed.fsdp.fully_sharded_data_parallel", "_init_extension"),
     "FSDP1 state shard": ("torch.distributed.tensor.parallel.fsdp", "_chunk_dtensor"),
     "FSDP2 placement": (_FSDP2_PARAMETER, "_init_sharded_param"),
-    "FSDP2 precision": (_FSDP2_PARAMETER, "init_dtype_attrs"),
     "global norm": ("torch.nn.utils.clip_grad", "_get_total_norm"),
 }
 

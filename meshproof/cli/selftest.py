@@ -3,8 +3,7 @@ import contextlib
 import typer
 
 from meshproof.cli.options import takes_settings
-from meshproof.report import selftest
-from meshproof.report.folder import Folder
+from meshproof.report.selftest import SelftestTerminal
 from meshproof.run import run
 from meshproof.settings import Settings
 
@@ -13,7 +12,5 @@ from meshproof.settings import Settings
 @takes_settings(without=("fail_fast", "repeat", "duration"), selftest=True, profile="burn-in")
 def command(settings: Settings) -> None:
     """Plant faults under the checks, and show that each is caught."""
-    with contextlib.closing(selftest.SelftestTerminal()) as terminal:
-        results = run(settings, terminal)
-    Folder(settings.out).write_file(selftest.FILE, selftest.render(results))
-    raise typer.Exit(results.exit_code)
+    with contextlib.closing(SelftestTerminal()) as terminal:
+        raise typer.Exit(run(settings, terminal).exit_code)

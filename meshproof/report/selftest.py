@@ -8,7 +8,7 @@ from rich.text import Text
 from meshproof.report import wording
 from meshproof.report.terminal import Terminal
 from meshproof.results import Case, Results, Status
-from meshproof.results.selftest import FAULTS, Trial, catches, split_pair, trial_of
+from meshproof.results.selftest import FAULT_FAMILY, Trial, catches, split_pair, trial_of
 from meshproof.text import one_line
 
 FILE = "selftest.json"
@@ -40,7 +40,7 @@ class SelftestTerminal(Terminal):
     def conclude(self, results: Results, folder: Path) -> None:
         self.close()
         for case in results.cases:
-            if case.family == FAULTS:
+            if case.family == FAULT_FAMILY:
                 margin = wording.margin(case)
                 heading = Text.assemble((case.name, "bold"), (f"  {margin}".rstrip(), "dim"))
                 self.console.print(Text("\n") + heading)

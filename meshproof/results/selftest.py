@@ -16,7 +16,7 @@ from meshproof.text import counted, one_line, some_of
 PLANTED = "planted: "
 STRUCK = "the fault struck"
 
-FAULTS, CHECKS = "faults", "checks"  # the families of a selftest's results
+FAULT_FAMILY, CHECK_FAMILY = "faults", "checks"  # the families of a selftest's results
 
 _PAIR = re.compile(r"(.+)\+([a-z0-9-]+)")
 _CAUGHT_BY = "caught by "
@@ -65,7 +65,7 @@ def catches(results: Results) -> dict[str, list[str]]:
     return {
         case.name: [n.removeprefix(_CAUGHT_BY) for n in case.notes if n.startswith(_CAUGHT_BY)]
         for case in results.cases
-        if case.family == FAULTS and case.status is not Status.SKIPPED
+        if case.family == FAULT_FAMILY and case.status is not Status.SKIPPED
     }
 
 
@@ -112,7 +112,7 @@ def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
     caught, missed = _with(Trial.CAUGHT, pairs), _with(Trial.MISSED, pairs)
     effects = dict.fromkeys(n for pair in pairs for n in pair.case.notes if n.startswith(PLANTED))
     case = Case(
-        f"{FAULTS}::{name}",
+        f"{FAULT_FAMILY}::{name}",
         Status.PASSED,
         seconds=round(sum(pair.case.seconds for pair in pairs), 3),
         detail="\n".join(f"{p.case_id}: {p.trial.value} {p.case.message}".rstrip() for p in pairs),
@@ -140,7 +140,7 @@ def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
 def _check_case(name: str, pairs: Sequence[_Pair], controls: Sequence[Case]) -> Case:
     caught = dict.fromkeys(pair.fault for pair in _with(Trial.CAUGHT, pairs))
     case = Case(
-        f"{CHECKS}::{name}",
+        f"{CHECK_FAMILY}::{name}",
         Status.PASSED,
         seconds=round(sum(control.seconds for control in controls), 3),
         notes=tuple(f"caught {fault}" for fault in caught),

@@ -51,6 +51,20 @@ def test_options(mesh: Mesh2D, parity: Parity, models: Models, as_view: bool, st
     parity.train(task, model, steps=4)
 
 
+def test_no_sync(mesh: Mesh2D, parity: Parity, models: Models) -> None:
+    """Two microbatches, reduced only after the second, give the whole batch's gradients."""
+    task = models.mlp(rows=12)
+    model = DistributedDataParallel(tp_mlp(task, mesh), device_mesh=mesh.dp)
+
+    training = parity.start(task, model)
+    for step in training.steps(3):
+        inputs, targets = step.inputs.chunk(2), step.targets.chunk(2)
+        with model.no_sync():
+            (training.weighted_loss(model(inputs[0]), targets[0]) / 2).backward()
+        (training.weighted_loss(model(inputs[1]), targets[1]) / 2).backward()
+        step.update()
+
+
 def test_save_and_load(mesh: Mesh2D, parity: Parity, models: Models, store: Store) -> None:
     """A state dict that was taken before DDP follows the training, and resumes it."""
     task = models.mlp()

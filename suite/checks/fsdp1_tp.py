@@ -81,7 +81,7 @@ def test_extension(mesh: Mesh2D, models: Models, evidence: Evidence, on: str) ->
 @pytest.mark.parametrize("way", ["flat", "orig_params", "input_reshard"])
 def test_training_parity(mesh: Mesh2D, parity: Parity, models: Models, way: str) -> None:
     """FSDP1 over TP trains an MLP as one process does."""
-    task = models.mlp()
+    task = models.mlp(rows=8 * mesh.tp.size())
     model = task.build(mesh.device)
     split_mlp(model, mesh.tp)
     if way == "input_reshard":  # it shards what is saved for a recomputation, and nothing else
@@ -187,9 +187,9 @@ def test_nested_wrapping(
 
 def two_groups(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
     every = list(parameters)  # weights and biases take turns
-    weights = {"params": every[0::2], "lr": 0.003, "weight_decay": 0.5}
+    weights = {"params": every[0::2], "lr": 0.002, "weight_decay": 0.5}
     biases = {"params": every[1::2], "lr": 0.01, "weight_decay": 0.0}
-    return torch.optim.AdamW([weights, biases], eps=1e-3)
+    return torch.optim.AdamW([weights, biases], eps=0.01)
 
 
 def test_parameter_groups(mesh: Mesh2D, parity: Parity, models: Models) -> None:

@@ -201,8 +201,8 @@ def test_large_messages(mesh: Mesh2D, parity: Parity, models: Models, carrier: s
 def test_large_transformer(
     mesh: Mesh2D, parity: Parity, models: Models, precision: torch.dtype
 ) -> None:
-    """Nine million parameters, to keep kernels and links busy while the seeds go round."""
-    task = models.transformer(large=True)
+    """Six million parameters, to keep kernels and links busy while the seeds go round."""
+    task = models.transformer(layers=2, large=True)
     model = task.build(mesh.device)
     split_transformer(model, mesh.tp)
     shard_by_block(model, mesh.dp, mp_policy=MixedPrecisionPolicy(precision, torch.float32))

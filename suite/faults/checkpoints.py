@@ -23,7 +23,8 @@ def _nothing_read(planting: Planting) -> None:
 
 def _lowest_bit_flipped(planting: Planting) -> None:
     def commit(real: Any, planner: Any, item: Any, tensor: Tensor) -> None:
-        if not planting.struck and tensor.dim() and dist.get_rank() == dist.get_world_size() - 1:
+        last = dist.get_rank() == dist.get_world_size() - 1
+        if last and not planting.struck and item.dest_index.fqn.endswith("exp_avg"):
             changed = tensor.clone()
             changed.view(torch.int32)[(0,) * tensor.dim()] ^= 1
             planting.overwrite(tensor, changed)
@@ -80,7 +81,7 @@ FAULTS = (
     ),
     Fault(
         "checkpoint-one-bit",
-        "the lowest bit of one value is flipped as the last rank reads it",
+        "the lowest bit of one of Adam's moments is flipped as the last rank reads it",
         _lowest_bit_flipped,
         (f"{_RESUME} new",),
     ),

@@ -55,6 +55,7 @@ FAULTS = (
         (
             "recipes::test_gradient_accumulation",
             "recipes::test_frozen_parameters",
+            "recipes::test_uneven_tensor_parallel",
             "fsdp1_tp::test_optimizer_in_backward",
             "fsdp2_tp::test_cpu_offload",
         ),
@@ -69,7 +70,7 @@ FAULTS = (
         "reduce-scatter-one-element",
         "one element of the last rank's shard is 1% too large",
         spoiling(lambda: on_rank(-1, one_element(1.01)), reduce_scatter),
-        ("recipes::test_uneven_tensor_parallel",),
+        (_MLP,),
     ),
     Fault(
         "reduce-scatter-once-and-late",
@@ -122,6 +123,7 @@ FAULTS = (
         (
             "ddp_tp::test_options bucket_view",
             "ddp_tp::test_options static_graph",
+            "ddp_tp::test_no_sync",
             "recipes::test_replicate ddp",
         ),
     ),
@@ -164,8 +166,8 @@ FAULTS = (
     ),
     Fault(
         "broadcast-lost",
-        "the last rank gets zeros from a broadcast",
-        spoiling(lambda: on_rank(-1, scaled(0)), broadcast),
+        "the second rank gets zeros from a broadcast",
+        spoiling(lambda: on_rank(1, scaled(0)), broadcast),
         ("fsdp2_tp::test_full_state_dict",),
     ),
 )

@@ -37,11 +37,11 @@ def _placement_ignored(planting: Planting) -> None:
 
 
 def _precision_ignored(planting: Planting) -> None:
-    def choose(real: Any, own: Any, policy: MixedPrecisionPolicy) -> None:
-        planting.struck |= policy.param_dtype is not None
-        real(own, MixedPrecisionPolicy())
+    def make(real: Any, policy: MixedPrecisionPolicy, *_: Any, **__: Any) -> None:
+        planting.struck = True
+        real(policy)
 
-    planting.wrap_site("FSDP2 precision", choose)
+    planting.wrap(MixedPrecisionPolicy, "__init__", make)
 
 
 def _extension_forgotten(planting: Planting) -> None:
@@ -83,12 +83,12 @@ def _dropout_off(planting: Planting) -> None:
 
 
 def _setting_scaled(name: str, factor: float) -> Plant:
-    """In the optimizer's first group, on the last rank. The reference's optimizer is spared."""
+    """In the optimizer's first group, on the first rank. The reference's optimizer is spared."""
 
     def plant(planting: Planting) -> None:
         def before_step(optimizer: Optimizer, *_: Any) -> None:
-            group, last = optimizer.param_groups[0], dist.get_rank() == dist.get_world_size() - 1
-            if last and group.get(name) and not is_reference(group["params"][0]):
+            group = optimizer.param_groups[0]
+            if dist.get_rank() == 0 and group.get(name) and not is_reference(group["params"][0]):
                 group[name] *= 1 if planting.struck else factor
                 planting.struck = True
 
@@ -161,13 +161,13 @@ FAULTS = (
     Fault("dropout-off", "dropout drops nothing", _dropout_off, ("recipes::test_dropout_masks",)),
     Fault(
         "weight-decay-lost",
-        "the last rank's optimizer applies no weight decay",
+        "the first rank's optimizer applies no weight decay",
         _setting_scaled("weight_decay", 0.0),
         ("fsdp1_tp::test_parameter_groups", "recipes::test_frozen_parameters"),
     ),
     Fault(
         "update-scaled",
-        "the last rank's optimizer takes steps that are 1% too long",
+        "the first rank's optimizer takes steps that are 1% too long",
         _setting_scaled("lr", 1.01),
         ("fsdp2_tp::test_mlp_parity dim17",),
         general=True,

@@ -55,7 +55,16 @@ def all_gather(planting: Planting, deliver: Deliver) -> None:
         deliver(Message(output_tensor, output_tensor, ranks))
         return work
 
+    def tapped_list(real: Any, pieces: list[Tensor], *a: Any, **k: Any) -> Any:
+        work = _finished(real(pieces, *a, **k))
+        whole = torch.stack(pieces)
+        deliver(Message(whole, whole, len(pieces)))
+        for piece, delivered in zip(pieces, whole, strict=True):
+            piece.data.copy_(delivered)
+        return work
+
     planting.wrap_site("all-gather", tapped)
+    planting.wrap(dist, "all_gather", tapped_list)  # FSDP1's way on the CPU
 
 
 def reduce_scatter(planting: Planting, deliver: Deliver) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from meshproof.results.selftest import PLANTED, STRUCK, pair_id
+from meshproof.results.selftest import CHECK_FAMILY, FAULT_FAMILY, PLANTED, STRUCK, pair_id
 from suite.faults import checkpoints, collectives, features
 from suite.faults.planting import Fault, Planting
 from suite.harness.rank.fixtures import EVIDENCE
@@ -34,6 +34,9 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     item.stash[_CASE] = (item.path, item.nodeid.partition("[")[0], name)
     fault = _fault_of(item)
     item.name = pair_id(name, fault.name) if fault else name
+    # The ids that the reports use, so that -k takes them.
+    item.extra_keyword_matches.add(f"{CHECK_FAMILY}::{item.path.stem}::{name}")
+    item.extra_keyword_matches.update([f"{FAULT_FAMILY}::{fault.name}"] if fault else [])
 
 
 @pytest.hookimpl(wrapper=True)

@@ -81,17 +81,15 @@ def compare_named(
 
     `elsewhere` are the names that other ranks hold, and this one must not.
     """
-    missing = [name for name in reference if name not in shards and name not in elsewhere]
     extra = [name for name in shards if name not in reference or name in elsewhere]
     evidence.require(bool(reference), f"{what.format('anything')}: the reference has none")
-    evidence.require(not missing, f"{what.format(some_of(missing))}: missing")
     evidence.require(not extra, f"{what.format(some_of(extra))}: not in the reference")
     scale = max((_size_of(whole)[0] for whole in reference.values()), default=0.0)
     for name, whole in reference.items():
         if name in shards:
             compare(evidence, what.format(name), shards[name], whole, bound, scale)
         else:
-            evidence.pass_over()
+            evidence.require(name in elsewhere, f"{what.format(name)}: missing")
 
 
 def _size_of(whole: Tensor) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from suite.harness.rank.evidence import Evidence
 from suite.harness.rank.world import World
 from suite.training import layouts
 from suite.training.layouts import MOST_IN_A_BLOCK, Layout, NoLayout
-from suite.training.mesh import Grid, Mesh2D, mesh_among, mesh_of
+from suite.training.mesh import Grid, Mesh2D, mesh_among, mesh_of, ranks_in
 from suite.training.models import Models
 from suite.training.parity import Parity
 from suite.training.storage import Store, open_store
@@ -70,7 +70,7 @@ def store(world: World, checkpoint_grids: tuple[Grid, ...], evidence: Evidence) 
 @pytest.fixture
 def other_mesh(world: World, checkpoint_grids: tuple[Grid, ...]) -> Mesh2D:
     """The ranks of `mesh`, all in data parallel; or all in TP if `mesh` has none."""
-    blocks = [sum(grid, ()) for grid in checkpoint_grids]
+    blocks = list(map(ranks_in, checkpoint_grids))
     if len(checkpoint_grids[0][0]) == 1:
         return mesh_among(world.device, tuple((block,) for block in blocks))
     return mesh_among(world.device, tuple(tuple((rank,) for rank in block) for block in blocks))

@@ -1,6 +1,7 @@
 """The meshes that the checks share. Each is made once: a group keeps sockets and device memory."""
 
 import functools
+import itertools
 from dataclasses import dataclass
 
 import torch
@@ -40,6 +41,10 @@ def mesh_among(device: torch.device, grids: tuple[Grid, ...]) -> Mesh2D:
 @functools.cache
 def mesh_1d(device: torch.device) -> DeviceMesh:
     return init_device_mesh(device.type, (dist.get_world_size(),))
+
+
+def ranks_in(grid: Grid) -> tuple[int, ...]:
+    return tuple(itertools.chain.from_iterable(grid))
 
 
 def place_in(mesh: DeviceMesh) -> int:

@@ -17,23 +17,24 @@ from suite.training.transformer import TransformerShape, next_token_loss
 _TINY = TransformerShape(24, 4, 6, 48, vocabulary=40, length=8, layers=3)
 # Heads of 64 and rows of 128 tokens reach the fused attention and tiled GEMM kernels.
 _WIDE = TransformerShape(256, 4, 64, 768, vocabulary=512, length=128, layers=3, rows=1)
-_LARGE = TransformerShape(512, 8, 64, 1536, vocabulary=2048, length=256, layers=3, rows=1)
+_LARGE = TransformerShape(512, 8, 64, 1536, vocabulary=2048, length=128, layers=3, rows=1)
 
-# A model that a mesh divides evenly grows with it. Past these, its reference would cost too much.
+# A model grows with the mesh that must divide it. Past these, its reference would cost too much.
 _MOST_EVEN_RANKS = 4096
 _MOST_EVEN_WIDTH = 512
+_MOST_WIDE_TP = 64
 
 
 class Models:
     def __init__(self, dp: int, tp: int, device: torch.device, seed: int) -> None:
         self._dp, self._tp, self._seed = dp, tp, seed
-        self._wide = device.type != "cpu"
+        self._wide = device.type != "cpu" and tp <= _MOST_WIDE_TP
 
     def mlp(self, width: int = 0, **changes: Any) -> Task:
         """By default of a width that FSDP cannot shard evenly. `changes` are to the MlpShape."""
         widths = itertools.count(257 if self._wide else 17)
         width = width or next(w for w in widths if w % self._dp or self._dp == 1)
-        rows = round_up(64 if self._wide else 6, self._tp)
+        rows = 64 if self._wide else 6
         shape = replace(MlpShape(width, round_up(2 * width, self._tp), rows), **changes)
         return _task(shape, self._seed)
 

@@ -57,7 +57,8 @@ class Reference:
         return 4 * (len(self._steps) + 1) * sum(p.nbytes for p in self._named.values())
 
     def _train(self, number: int) -> Truth:
-        self._optimizer.zero_grad()
+        for parameter in self._named.values():
+            parameter.grad = None
         seen = []
         for batch, weight in enumerate(self._split.batch_weights()):
             inputs, targets = map(self._cast, self._task.data(number, batch))

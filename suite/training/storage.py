@@ -18,7 +18,7 @@ import torch.distributed as dist
 from torch.distributed.checkpoint import DefaultSavePlanner, SavePlan
 
 from suite.harness.rank.world import World
-from suite.training.mesh import Grid
+from suite.training.mesh import Grid, ranks_in
 
 _VISIBLE_WITHIN_SECONDS = 10  # a network file system may show a new file late
 
@@ -50,7 +50,7 @@ class Store:
 @contextlib.contextmanager
 def open_store(world: World, grids: tuple[Grid, ...]) -> Iterator[Store]:
     """Leaving it needs no collective, so a rank that raised is never held up."""
-    group = _gloo_group(tuple(tuple(sorted(sum(grid, ()))) for grid in grids))
+    group = _gloo_group(tuple(map(ranks_in, grids)))
     if world.shared_dir is None:
         with tempfile.TemporaryDirectory(prefix="meshproof-checkpoint-") as own:
             yield Store(Path(own), group, shared=False)

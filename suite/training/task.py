@@ -70,20 +70,30 @@ def is_reference(tensor: Tensor) -> bool:
     return tensor.dtype is torch.float64
 
 
-# `foreach` is what accelerators take by default, so CPU ranks take it too. At its default eps,
-# Adam would turn the rounding noise of a tiny gradient into a full step.
+# Adam's eps is large on purpose. At the default it turns the rounding noise of a tiny gradient
+# into a full step, and moves a wide model so far that attention's gradients lose their digits.
 
 
 def sgd(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-    return torch.optim.SGD(parameters, lr=0.05, momentum=0.5, foreach=True)
+    return _made(torch.optim.SGD, parameters, lr=0.05, momentum=0.5)
 
 
 def adam(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-    return torch.optim.Adam(parameters, lr=0.003, eps=1e-3, foreach=True)
+    return _made(torch.optim.Adam, parameters, lr=0.002, eps=0.01)
 
 
 def adamw(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(parameters, lr=0.003, eps=1e-3, weight_decay=0.5, foreach=True)
+    return _made(torch.optim.AdamW, parameters, lr=0.002, eps=0.01, weight_decay=0.5)
+
+
+def _made(
+    kind: Callable[..., torch.optim.Optimizer],
+    parameters: Iterable[nn.Parameter],
+    **settings: float,
+) -> torch.optim.Optimizer:
+    """With `foreach`, as accelerators do by default, unless DTensors and plain ones are mixed."""
+    every = list(parameters)
+    return kind(every, foreach=len(set(map(type, every))) == 1, **settings)
 
 
 def _mixed(seed: int, purpose: str) -> int:

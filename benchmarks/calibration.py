@@ -1,0 +1,66 @@
+"""How far healthy arithmetic strays from the reference: `python -m benchmarks.calibration`.
+
+One process trains each model in float32 or bfloat16 and in float64, over many seeds. Real worlds
+add only their order of summation, and each run records its own errors in results.json.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from suite.training.comparison import BOUNDS, error_of
+from suite.training.models import Models
+from suite.training.reference import Reference, Truth
+from suite.training.task import DataSplit, MakeOptimizer, Task, adam, adamw, sgd
+
+_FP32, _BF16 = torch.float32, torch.bfloat16
+
+# The name, the device whose sizes it takes, the task, the optimizer, steps, precision, and the
+# share of the seeds that it gets. In bfloat16 only the first step is like mixed precision.
+_TRIALS: list[tuple[str, str, Callable[[Models], Task], MakeOptimizer, int, torch.dtype, float]] = [
+    ("MLP, width 3", "cpu", lambda m: m.mlp(3), adam, 10, _FP32, 1),
+    ("MLP, width 17", "cpu", lambda m: m.mlp(17), adam, 10, _FP32, 0.25),
+    ("MLP, accelerator size", "cuda", lambda m: m.mlp(), sgd, 5, _FP32, 0.01),
+    ("transformer, CPU size", "cpu", lambda m: m.transformer(), adamw, 5, _FP32, 0.1),
+    ("transformer, accelerator size", "cuda", lambda m: m.transformer(), adamw, 5, _FP32, 0.01),
+    ("transformer, CPU size", "cpu", lambda m: m.transformer(1), sgd, 1, _BF16, 0.5),
+    ("transformer, accelerator size", "cuda", lambda m: m.transformer(1), sgd, 1, _BF16, 0.01),
+]
+
+
+def _errors(found: Truth, truth: Truth) -> Iterator[tuple[float, float]]:
+    """For each tensor, its error when whole, and that of its worst shard of one element."""
+    pairs: list[tuple[Tensor, Tensor]] = [(found.output, truth.output), (found.loss, truth.loss)]
+    pairs += zip(found.gradients.values(), truth.gradients.values(), strict=True)
+    pairs += zip(found.parameters.values(), truth.parameters.values(), strict=True)
+    for actual, whole in ((a.double().flatten(), w.flatten()) for a, w in pairs):
+        worst = (actual - whole).abs().argmax(keepdim=True)
+        yield error_of(actual, whole, whole), error_of(actual[worst], whole[worst], whole)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=400, help="for the smallest model")
+    most = parser.parse_args().seeds
+    torch.set_num_threads(1)
+    print("| model | precision | runs | whole tensors | shards of one element | bound |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for name, device, make, optimizer, steps, dtype, share in _TRIALS:
+        runs = max(2, round(most * share))
+        errors: list[tuple[float, float]] = []
+        for seed in range(runs):
+            dp, tp = ((2, 2), (512, 8), (3, 1), (1, 4))[seed % 4]
+            task, split = make(Models(dp, tp, torch.device(device), seed)), DataSplit(dp, 0)
+            found, truth = (Reference(task, optimizer, split, d) for d in (dtype, torch.float64))
+            for number in range(1, steps + 1):
+                errors += _errors(found.step(number), truth.step(number))
+        whole, single = map(max, zip(*errors, strict=True))
+        precision = str(dtype).removeprefix("torch.")
+        row = (name, precision, runs, f"{whole:.1e}", f"{single:.1e}", f"{BOUNDS[dtype]:.1e}")
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

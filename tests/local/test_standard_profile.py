@@ -1,0 +1,74 @@
+"""The whole standard profile, on two nodes of two ranks that share no storage."""
+
+from collections import Counter
+
+import pytest
+
+from tests.support import meshproof
+
+WORLD = ("--device=cpu", "--nodes=2", "--ranks-per-node=2")
+CORE = {
+    "fsdp2_tp::test_mlp_parity": 12,
+    "fsdp2_tp::test_transformer_parity": 2,
+    "fsdp2_tp::test_cpu_offload": 2,
+    "fsdp2_tp::test_checkpoint_resume": 8,
+    "fsdp2_tp::test_full_state_dict": 1,
+    "ddp_tp::test_training_parity": 1,
+    "fsdp1_tp::test_extension": 3,
+    "fsdp1_tp::test_training_parity": 3,
+    "fsdp1_tp::test_state_dict": 2,
+    "fsdp1_tp::test_load_state_dict": 2,
+    "fsdp1_tp::test_optim_state_dict": 4,
+    "fsdp1_tp::test_full_state_dict": 2,
+}
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    return meshproof("run", *WORLD, folder=tmp_path_factory.mktemp("standard"))
+
+
+def listed(folder, *arguments):
+    return meshproof("list", *WORLD, *arguments, folder=folder).output.splitlines()
+
+
+def test_it_passes_and_skips_only_what_four_ranks_cannot_hold(ran):
+    assert ran.code == 0, ran.output
+    skipped = [name for name, status in ran.statuses().items() if status == "skipped"]
+    assert skipped == ["hybrid::test_hsdp_tp[no_mesh]"]
+    assert "three factors" in ran.case("hsdp_tp")["message"]
+
+
+def test_only_the_listed_torch_faults_are_known_and_they_blame_nobody(ran):
+    assert {name for name, status in ran.statuses().items() if status == "known"} == {
+        "ddp_tp::test_state_dict[dp2-tp2]",
+        "fsdp1_tp::test_optim_state_dict[dp2-tp2-load-even]",
+        "fsdp1_tp::test_optim_state_dict[dp2-tp2-load-uneven]",
+        "fsdp1_tp::test_full_state_dict[dp2-tp2-optimizer]",
+        "recipes::test_replicate[dp2-tp2-ddp]",
+    }
+    assert ran.results["suspects"] == []
+    assert {node["verdict"] for node in ran.results["nodes"]} == {"qualified"}
+
+
+def test_each_comparison_records_its_error_well_within_its_bound(ran):
+    for name, case in ran.cases.items():
+        if case["status"] == "passed" and not any(n in name for n in ("extension", "masks")):
+            assert 0 < case["error"] < case["bound"] / 4, name
+
+
+def test_checkpoints_say_that_no_storage_was_tested(ran):
+    assert "without --shared-dir" in ran.case("test_async_save")["notes"][0]
+
+
+def test_core_marks_the_2d_set(ran, tmp_path):
+    core = listed(tmp_path, "-m", "core")
+    assert Counter(case.partition("[")[0] for case in core) == CORE
+    assert set(core) < set(ran.cases)
+
+
+def test_smoke_has_a_case_or_two_of_each_family(ran, tmp_path):
+    families = Counter(case.partition("::")[0] for case in listed(tmp_path, "--profile=smoke"))
+    assert set(families) == {case.partition("::")[0] for case in ran.cases}
+    assert max(families.values()) <= 2
+    assert "compile" not in families

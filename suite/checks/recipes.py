@@ -104,8 +104,10 @@ def test_meta_device_init(mesh: Mesh2D, parity: Parity, models: Models) -> None:
     split_transformer(model, mesh.tp)
     shard_by_block(model, mesh.dp)
     model.to_empty(device=mesh.device)
-    weights = task.build().state_dict()
-    set_model_state_dict(model, weights, options=StateDictOptions(full_state_dict=True))
+    # Without the broadcast torch scatters, which raises where FSDP cuts TP's shards unevenly.
+    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+    weights = {} if dist.get_rank() else task.build().state_dict()
+    set_model_state_dict(model, weights, options=options)
 
     parity.train(task, model, steps=2)
 

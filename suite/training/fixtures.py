@@ -32,7 +32,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.fixture
 def mesh(request: pytest.FixtureRequest, world: World, mesh_layout: Layout) -> Mesh2D:
     """Data parallel by tensor parallel, over the whole world or the ranks that share a store."""
-    if "store" in request.fixturenames:
+    if "checkpoint_grids" in request.fixturenames:
         return mesh_among(world.device, request.getfixturevalue("checkpoint_grids"))
     return mesh_of(world.device, mesh_layout)
 

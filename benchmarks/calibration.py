@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from suite.training.comparison import BOUNDS, error_of
+from suite.training.comparison import BOUNDS, error_of, scale_of
 from suite.training.models import Models
 from suite.training.reference import Reference, Truth
 from suite.training.task import DataSplit, MakeOptimizer, Task, adam, adamw, sgd
@@ -32,12 +32,19 @@ _TRIALS: list[tuple[str, str, Callable[[Models], Task], MakeOptimizer, int, torc
 
 def _errors(found: Truth, truth: Truth) -> Iterator[tuple[float, float]]:
     """For each tensor, its error when whole, and that of its worst shard of one element."""
-    pairs: list[tuple[Tensor, Tensor]] = [(found.output, truth.output), (found.loss, truth.loss)]
-    pairs += zip(found.gradients.values(), truth.gradients.values(), strict=True)
-    pairs += zip(found.parameters.values(), truth.parameters.values(), strict=True)
-    for actual, whole in ((a.double().flatten(), w.flatten()) for a, w in pairs):
-        worst = (actual - whole).abs().argmax(keepdim=True)
-        yield error_of(actual, whole, whole), error_of(actual[worst], whole[worst], whole)
+    for computed, right in zip(_groups(found), _groups(truth), strict=True):
+        scale = scale_of(right)
+        for tensor, reference in zip(computed, right, strict=True):
+            actual, whole = tensor.double().flatten(), reference.flatten()
+            worst = (actual - whole).abs().argmax(keepdim=True)
+            yield (
+                error_of(actual, whole, whole, scale),
+                error_of(actual[worst], whole[worst], whole, scale),
+            )
+
+
+def _groups(step: Truth) -> list[list[Tensor]]:
+    return [[step.output], [step.loss], [*step.gradients.values()], [*step.parameters.values()]]
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Holds a rank's shards against the matching slices of the reference."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ BOUNDS = {torch.float32: FLOAT32_BOUND, torch.bfloat16: 0.15}
 _NO_NUMBER = 1e30  # stands for NaN and infinity in records, which are JSON
 _ROUNDING_ONLY = 1e-9  # a reference this far below its fellows is a true zero
 _FEWEST_AVERAGED = 64
+_FEW_VALUES = 16  # so few may all cancel by chance, once in some thousands of seeds
 
 _sizes = WeakTensorKeyDictionary()
 
@@ -28,7 +29,7 @@ def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0
 
     Both are relative to the whole tensor, of which `expected` is a slice. The second keeps one
     wrong element from being lost among millions. `scale` is the size of a tensor's fellows, and
-    stands in for its own where that is nothing but rounding.
+    stands in for its own where that is nothing but rounding, or small by chance.
     """
     if not expected.numel():
         return 0.0
@@ -39,6 +40,8 @@ def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0
     typical, largest = _size_of(whole)
     if typical < _ROUNDING_ONLY * scale:
         typical = largest = scale
+    elif whole.numel() < _FEW_VALUES:
+        typical, largest = max(typical, scale / 10), max(largest, scale / 10)
     if not largest:
         return math.inf if worst else 0.0
     # A shard of a few values is a noisy sample, which would make large worlds look worse.
@@ -84,12 +87,16 @@ def compare_named(
     extra = [name for name in shards if name not in reference or name in elsewhere]
     evidence.require(bool(reference), f"{what.format('anything')}: the reference has none")
     evidence.require(not extra, f"{what.format(some_of(extra))}: not in the reference")
-    scale = max((_size_of(whole)[0] for whole in reference.values()), default=0.0)
+    scale = scale_of(reference.values())
     for name, whole in reference.items():
         if name in shards:
             compare(evidence, what.format(name), shards[name], whole, bound, scale)
         else:
             evidence.require(name in elsewhere, f"{what.format(name)}: missing")
+
+
+def scale_of(fellows: Iterable[Tensor]) -> float:
+    return max((_size_of(whole)[0] for whole in fellows), default=0.0)
 
 
 def _size_of(whole: Tensor) -> tuple[float, float]:

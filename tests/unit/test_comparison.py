@@ -154,6 +154,12 @@ def test_a_gradient_that_is_truly_zero_is_held_to_the_size_of_its_fellows():
     assert named({**reference, "bias": torch.full((3,), 1e-3)}, reference)
 
 
+def test_a_few_values_that_cancel_by_chance_raise_no_false_alarm():
+    reference = {"weight": random(18), "bias": 1e-3 * random(3)}
+    assert named({**reference, "bias": reference["bias"] + 2e-7}, reference) == []
+    assert named({**reference, "bias": reference["bias"] * 1.1}, reference)
+
+
 def test_a_known_fault_explains_its_symptom_and_nothing_beside_it():
     names = [f"blocks.{n}.up.weight" for n in range(8)] + ["head.weight"]
     reference = dict.fromkeys(names, random(3))

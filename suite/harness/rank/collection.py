@@ -63,6 +63,13 @@ class Collection:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._errors.append(f"{report.nodeid or 'a check file'}: {report.longreprtext}")
+        elif report.skipped and isinstance(report.longrepr, tuple):
+            # Its cases would be in no plan, so the run could pass without a word of them.
+            file, _, reason = report.longrepr
+            self._errors.append(
+                f"{file} is skipped as a whole ({reason.removeprefix('Skipped: ')}): install what "
+                "it needs, or skip inside its checks, so that the reports show them"
+            )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:

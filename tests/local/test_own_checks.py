@@ -1,0 +1,14 @@
+from tests.support import meshproof
+
+
+def test_a_file_that_is_skipped_as_a_whole_is_refused_and_not_left_out(tmp_path):
+    checks = tmp_path / "mine"
+    checks.mkdir()
+    (checks / "test_fine.py").write_text("def test_fine(): pass\n")
+    (checks / "test_needy.py").write_text(
+        "import pytest\npytest.importorskip('no_such_library')\ndef test_needy(): pass\n"
+    )
+    ran = meshproof("list", "--device=cpu", f"--checks={checks}", folder=tmp_path)
+    assert ran.code == 2
+    assert "test_needy.py is skipped as a whole" in ran.output
+    assert "no_such_library" in ran.output

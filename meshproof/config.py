@@ -33,6 +33,8 @@ def read(path: Path) -> dict[str, Any]:
 def under(flags: dict[str, Any], configured: dict[str, Any]) -> dict[str, Any]:
     """A flag replaces the file's value. One such as --env replaces only the name that it sets."""
     joined = {n: [*configured[n], *flags[n]] for n in ASSIGNMENTS if n in configured and n in flags}
+    if "node" in flags:  # or some of the nodes named would go untested
+        configured = {name: value for name, value in configured.items() if name != "nodes"}
     return configured | flags | joined
 
 

@@ -1,10 +1,12 @@
 """Both kinds before a real API server, and PyTorchJobs on real kubelets under a stand-in."""
 
+import json
 import os
 
 import pytest
+import yaml
 
-from tests.cluster.stand_in_operator import StandInOperator
+from tests.cluster import stand_in_operator
 from tests.support import ROOT, eventually, meshproof
 
 pytestmark = pytest.mark.usefixtures("pytorchjob_crd")
@@ -20,7 +22,7 @@ EVERY_OPTION = (
 
 @pytest.fixture
 def operator(namespace):
-    with StandInOperator(os.environ["TEST_KUBECONFIG"], namespace.name):
+    with stand_in_operator.StandInOperator(os.environ["TEST_KUBECONFIG"], namespace.name):
         yield
 
 
@@ -46,6 +48,25 @@ def test_a_strict_dry_run_passes_with_no_warning(kind, namespace, tmp_path):
         manifests = render(tmp_path, f"--kind={kind}", f"--namespace={namespace.name}", *options)
         assert "(server dry run)" in strict_dry_run(namespace, "--filename=-", stdin=manifests)
     strict_dry_run(namespace, "--filename", ROOT / "k8s" / f"{kind}.yaml")
+
+
+@pytest.mark.parametrize("nodes", [1, 61])
+def test_the_operators_pods_pass_pod_security_as_they_would_not_beside_a_master(
+    nodes, namespace, tmp_path
+):
+    """Pod Security does not look inside a custom resource, so it is shown the pod itself."""
+
+    def dry_run(job):
+        pod = stand_in_operator.pod(job, "Worker", nodes - 1) | {"apiVersion": "v1", "kind": "Pod"}
+        strict_dry_run(namespace, "--filename=-", stdin=json.dumps(pod))
+
+    job = yaml.safe_load(render(tmp_path, KIND, f"--nodes={nodes}", "--name", "n" * 40))
+    job["metadata"]["uid"] = "any"
+    dry_run(job)
+    roles = job["spec"]["pytorchReplicaSpecs"]
+    roles["Master"] = roles["Worker"] | {"replicas": 1}
+    with pytest.raises(AssertionError, match=r"violates PodSecurity.*init-pytorch"):
+        dry_run(job)
 
 
 def test_that_dry_run_can_fail(namespace, tmp_path):

@@ -122,7 +122,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
 
 
 def test_flags_beat_the_file_and_add_to_its_variables(tmp_path):
-    (tmp_path / "c.yaml").write_text(CLEAN)
+    (tmp_path / "c.yaml").write_text(CLEAN + "nodes: 2")
     flags = ("--config=c.yaml", "--node=c", "--ranks-per-node=4", "--env=NCCL_IB_DISABLE=1")
     shown = meshproof("render", *flags, folder=tmp_path).output
     assert "- --ranks-per-node=4\n" in shown

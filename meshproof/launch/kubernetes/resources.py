@@ -41,7 +41,7 @@ def dig(manifest: Manifest, *keys: str) -> Any:
     """The value down a path, or None."""
     value: Any = manifest
     for key in keys:
-        value = (value or {}).get(key)
+        value = value.get(key) if isinstance(value, dict) else None
     return value
 
 

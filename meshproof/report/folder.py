@@ -35,7 +35,7 @@ _HEAD_BYTES = 512
 class Folder:
     def __init__(self, path: Path) -> None:
         """Raises UsageError if it cannot be written, or if a user's file is in the way."""
-        self.path = path.expanduser()
+        self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (it leaves an unknown ~name alone)
         self._logs = self.path / "logs"
         self._begun: set[int] = set()
         try:

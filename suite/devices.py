@@ -44,6 +44,11 @@ def synchronize(device: torch.device) -> None:
         torch.accelerator.synchronize(device)
 
 
+def shares_through_gloo(device: torch.device, backend: str) -> bool:
+    """gloo's send, receive and DTensor all-gather take a device's memory for the host's."""
+    return device.type != "cpu" and (backend == "gloo" or f"{device.type}:gloo" in backend)
+
+
 def can_pin_memory(device: torch.device) -> bool:
     return device.type != "cpu"
 

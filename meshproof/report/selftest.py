@@ -14,7 +14,7 @@ from meshproof.text import one_line
 FILE = "selftest.json"
 SIGNATURE = rb'\{\s*(\}|"[a-z0-9-]+": \[\s*(\]|"[^"]*::))'
 
-_STYLES = {Trial.CAUGHT: "green", Trial.MISSED: "bold red", Trial.BROKEN: "bold red"}
+_STYLES = {Trial.CAUGHT: "green", Trial.UNREACHED: "yellow"}
 
 
 def render(results: Results) -> str:
@@ -34,7 +34,7 @@ class SelftestTerminal(Terminal):
                 super().show_case(case)
             return
         trial = trial_of(case, self._controls.get(case_id))
-        label = (f"{trial.value:<10}", _STYLES.get(trial, "yellow"))
+        label = (f"{trial.value:<10}", _STYLES.get(trial, "bold red"))
         self.console.print(Text.assemble(label, fault, (f" in {one_line(case_id)}", "dim")))
 
     def conclude(self, results: Results, folder: Path) -> None:

@@ -15,6 +15,7 @@ from meshproof.text import counted, one_line, some_of
 # The notes that ranks leave on a pair.
 PLANTED = "planted: "
 STRUCK = "the fault struck"
+DUE = "the fault must strike in this case"
 
 FAULT_FAMILY, CHECK_FAMILY = "faults", "checks"  # the families of a selftest's results
 
@@ -28,6 +29,7 @@ class Trial(str, Enum):
     CAUGHT = "caught"
     MISSED = "missed"
     UNREACHED = "unreached"  # this world gives the fault nothing to spoil
+    BYPASSED = "bypassed"  # it had to strike, but this torch or device takes another path
     BROKEN = "broken"  # it raised or hung, or fails with no fault as well: that proves nothing
     NOT_RUN = "not run"
 
@@ -55,8 +57,11 @@ def trial_of(pair: Case, control: Case | None) -> Trial:
         return Trial.NOT_RUN
     if control.status.red or pair.status is Status.ERROR:
         return Trial.BROKEN
-    if STRUCK not in pair.notes or pair.status is Status.SKIPPED:
-        return Trial.BROKEN if pair.status.red else Trial.UNREACHED
+    if pair.status is Status.SKIPPED:
+        return Trial.UNREACHED
+    if STRUCK not in pair.notes:
+        idle = Trial.BYPASSED if DUE in pair.notes else Trial.UNREACHED
+        return Trial.BROKEN if pair.status.red else idle
     return Trial.CAUGHT if pair.status is Status.FAILED else Trial.MISSED
 
 
@@ -122,6 +127,9 @@ def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
             *(f"missed by {pair.case_id}" for pair in missed),
         ),
     )
+    if bypassed := _with(Trial.BYPASSED, pairs):
+        message = f"never struck in {bypassed[0].case_id}: this torch or device goes round it"
+        return replace(case, status=Status.ERROR, message=one_line(message))
     if caught:  # with the error that came nearest to slipping under its bound
         beyond = [p.case for p in caught if (p.case.error or 0) > (p.case.bound or 0)]
         least = min(beyond, key=lambda c: (c.error or 0) / (c.bound or 1), default=case)
@@ -154,6 +162,9 @@ def _check_case(name: str, pairs: Sequence[_Pair], controls: Sequence[Case]) -> 
         return replace(case, status=Status.ERROR, message=message, detail=red.detail)
     if unrun := [c for c in (*controls, *(p.case for p in pairs)) if c.status is Status.NOT_RUN]:
         return replace(case, status=Status.NOT_RUN, message=unrun[0].message)
+    if caught and (missed := _with(Trial.MISSED, pairs)):
+        message = f"{missed[0].case_id} missed {missed[0].fault}"
+        return replace(case, status=Status.FAILED, message=one_line(message))
     if caught:
         return case
     if controls and all(control.status is Status.SKIPPED for control in controls):

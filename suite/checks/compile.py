@@ -28,6 +28,7 @@ def compiled(module: nn.Module, backend: str) -> nn.Module:
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.beyond_gloo
 def test_training_parity(mesh: Mesh2D, parity: Parity, models: Models, backend: str) -> None:
     """A compiled transformer layer, with TP's collectives in its graph, trains the same."""
     if backend == "inductor" and (missing := devices.missing_for_inductor(mesh.device)):

@@ -3,9 +3,11 @@
 import copy
 
 import pytest
+import torch
 import torch.distributed.checkpoint as dcp
 from torch import Tensor
 from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.debug import CommDebugMode
 from torch.nn.parallel import DistributedDataParallel
 
 from suite.harness.rank.evidence import Evidence
@@ -51,7 +53,7 @@ def test_options(mesh: Mesh2D, parity: Parity, models: Models, as_view: bool, st
     parity.train(task, model, steps=4)
 
 
-def test_no_sync(mesh: Mesh2D, parity: Parity, models: Models) -> None:
+def test_no_sync(mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence) -> None:
     """Two microbatches, reduced only after the second, give the whole batch's gradients."""
     task = models.mlp(rows=12)
     model = DistributedDataParallel(tp_mlp(task, mesh), device_mesh=mesh.dp)
@@ -60,7 +62,11 @@ def test_no_sync(mesh: Mesh2D, parity: Parity, models: Models) -> None:
     for step in training.steps(3):
         inputs, targets = step.inputs.chunk(2), step.targets.chunk(2)
         with model.no_sync():
-            (training.weighted_loss(model(inputs[0]), targets[0]) / 2).backward()
+            loss = training.weighted_loss(model(inputs[0]), targets[0]) / 2
+            with CommDebugMode() as issued:
+                loss.backward()
+        synced = torch.ops.c10d.allreduce_ in issued.get_comm_counts()  # TP's is another operator
+        evidence.require(not synced, "gradients were reduced under no_sync")
         (training.weighted_loss(model(inputs[1]), targets[1]) / 2).backward()
         step.update()
 

@@ -78,7 +78,9 @@ def test_extension(mesh: Mesh2D, models: Models, evidence: Evidence, on: str) ->
 
 @pytest.mark.core
 @pytest.mark.smoke("flat")
-@pytest.mark.parametrize("way", ["flat", "orig_params", "input_reshard"])
+@pytest.mark.parametrize(
+    "way", ["flat", "orig_params", pytest.param("input_reshard", marks=pytest.mark.beyond_gloo)]
+)
 def test_training_parity(mesh: Mesh2D, parity: Parity, models: Models, way: str) -> None:
     """FSDP1 over TP trains an MLP as one process does."""
     task = models.mlp(rows=8 * mesh.tp.size())
@@ -94,6 +96,7 @@ def test_training_parity(mesh: Mesh2D, parity: Parity, models: Models, way: str)
 
 @pytest.mark.core
 @evenly_or_not
+@pytest.mark.beyond_gloo
 def test_state_dict(mesh: Mesh2D, parity: Parity, evidence: Evidence, task: Task) -> None:
     """The sharded state dict has the plain model's keys and values, as DTensors on the 2D mesh."""
     training = parity.train(task, wrap(tp_mlp(task, mesh), mesh), steps=1, optimizer=adam)
@@ -109,6 +112,7 @@ def test_state_dict(mesh: Mesh2D, parity: Parity, evidence: Evidence, task: Task
 
 @pytest.mark.core
 @evenly_or_not
+@pytest.mark.beyond_gloo
 def test_load_state_dict(mesh: Mesh2D, parity: Parity, task: Task) -> None:
     """Save, train on, load: the saved values are back."""
     model = wrap(tp_mlp(task, mesh), mesh)
@@ -126,6 +130,7 @@ def test_load_state_dict(mesh: Mesh2D, parity: Parity, task: Task) -> None:
 @pytest.mark.core
 @evenly_or_not
 @pytest.mark.parametrize("load", [False, True], ids=["read", "load"])
+@pytest.mark.beyond_gloo
 def test_optim_state_dict(
     mesh: Mesh2D, parity: Parity, evidence: Evidence, task: Task, load: bool
 ) -> None:
@@ -136,7 +141,7 @@ def test_optim_state_dict(
     compare_optimizer_state(training, "state dict", state)
 
     if load:
-        evidence.known_fault = known.FSDP1_OPTIMIZER_LOAD
+        evidence.known_fault = known.FSDP1_OPTIMIZER_LOAD if mesh.tp.size() > 1 else None
         saved = Snapshot(training)
         training.run(1)
         set_optimizer_state_dict(model, training.optimizer, state)
@@ -145,6 +150,7 @@ def test_optim_state_dict(
 
 @pytest.mark.core
 @pytest.mark.parametrize("part", ["model", "optimizer"])
+@pytest.mark.beyond_gloo
 def test_full_state_dict(
     mesh: Mesh2D, parity: Parity, models: Models, store: Store, evidence: Evidence, part: str
 ) -> None:
@@ -166,7 +172,7 @@ def test_full_state_dict(
         set_model_state_dict(target.model, state["model"])
         compare_model_state(target, "after the load", get_model_state_dict(target.model))
     else:
-        evidence.known_fault = known.FSDP1_OPTIMIZER_LOAD
+        evidence.known_fault = known.FSDP1_OPTIMIZER_LOAD if mesh.tp.size() > 1 else None
         compare_optimizer_state(target, "as read from the checkpoint", state["optimizer"])
         set_optimizer_state_dict(target.model, target.optimizer, state["optimizer"])
         moments = get_optimizer_state_dict(target.model, target.optimizer)

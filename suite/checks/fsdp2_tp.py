@@ -3,7 +3,7 @@
 import pytest
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
     get_state_dict,
@@ -43,21 +43,34 @@ pytestmark = pytest.mark.core
 @pytest.mark.parametrize("recompute", [False, True], ids=["stored", "recomputed"])
 @pytest.mark.parametrize("reshard", [True, False], ids=["reshard", "keep"])
 def test_mlp_parity(
-    mesh: Mesh2D, parity: Parity, models: Models, width: int, recompute: bool, reshard: bool
+    mesh: Mesh2D,
+    parity: Parity,
+    models: Models,
+    evidence: Evidence,
+    width: int,
+    recompute: bool,
+    reshard: bool,
 ) -> None:
     """FSDP2 over TP trains an MLP as one process does, also with uneven shards."""
     task = models.mlp(width)
     model = task.build(mesh.device)
     split_mlp(model, mesh.tp)
+    layer = model.get_submodule("blocks.0.up")
     if recompute:
         model.blocks = nn.Sequential(*map(recomputed, blocks_of(model)))
     for module in (*blocks_of(model), model):
         fully_shard(module, mesh=mesh.dp, reshard_after_forward=reshard)
+    shard, calls, resharded = layer.weight, [], set()
+    layer.register_forward_pre_hook(lambda *_: calls.append(1))
+    model.register_forward_hook(lambda *_: resharded.add(layer.weight is shard))
 
     parity.train(task, model, steps=10, optimizer=adam)
+    evidence.require(resharded == {reshard}, f"reshard_after_forward={reshard} was ignored")
+    evidence.require(len(calls) == 10 * (1 + recompute), f"{len(calls)} forward passes in 10 steps")
 
 
 @pytest.mark.parametrize("by_largest", [False, True], ids=["dim0", "largest_dim"])
+@pytest.mark.beyond_gloo
 def test_transformer_parity(
     mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence, by_largest: bool
 ) -> None:
@@ -113,6 +126,7 @@ def test_cpu_offload(mesh: Mesh2D, parity: Parity, models: Models, evidence: Evi
 @pytest.mark.parametrize("same_objects", [True, False], ids=["same", "new"])
 @pytest.mark.parametrize("sequence_parallel", [False, True], ids=["plain", "sequence"])
 @pytest.mark.parametrize("optimizer", [adam, adamw], ids=["adam", "adamw"])
+@pytest.mark.beyond_gloo
 def test_checkpoint_resume(
     mesh: Mesh2D,
     parity: Parity,
@@ -142,7 +156,8 @@ def test_checkpoint_resume(
     training.run(2)
 
 
-def test_full_state_dict(mesh: Mesh2D, parity: Parity, models: Models) -> None:
+@pytest.mark.beyond_gloo
+def test_full_state_dict(mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence) -> None:
     """Rank 0 gathers the whole state on its CPU, and broadcasts it into another model."""
     task = models.mlp()
     source = parity.train(task, fsdp2_mlp(task, mesh), steps=2, optimizer=adam)
@@ -150,6 +165,8 @@ def test_full_state_dict(mesh: Mesh2D, parity: Parity, models: Models) -> None:
     options = StateDictOptions(full_state_dict=True, cpu_offload=True)
     weights, moments = get_state_dict(source.model, source.optimizer, options=options)
     source.elsewhere = source.reference.state_dict(2) if dist.get_rank() else ()
+    on_cpu = all(type(value) is Tensor and value.is_cpu for value in weights.values())
+    evidence.require(on_cpu, "the full state dict is not whole on the CPU")
     compare_model_state(source, "full state dict", weights)
     compare_optimizer_state(source, "full state dict", moments)
 

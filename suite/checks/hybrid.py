@@ -12,6 +12,7 @@ from suite.training.models import Models, blocks_of
 from suite.training.parity import Parity
 from suite.training.task import adamw
 from suite.training.transformer import split_transformer
+from suite.training.wrapping import shard_by_block
 
 
 @pytest.mark.smoke
@@ -27,19 +28,20 @@ def test_hsdp(mesh: Mesh2D, parity: Parity, models: Models) -> None:
 
 
 @pytest.mark.layouts(of=layouts.hsdp_tp)
+@pytest.mark.beyond_gloo
 def test_hsdp_tp(mesh: Mesh2D, parity: Parity, models: Models) -> None:
     """HSDP over tensor and sequence parallel, on a 3D mesh."""
     task = models.transformer(layers=1)
     model = task.build(mesh.device)
     split_transformer(model, mesh.tp)
-    for module in (*blocks_of(model), model):
-        fully_shard(module, mesh=mesh.both["rep", "dp"])
+    shard_by_block(model, mesh.dp)
 
     parity.train(task, model, steps=3, optimizer=adamw)
 
 
 @pytest.mark.layouts(of=layouts.pipeline)
 @pytest.mark.parametrize("order", [Schedule1F1B, ScheduleGPipe], ids=["1f1b", "gpipe"])
+@pytest.mark.beyond_gloo
 def test_pipeline(
     mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence, order: type[ScheduleGPipe]
 ) -> None:

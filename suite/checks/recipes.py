@@ -22,6 +22,7 @@ from suite.training.mesh import Mesh2D
 from suite.training.mlp import DROPOUT, split_mlp
 from suite.training.models import Models, blocks_of
 from suite.training.parity import Parity
+from suite.training.shards import shard_of
 from suite.training.task import adamw
 from suite.training.transformer import split_transformer
 from suite.training.wrapping import fsdp2_mlp, fsdp2_transformer, shard_by_block, tp_mlp
@@ -49,6 +50,7 @@ def test_gradient_accumulation(
 
 
 @pytest.mark.smoke
+@pytest.mark.beyond_gloo
 def test_gradient_clipping(
     mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence
 ) -> None:
@@ -66,6 +68,7 @@ def test_gradient_clipping(
 
 
 @pytest.mark.parametrize("reduce", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
+@pytest.mark.beyond_gloo
 def test_mixed_precision(
     mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence, reduce: torch.dtype
 ) -> None:
@@ -76,15 +79,22 @@ def test_mixed_precision(
     model = task.build(mesh.device)
     split_transformer(model, mesh.tp)
     shard_by_block(model, mesh.dp, mp_policy=MixedPrecisionPolicy(torch.bfloat16, reduce))
-    computed = set()
-    model.register_forward_hook(lambda _module, _inputs, output: computed.add(output.dtype))
+    norm = model.get_submodule("norm")
+    sharded = norm.get_parameter("bias")
 
+    def inspect(*_: object) -> None:  # one step moves weights by less than the bound, so be exact
+        own = shard_of(sharded)
+        used = own.slice_of(shard_of(norm.get_parameter("bias")).values)
+        evidence.require(used.dtype is torch.bfloat16, f"the model computes in {used.dtype}")
+        evidence.require(own.values.dtype is torch.float32, f"shards are {own.values.dtype}")
+        current = used.bfloat16().equal(own.values.bfloat16())
+        evidence.require(current, "the gathered norm.bias is not the one that its shards hold")
+
+    norm.register_forward_hook(inspect)
     parity.train(task, model, steps=2, precision=torch.bfloat16)
-    stored = {parameter.dtype for parameter in model.parameters()}
-    evidence.require(computed == {torch.bfloat16}, f"the model computed in {computed}")
-    evidence.require(stored == {torch.float32}, f"the shards are stored in {stored}")
 
 
+@pytest.mark.beyond_gloo
 def test_loss_parallel(mesh: Mesh2D, parity: Parity, models: Models) -> None:
     """Cross entropy over logits that stay sharded by vocabulary."""
     task = models.transformer(layers=1)
@@ -96,6 +106,7 @@ def test_loss_parallel(mesh: Mesh2D, parity: Parity, models: Models) -> None:
         step.update()
 
 
+@pytest.mark.beyond_gloo
 def test_meta_device_init(mesh: Mesh2D, parity: Parity, models: Models) -> None:
     """A model that is sharded before it has memory trains the same, and its weights stay tied."""
     task = models.transformer(layers=1)
@@ -200,6 +211,7 @@ def test_large_messages(mesh: Mesh2D, parity: Parity, models: Models, carrier: s
 
 @pytest.mark.burn_in
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
+@pytest.mark.beyond_gloo
 def test_large_transformer(
     mesh: Mesh2D, parity: Parity, models: Models, precision: torch.dtype
 ) -> None:

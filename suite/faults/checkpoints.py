@@ -23,8 +23,7 @@ def _nothing_read(planting: Planting) -> None:
 
 def _lowest_bit_flipped(planting: Planting) -> None:
     def commit(real: Any, planner: Any, item: Any, tensor: Tensor) -> None:
-        last = dist.get_rank() == dist.get_world_size() - 1
-        if last and not planting.struck and item.dest_index.fqn.endswith("exp_avg"):
+        if dist.get_rank() == 0 and not planting.struck and item.dest_index.fqn.endswith("exp_avg"):
             changed = tensor.clone()
             changed.view(torch.int32)[(0,) * tensor.dim()] ^= 1
             planting.overwrite(tensor, changed)
@@ -66,7 +65,7 @@ def _state_reversed(planting: Planting) -> None:
     def cut(real: Any, *a: Any, **k: Any) -> DTensor:
         shard: DTensor = real(*a, **k)
         with torch.no_grad():
-            planting.overwrite(shard.to_local(), shard.to_local().flip(0))
+            planting.overwrite(shard.to_local(), shard.to_local().flip(tuple(range(shard.dim()))))
         return shard
 
     planting.wrap_site("FSDP1 state shard", cut)
@@ -81,7 +80,7 @@ FAULTS = (
     ),
     Fault(
         "checkpoint-one-bit",
-        "the lowest bit of one of Adam's moments is flipped as the last rank reads it",
+        "the lowest bit of one of Adam's moments is flipped as the first rank reads it",
         _lowest_bit_flipped,
         (f"{_RESUME} new",),
     ),
@@ -120,8 +119,8 @@ FAULTS = (
         ("fsdp2_tp::test_full_state_dict", "checkpoint::test_resharding other_mesh"),
     ),
     Fault(
-        "state-dict-rows-reversed",
-        "FSDP1's sharded state dicts hold each shard's rows backwards",
+        "state-dict-reversed",
+        "FSDP1's sharded state dicts hold each shard backwards",
         _state_reversed,
         ("fsdp1_tp::test_state_dict uneven", "fsdp1_tp::test_optim_state_dict read uneven"),
     ),

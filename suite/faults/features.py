@@ -1,5 +1,6 @@
 """Faults in which torch quietly does something other than it was asked."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -8,10 +9,18 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy
 from torch.distributed.tensor import DTensor
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from suite import torch_private
-from suite.faults.planting import Fault, Plant, Planting
+from suite.faults.planting import (
+    Fault,
+    Plant,
+    Planting,
+    data_parallel,
+    several_ranks,
+    tensor_parallel,
+)
 from suite.training.task import is_reference
 
 
@@ -45,8 +54,8 @@ def _precision_ignored(planting: Planting) -> None:
 
 
 def _extension_forgotten(planting: Planting) -> None:
-    def choose(real: Any, state: Any, _mesh: Any) -> Any:
-        planting.struck = True
+    def choose(real: Any, state: Any, mesh: Any) -> Any:
+        planting.struck = torch_private.fsdp1_extension(real(state, mesh)) is not None
         return real(state, None)
 
     planting.wrap_site("FSDP1 extension", choose)
@@ -103,6 +112,7 @@ FAULTS = (
         "DDP's replicas do not start from the first one's weights",
         _disabled("DDP's first broadcast"),
         ("ddp_tp::test_training_parity",),
+        needs=data_parallel,
     ),
     Fault(
         "pipeline-sums-microbatches",
@@ -115,6 +125,7 @@ FAULTS = (
         "each rank clips by the norm of its own shards",
         _local_norm,
         ("recipes::test_gradient_clipping",),
+        needs=several_ranks,
     ),
     Fault(
         "sync-stays-on",
@@ -145,6 +156,7 @@ FAULTS = (
         "TP issues each all-reduce twice",
         _all_reduce_repeated,
         ("fsdp2_tp::test_cpu_offload dp1-",),
+        needs=lambda layout: layout.dp == 1 < layout.tp,
     ),
     Fault(
         "recomputation-draws-anew",
@@ -156,9 +168,29 @@ FAULTS = (
         "seed-differs",
         "the last rank's random generator takes another seed",
         _seed_differs,
-        ("recipes::test_dropout", "recipes::test_dropout_masks"),
+        ("recipes::test_dropout",),
+    ),
+    Fault(
+        "tp-seed-differs",
+        "the last rank of a TP group takes another seed than its peers",
+        _seed_differs,
+        ("recipes::test_dropout_masks",),
+        needs=tensor_parallel,
     ),
     Fault("dropout-off", "dropout drops nothing", _dropout_off, ("recipes::test_dropout_masks",)),
+    Fault(
+        "update-lost",
+        "the first rank's optimizer changes nothing",
+        _setting_scaled("lr", 0.0),
+        ("recipes::test_mixed_precision",),
+    ),
+    Fault(
+        "no-sync-ignored",
+        "DDP reduces gradients under `no_sync`",
+        lambda planting: planting.disable(DistributedDataParallel, "no_sync", nullcontext()),
+        ("ddp_tp::test_no_sync",),
+        needs=data_parallel,
+    ),
     Fault(
         "weight-decay-lost",
         "the first rank's optimizer applies no weight decay",

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from suite import torch_private
+from suite.training.layouts import Layout
 
 
 class Planting(contextlib.ExitStack):
@@ -53,6 +54,18 @@ class Planting(contextlib.ExitStack):
 Plant = Callable[[Planting], None]
 
 
+def data_parallel(layout: Layout) -> bool:
+    return layout.dp * layout.replicas > 1
+
+
+def tensor_parallel(layout: Layout) -> bool:
+    return layout.tp > 1
+
+
+def several_ranks(layout: Layout) -> bool:
+    return layout.dp * layout.tp > 1
+
+
 @dataclass(frozen=True)
 class Fault:
     name: str
@@ -60,4 +73,5 @@ class Fault:
     plant: Plant
     # A check's id each. Words after it pick the case whose parameters hold them.
     concerns: tuple[str, ...]
+    needs: Callable[[Layout], bool] = lambda _: True  # of the case's mesh; then it must strike
     general: bool = False  # also tried on users' own checks

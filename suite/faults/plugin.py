@@ -3,10 +3,11 @@
 import re
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from meshproof.results.selftest import CHECK_FAMILY, FAULT_FAMILY, PLANTED, STRUCK, pair_id
+from meshproof.results.selftest import CHECK_FAMILY, DUE, FAULT_FAMILY, PLANTED, STRUCK, pair_id
 from suite.faults import checkpoints, collectives, features
 from suite.faults.planting import Fault, Planting
 from suite.harness.rank.fixtures import EVIDENCE
@@ -60,6 +61,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     if fault is None:
         return (yield)
     item.stash[EVIDENCE].note(PLANTED + fault.effect)
+    if item.path.parent == _CHECKS:
+        layout = _parameter(item, "mesh_layout")
+        if layout and not fault.needs(layout):
+            pytest.skip(f"{layout} gives the fault nothing to spoil")
+        # -k may have left only cases that the fault does not concern.
+        if any(_fit(item.stash[_CASE][2], words) == len(words) for words in _wishes(fault, item)):
+            item.stash[EVIDENCE].note(DUE)
     with Planting() as planting:
         fault.plant(planting)
         try:
@@ -91,5 +99,10 @@ def _wishes(fault: Fault, check: pytest.Item) -> list[list[str]]:
 
 
 def _fault_of(item: pytest.Item) -> Fault | None:
+    fault: Fault | None = _parameter(item, _MARKER)
+    return fault
+
+
+def _parameter(item: pytest.Item, name: str) -> Any:
     callspec = getattr(item, "callspec", None)
-    return callspec.params.get(_MARKER) if callspec else None
+    return callspec.params.get(name) if callspec else None

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import pytest
 
+from suite import devices
 from suite.harness.rank.collection import JOB
 from suite.harness.rank.evidence import Evidence
+from suite.harness.rank.fixtures import WORLD
 from suite.harness.rank.world import World
 from suite.training import layouts
 from suite.training.layouts import MOST_IN_A_BLOCK, Layout, NoLayout
@@ -27,6 +29,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     except NoLayout as why:
         cases = [pytest.param(None, id="no_mesh", marks=pytest.mark.skip(reason=str(why)))]
     metafunc.parametrize("mesh_layout", cases)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """`beyond_gloo` marks the checks that gather DTensors, or send from one rank to another."""
+    world = item.config.stash[WORLD]
+    limited = world.size > 1 and devices.shares_through_gloo(world.device, world.backend)
+    if limited and item.get_closest_marker("beyond_gloo"):
+        pytest.skip(f"gloo cannot send or gather {world.device.type} tensors as this case does")
 
 
 @pytest.fixture

@@ -75,7 +75,10 @@ def pipeline(size: int, ranks_per_node: int) -> list[Layout]:
         raise NoLayout(f"a pipeline has 2 to {_MOST_STAGES} stages, and none divides {size}")
     dp, tp = split_world(size // stages, ranks_per_node)
     shapes = [(dp, tp), (1, dp)] if tp == 1 < dp else [(dp, tp)]
-    return [Layout(*shape, stages=stages) for shape in shapes]
+    found = [Layout(*shape, stages=stages) for shape in shapes]
+    if size % 4 == 0 and size > 4:  # only a middle stage both receives and sends
+        found.append(Layout(*split_world(size // 4, ranks_per_node), stages=4))
+    return found
 
 
 def blocks(layout: Layout, most: int = MOST_IN_A_BLOCK) -> list[list[list[int]]]:

@@ -1,6 +1,7 @@
 """Trains a parallel model beside the reference, and compares the two at every step."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -67,7 +68,7 @@ class Training:
         self.holdings, self.optimizer = Holdings(model), make_optimizer(model.parameters())
         self.number = 0  # of the latest step
         self.elsewhere: Collection[str] = ()  # parameters of other stages of a pipeline
-        self._bound = bound
+        self.bound = bound
 
     def run(self, steps: int) -> None:
         for step in self.steps(steps):
@@ -85,12 +86,12 @@ class Training:
         return self.split.weight * self.task.loss(output, targets)
 
     def compare(self, what: str, tensor: Tensor, whole: Tensor) -> None:
-        compare(self.evidence, what, shard_of(tensor), whole, self._bound)
+        compare(self.evidence, what, shard_of(tensor), whole, self.bound)
 
     def compare_named(
         self, what: str, shards: Mapping[str, Shard], reference: Mapping[str, Tensor]
     ) -> None:
-        compare_named(self.evidence, what, shards, reference, self._bound, self.elsewhere)
+        compare_named(self.evidence, what, shards, reference, self.bound, self.elsewhere)
 
 
 class Step:
@@ -127,3 +128,14 @@ class Step:
     def compare_parameters(self) -> None:
         shards, what = self._training.holdings.parameters(), f"{self._name}, parameter {{}}"
         self._training.compare_named(what, shards, self.truth.parameters)
+        if self._training.bound > FLOAT32_BOUND:  # so loose that no update at all would pass it
+            self._compare_changes(shards)
+
+    def _compare_changes(self, shards: Mapping[str, Shard]) -> None:
+        first = self._training.reference.first_parameters
+        changes = dict(shards)
+        for name, shard in shards.items():
+            if name in first and shard.values.shape == (was := shard.slice_of(first[name])).shape:
+                changes[name] = replace(shard, values=shard.values.detach().cpu().double() - was)
+        truth = {name: now - first[name] for name, now in self.truth.parameters.items()}
+        self._training.compare_named(f"{self._name}, change of {{}}", changes, truth)

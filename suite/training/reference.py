@@ -1,5 +1,6 @@
 """The truth: the same training in one process, on the CPU, in float64, with no communication."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -45,6 +46,10 @@ class Reference:
         while len(self._steps) < number:
             self._steps.append(self._train(len(self._steps) + 1))
         return self._steps[number - 1]
+
+    @functools.cached_property
+    def first_parameters(self) -> dict[str, Tensor]:
+        return _copied(dict(self._task.build().to(self._dtype).named_parameters()))
 
     def state_dict(self, number: int) -> dict[str, Tensor]:
         """The parameters after a step, with a tied one under each of its names."""

@@ -110,6 +110,8 @@ def _require_same(training: Training, saved: dict[str, Tensor], loaded: dict[str
         elif loaded[name].shape != was.shape or loaded[name].dtype != was.dtype:
             found = f"{loaded[name].numel()} values of {loaded[name].dtype}"
             problem = f"{found}, where {was.numel()} of {was.dtype} were saved"
+        elif not loaded[name].isfinite().all():
+            problem = "some values are NaN or infinite"
         else:
             changed = int((loaded[name] != was).sum())
             problem = f"{changed} of {was.numel()} values are not as saved" if changed else ""

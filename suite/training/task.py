@@ -103,6 +103,9 @@ def _mixed(seed: int, purpose: str) -> int:
 @contextlib.contextmanager
 def _seeded(seed: int, purpose: str) -> Iterator[None]:
     """Seed the CPU's generator alone, and give it back as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(_mixed(seed, purpose))
+    state = torch.default_generator.get_state()
+    torch.default_generator.manual_seed(_mixed(seed, purpose))
+    try:
         yield
+    finally:
+        torch.default_generator.set_state(state)

@@ -14,7 +14,7 @@ from meshproof.results import (
     SuspectKind,
     Verdict,
 )
-from meshproof.results.selftest import STRUCK, as_selftest, catches, split_pair
+from meshproof.results.selftest import DUE, STRUCK, as_selftest, catches, split_pair
 
 ONE, TWO = "family::test_one[dp2-tp2]", "family::test_two[a+b]"
 
@@ -73,6 +73,22 @@ def test_a_check_that_catches_nothing_fails_it(tried):
     results = folded(control(ONE), pair(ONE, "sums"), control(TWO), *tried)
     assert results.exit_code == 1
     assert "family::test_two: caught nothing" in results.reason
+
+
+def test_a_miss_fails_its_check_although_another_case_caught_the_fault():
+    results = folded(
+        *(control(ONE), pair(ONE, "sums"), pair(ONE, "subtle")),
+        *(control(TWO), pair(TWO, "sums"), pair(TWO, "subtle", Status.PASSED)),
+    )
+    assert results.exit_code == 1
+    assert f"{TWO} missed subtle" in results.reason
+
+
+def test_a_fault_that_had_to_strike_and_did_not_fails_it():
+    idle = Case(f"{ONE}+bypassed", Status.PASSED, notes=(DUE,))
+    results = folded(control(ONE), pair(ONE, "sums"), idle)
+    assert results.exit_code == 1
+    assert "bypassed: never struck" in results.reason
 
 
 def test_a_check_that_fails_anyway_catches_nothing():

@@ -31,8 +31,8 @@ class Recorder:
 
     def begin(self, started: float | None = None) -> None:
         settings, when = self._settings, round(started or time.time(), 3)
-        again = run_again(settings)
-        self._write(Launched(__version__, settings.on, settings.nodes, when, again, settings.node))
+        where = (settings.on, settings.nodes, when, run_again(settings), settings.node)
+        self._write(Launched(__version__, *where, settings.waivers))
 
     def finish(self, end: End) -> None:
         if not self._written:

@@ -13,6 +13,7 @@ import zlib
 from dataclasses import dataclass, field
 from enum import Enum
 
+from meshproof.measures import Measures
 from meshproof.typed import from_data, to_data
 
 PROTOCOL = 1
@@ -52,6 +53,7 @@ class Outcome:
     detail: str = ""  # a traceback, a stack or the last output
     victim: bool = False  # waited for other ranks, or lost its connection to them
     position: int | None = None  # of the first mismatch, among the case's comparisons
+    own: bool = False  # its mismatch came about with no communication
     issued: dict[str, int] = field(default_factory=dict)  # per group, its last collective
     awaited: dict[str, int] = field(default_factory=dict)  # per group, its first unfinished one
 
@@ -87,6 +89,7 @@ class Hello:
     profile: str = ""
     image: str = ""
     selftest: bool = False
+    expect: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,7 @@ class CaseBegun:
 
 @dataclass(frozen=True)
 class CaseEnded:
-    """One node's part of a case. Repeats after the first are recorded only if they go wrong."""
+    """One node's part of a case. Few of the repeats that go well are recorded."""
 
     case: str
     seconds: float
@@ -141,6 +144,7 @@ class CaseEnded:
     advancing: bool = False  # collectives were still being issued when it was cut
     repeat: int = 0
     seed: int = 0
+    measures: Measures | None = None
 
 
 @dataclass(frozen=True)
@@ -182,6 +186,34 @@ class End:
     told_to_stop: bool = False
     signal: int = 0  # that interrupted the runner
     repeats: int = 0  # whole passes over the plan
+    seconds: float = 0.0  # that they took
+
+
+@dataclass(frozen=True)
+class Waiver:
+    case: str  # an id, where `*` stands for any text
+    reason: str
+    expires: str = ""  # the last day on which it holds, as YYYY-MM-DD
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference between an earlier run and a later one."""
+
+    kind: str
+    subject: str
+    old: str
+    new: str
+    regression: bool = False
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The runner held the results against those of an earlier run."""
+
+    baseline: str  # that run's name
+    changes: tuple[Change, ...] = ()
+    obstacle: str = ""  # why the two cannot be compared
 
 
 @dataclass(frozen=True)
@@ -194,6 +226,7 @@ class Launched:
     started: float
     command: tuple[str, ...] = ()  # runs it again, without the selection of cases
     allowed: tuple[str, ...] = ()  # the only nodes that it may run on, if any were named
+    waivers: tuple[Waiver, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -217,7 +250,7 @@ class Exited:
 
 Record = (
     Hello | Setup | Plan | RankReady | StartFailed | CaseBegun | CaseEnded | Alive
-    | Absent | Probe | Lost | End | Launched | Placed | Exited
+    | Absent | Probe | Lost | End | Launched | Placed | Exited | Compared
 )  # fmt: skip
 _KINDS: dict[str, type[Record]] = {kind.__name__: kind for kind in Record.__args__}
 

@@ -8,13 +8,17 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from meshproof.errors import UsageError
+from meshproof.records import Waiver
 from meshproof.values import (
     OBJECT_NAME,
     Amount,
     Annotation,
     AnyCase,
+    Bytes,
     Count,
+    Expectation,
     ImageName,
+    LabelKey,
     Namespace,
     NodeNames,
     ObjectName,
@@ -31,6 +35,7 @@ from meshproof.values import (
 
 WORLD, CASES, LIMITS, OUTPUT = "World", "Cases", "Limits", "Output"
 CLUSTER, PLACEMENT, PODS = "Image and cluster", "Placement", "Pods"
+FLEET = "Fleet"
 
 ASSIGNMENTS = ("env", "resource", "annotation")  # lists of NAME=VALUE, where a later one wins
 
@@ -96,6 +101,18 @@ class Settings(BaseModel):
     ] = None
     duration: Annotated[
         Seconds | None, Flag(CASES, "S", "Repeat the cases until this much time has passed.")
+    ] = None
+    max_bytes: Annotated[
+        Bytes | None,
+        Flag(CASES, "SIZE", "The fabric's largest message. 1GiB, 8GiB in burn-in, 16MiB on CPUs."),
+    ] = None
+    expect: Annotated[
+        tuple[Expectation, ...],
+        Flag(CASES, "NAME=VALUE", "A demand, as in transport=ib or 'bus_bandwidth>=350'. Repeats."),
+    ] = ()
+    waivers: tuple[Waiver, ...] = ()  # has no flag: only a config file gives them
+    baseline: Annotated[
+        Path | None, Flag(CASES, "FILE", "An earlier results.json. A regression fails the run.")
     ] = None
 
     case_timeout: Annotated[Seconds, Flag(LIMITS, "S", "A case that takes longer hangs.")] = 300
@@ -167,9 +184,35 @@ class Settings(BaseModel):
     pull_secret: Annotated[
         tuple[ObjectName, ...], Flag(PODS, "NAME", "For the image's registry. Repeats.")
     ] = ()
+    env_from_secret: Annotated[
+        tuple[ObjectName, ...],
+        Flag(PODS, "NAME", "A Secret whose keys become variables of every rank. Repeats."),
+    ] = ()
     pod_patch: Annotated[
         Path | None, Flag(PODS, "FILE", "YAML that is merged into the pod, as kubectl patch would.")
     ] = None
+
+    nodes_file: Annotated[
+        Path | None, Flag(FLEET, "FILE", "The nodes' names, one a line or with commas between.")
+    ] = None
+    group_size: Annotated[
+        Count, Field(ge=2), Flag(FLEET, "N", "How many nodes run together in the first round.")
+    ] = 2
+    topology_key: Annotated[
+        LabelKey | None, Flag(FLEET, "LABEL", "Group only nodes that share this label's value.")
+    ] = None
+    max_world_nodes: Annotated[
+        Count | None, Field(ge=2), Flag(FLEET, "N", "The most nodes in a world of the last round.")
+    ] = None
+    max_parallel: Annotated[Count | None, Flag(FLEET, "N", "The most jobs in flight.")] = None
+    include_cordoned: Annotated[
+        bool, Flag(FLEET, "", "Test cordoned nodes too. They stay cordoned.")
+    ] = False
+    previous: Annotated[
+        Path | None, Flag(FLEET, "FILE", "An earlier results.json: test what did not qualify.")
+    ] = None
+    label: Annotated[bool, Flag(FLEET, "", "Label each node with its verdict.")] = False
+    plan: Annotated[bool, Flag(FLEET, "", "Show the groups, and start nothing.")] = False
 
     name: Annotated[
         RunName | None, Flag(OUTPUT, "NAME", "Of the run and all it creates. By default a new one.")
@@ -229,6 +272,8 @@ FLAGS = {
     for item in field.metadata
     if isinstance(item, Flag)
 }
+
+FLEET_OPTIONS = tuple(name for name, flag in FLAGS.items() if flag.group == FLEET)
 
 _ONLY_ON: dict[str, tuple[str, ...]] = {
     "checks": ("local",),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from meshproof import placement
+from meshproof import expectations, placement
 
 OBJECT_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 _QUANTITY = r"(\d{1,18}(\.\d{1,9})?|\.\d{1,9})([KMGTPE]i|[mkMGTPE])?"
@@ -49,6 +49,15 @@ def _in_seconds(value: Any) -> Any:
     return float(found[1]) * {"s": 1, "m": 60, "h": 3600}[found[2]] if found else value
 
 
+def _in_bytes(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    found = re.fullmatch(r"(\d{1,18}\.?\d*) ?(?:([kmgt])i?)?b?", value.strip().lower())
+    if not found:
+        raise ValueError("expected a size, as in 65536, 64MiB or 1G")
+    return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
+
+
 def each_name_once(lists: Any) -> Any:
     """`a,b` is two names, and so is the output of `kubectl get nodes -o name`."""
     if not isinstance(lists, list | tuple):
@@ -60,6 +69,9 @@ def each_name_once(lists: Any) -> Any:
 AnyCase = BeforeValidator(_lowered)
 Count = Annotated[int, Field(ge=1, le=100_000)]
 Seconds = Annotated[float, Field(gt=0, le=1e7, allow_inf_nan=False), BeforeValidator(_in_seconds)]
+Bytes = Annotated[int, Field(ge=1024, le=1 << 40), BeforeValidator(_in_bytes)]
+Expectation = Annotated[str, AfterValidator(lambda text: str(expectations.parse(text)))]
+LabelKey = Annotated[str, matching(placement.KEY, "a label's name, without a value")]
 PythonSource = Annotated[Path, AfterValidator(_python_source)]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*=[^\0]*", "NAME=VALUE")]
 ImageName = Annotated[str, matching(r"\w[\w./:@\[\]-]*", "an image, as in registry/name:tag")]

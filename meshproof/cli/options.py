@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 from meshproof import config
 from meshproof.errors import UsageError
-from meshproof.settings import FLAGS, Settings, flag_of, load
+from meshproof.settings import FLAGS, FLEET_OPTIONS, Settings, flag_of, load
 from meshproof.values import RunName
 
 Command = Callable[..., None]
@@ -48,8 +48,11 @@ def run_name(text: str) -> str:
         ) from None
 
 
-def takes_settings(without: Collection[str] = (), **defaults: Any) -> Callable[[Command], Command]:
+def takes_settings(
+    without: Collection[str] = (), fleet: bool = False, **defaults: Any
+) -> Callable[[Command], Command]:
     """The command's first parameter gets the validated settings. Any others stay its own."""
+    without = (*without, *(() if fleet else FLEET_OPTIONS))
 
     def decorate(command: Command) -> Command:
         fields = {name: Settings.model_fields[name] for name in FLAGS if name not in without}

@@ -9,7 +9,11 @@ from meshproof.settings import Settings
 
 
 # Cases fail here on purpose, and burn-in is the profile that has every check.
-@takes_settings(without=("fail_fast", "repeat", "duration"), selftest=True, profile="burn-in")
+@takes_settings(
+    without=("fail_fast", "repeat", "duration", "expect", "baseline"),
+    selftest=True,
+    profile="burn-in",
+)
 def command(settings: Settings) -> None:
     """Plant faults under the checks, and show that each is caught."""
     with contextlib.closing(SelftestTerminal()) as terminal:

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from meshproof.redaction import safe_to_show
-from meshproof.settings import Settings, flag_of
+from meshproof.settings import FLEET_OPTIONS, Settings, flag_of
 
 _NODE_FIELDS = (
     *("nodes", "ranks_per_node", "device", "backend", "profile", "keyword", "marks", "checks"),
     *("seed", "repeat", "duration", "case_timeout", "start_timeout", "silence_timeout"),
-    *("max_restarts", "fail_fast", "image", "shared_dir", "selftest"),
+    *("max_restarts", "fail_fast", "image", "shared_dir", "selftest", "max_bytes", "expect"),
 )
 _NOT_REPEATED = (
     *("keyword", "marks", "seed", "repeat", "duration", "name", "out", "env", "selftest"),
-    *("detach", "keep"),
+    *("detach", "keep", "expect", "waivers", "baseline", *FLEET_OPTIONS),
 )
 
 

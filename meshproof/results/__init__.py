@@ -12,6 +12,7 @@ from meshproof.results.model import (
     Status,
     Suspect,
     SuspectKind,
+    Sweep,
     Verdict,
 )
 
@@ -26,6 +27,7 @@ __all__ = [
     "Status",
     "Suspect",
     "SuspectKind",
+    "Sweep",
     "Verdict",
     "fold",
 ]

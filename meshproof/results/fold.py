@@ -9,6 +9,7 @@ from meshproof.records import (
     RUNNER,
     CaseBegun,
     CaseEnded,
+    Compared,
     Cut,
     End,
     Hello,
@@ -18,6 +19,8 @@ from meshproof.records import (
     RankReady,
     Setup,
 )
+from meshproof.results import waivers
+from meshproof.results.baseline import with_comparison
 from meshproof.results.cases import judge_repeats
 from meshproof.results.incidents import Incident, incidents
 from meshproof.results.ledger import Ledger
@@ -36,9 +39,13 @@ def fold(ledger: Ledger) -> Results:
         found = [incident for incident in found if not incident.removed]
     troubles = problems(ledger, found)
     cases = _cases(ledger, found, troubles[0] if troubles else "")
+    launched = ledger.first(Launched, RUNNER)
+    granted, today = (launched.waivers, _timestamp(launched.started)[:10]) if launched else ((), "")
+    cases = [waivers.waive(case, granted, today) for case in cases]
     verdict, reason = _verdict(cases, troubles)
     verdicts = node_verdicts(verdict, cases, found, len(names), ranks_per_node)
     setups = dict(ledger.every(Setup))
+    ends = [end for writer, end in ledger.every(End) if writer != RUNNER]
     results = Results(
         schema=SCHEMA,
         run=ledger.run,
@@ -52,12 +59,17 @@ def fold(ledger: Ledger) -> Results:
             for node, name in enumerate(names)
         ),
         problems=tuple(troubles),
-        caveats=tuple(_caveats(ledger)),
+        caveats=(*_caveats(ledger), *waivers.caveats(cases, granted, today)),
+        waivers=granted,
         signal=runner_end.signal if runner_end else 0,
-        repeats=min((end.repeats for n, end in ledger.every(End) if n != RUNNER), default=0),
+        repeats=min((end.repeats for end in ends), default=0),
+        seconds_tested=min((end.seconds for end in ends), default=0.0),
     )
     results = _with_origin(results, ledger)
-    return as_selftest(results) if results.selftest else results
+    if results.selftest:
+        return as_selftest(results)
+    compared = ledger.first(Compared, RUNNER)
+    return with_comparison(results, compared) if compared else results
 
 
 def _cases(ledger: Ledger, found: Sequence[Incident], first_problem: str) -> list[Case]:

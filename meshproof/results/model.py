@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
+from meshproof.measures import Curve
+from meshproof.records import Compared, Waiver
+
 SCHEMA = 1
 
 
@@ -50,6 +53,7 @@ class Rank:
     device: str
     image_digest: str = ""
     facts: dict[str, str] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict)  # by the names in measures.FIGURES
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Case:
     notes: tuple[str, ...] = ()
     seed: int | None = None  # of the repeat that went wrong
     relayed: bool = False  # its wrong values came through collectives, perhaps from other ranks
+    waiver: str = ""  # the pattern of the waiver that made it `known`
 
     @property
     def family(self) -> str:
@@ -88,6 +93,15 @@ class Node:
     name: str
     verdict: NodeVerdict
     facts: dict[str, str] = field(default_factory=dict)
+    why: str = ""  # the evidence for the verdict
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The bandwidth between each pair of one world's nodes, on its slowest rail."""
+
+    nodes: tuple[str, ...]
+    bandwidths: tuple[tuple[float, ...], ...]  # GB/s, a row per node; 0 where none was measured
 
 
 @dataclass(frozen=True)
@@ -108,6 +122,12 @@ class Results:
     profile: str = ""
     seed: int | None = None
     repeats: int = 0
+    seconds_tested: float = 0.0  # for which the cases ran
+    rounds: int = 0  # of `qualify`
+    curves: tuple[Curve, ...] = ()
+    sweeps: tuple[Sweep, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
+    comparison: Compared | None = None  # with --baseline
     versions: dict[str, str] = field(default_factory=dict)
     command: tuple[str, ...] = ()
     selftest: bool = False  # faults were planted, so this says nothing of the hardware

@@ -18,7 +18,7 @@ def suspects(
     ]
     by_culprits: dict[tuple[int, ...], list[Case]] = defaultdict(list)
     for case in cases:
-        if case.culprits:
+        if case.culprits and case.status.red:
             by_culprits[case.culprits].append(case)
     for ranks, (first, *others) in sorted(by_culprits.items(), key=lambda item: -len(item[1])):
         nodes = tuple(names[node] for node in _nodes_of(ranks, len(names), ranks_per_node))

@@ -16,6 +16,7 @@ JOB_VARIABLE = "MESHPROOF_JOB"
 class Job:
     """All that a rank must know before it collects the checks."""
 
+    node_name: str
     nodes: int
     ranks_per_node: int
     device: str
@@ -28,6 +29,9 @@ class Job:
     checks: tuple[str, ...]
     shared_dir: str
     selftest: bool
+    max_bytes: int | None
+    expect: tuple[str, ...]
+    case_timeout: float
     group_timeout: float
 
     @property

@@ -29,4 +29,5 @@ def rank_environment(own: Mapping[str, str], job: Job, interface: str | None) ->
         if interface
         else {}
     )
-    return {**_DEFAULTS, **chosen, **inherited, **_FORCED, **job.as_environment()}
+    named = {"MESHPROOF_NODE_NAME": job.node_name}
+    return {**_DEFAULTS, **chosen, **inherited, **_FORCED, **named, **job.as_environment()}

@@ -72,12 +72,14 @@ async def find(options: Options) -> Layout:
 
 def make_job(options: Options, layout: Layout) -> Job:
     longest = max(options.case_timeout, options.start_timeout) + 2 * options.silence_timeout
+    slot = options.node_rank if options.slot is None else options.slot
     return Job(
+        node_name=options.name,
         nodes=options.nodes,
         ranks_per_node=layout.ranks_per_node,
         device=layout.device,
         backend=options.backend,
-        first_device=options.node_rank * layout.ranks_per_node if options.shared_machine else 0,
+        first_device=slot * layout.ranks_per_node if options.shared_machine else 0,
         seed=options.seed,
         profile=options.profile,
         keyword=options.keyword,
@@ -85,5 +87,8 @@ def make_job(options: Options, layout: Layout) -> Job:
         checks=tuple(str(Path(path).resolve()) for path in options.checks),
         shared_dir=options.shared_dir and str(Path(options.shared_dir).resolve()),
         selftest=options.selftest,
+        max_bytes=options.max_bytes,
+        expect=tuple(options.expect),
+        case_timeout=options.case_timeout,
         group_timeout=longest + _GROUP_TIMEOUT_MARGIN,
     )

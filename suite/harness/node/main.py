@@ -78,6 +78,7 @@ class _Node:
                 profile=options.profile,
                 image=options.image,
                 selftest=options.selftest,
+                expect=tuple(options.expect),
             )
         )
         if options.unknown:
@@ -118,7 +119,8 @@ class _Node:
             for line in traceback.format_exc().splitlines():
                 self._log.say(line)
             problem = f"meshproof-node failed: {error!r}"
-        await self._end(End(problem, repeats=self._supervisor.repeats))
+        supervisor = self._supervisor
+        await self._end(End(problem, repeats=supervisor.repeats, seconds=supervisor.seconds))
         return await self._exit_code(in_step)
 
     async def _end(self, end: End) -> None:

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from meshproof import __version__
+from meshproof import __version__, expectations
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Options:
     seed: int
     repeat: int | None
     duration: float | None
+    max_bytes: int | None
+    expect: list[str]
     case_timeout: float
     start_timeout: float
     silence_timeout: float
@@ -38,6 +40,7 @@ class Options:
     selftest: bool
     allow_cpu: bool
     shared_machine: bool
+    slot: int | None
     lifeline: bool
     listen_fd: int | None
     mode: str
@@ -116,6 +119,8 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
     add("--seed", type=_whole(0), default=0)
     add("--repeat", type=_whole(1))
     add("--duration", type=_seconds)
+    add("--max-bytes", type=_whole(1024))
+    add("--expect", type=_expectation, action="append", default=[])
     add("--case-timeout", type=_seconds, default=300.0)
     add("--start-timeout", type=_seconds, default=600.0)
     add("--silence-timeout", type=_seconds, default=20.0)
@@ -126,6 +131,7 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
     add("--selftest", action="store_true", help="plant faults, for `meshproof selftest`")
     add("--allow-cpu", action="store_true", help="let `--device auto` choose the CPU")
     add("--shared-machine", action="store_true", help="all nodes share this machine's devices")
+    add("--slot", type=_whole(0), help="this node's share of them, by default its node rank")
     add("--lifeline", action="store_true", help="stop when standard input closes")
     add("--listen-fd", type=int, help="node 0's socket, already listening")
     add(
@@ -164,3 +170,10 @@ def _seconds(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"'{text}' is no number of seconds above 0")
+
+
+def _expectation(text: str) -> str:
+    try:
+        return str(expectations.parse(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

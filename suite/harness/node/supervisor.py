@@ -32,7 +32,7 @@ class Supervisor:
         self._plan: Plan | None = None
         self._restarts = 0
         self._red_cases: set[str] = set()
-        self.repeats = 0
+        self.repeats, self.seconds = 0, 0.0
 
     async def run(self) -> None:
         """Raises Stop if the plan cannot be finished."""
@@ -42,8 +42,8 @@ class Supervisor:
         for repeat in itertools.count():
             await self._run_plan(repeat)
             self.repeats += 1
-            elapsed = time.monotonic() - started
-            if options.duration and await self._anyone(elapsed >= options.duration):
+            self.seconds = round(time.monotonic() - started, 3)
+            if options.duration and await self._anyone(self.seconds >= options.duration):
                 break
             if self.repeats == (options.repeat or (0 if options.duration else 1)):
                 break

@@ -18,7 +18,11 @@ JOB = pytest.StashKey[Job]()
 CASE_ID = pytest.StashKey[str]()
 
 _SUITE = Path(__file__).parents[2]
-_FAMILIES = sorted(p for p in (_SUITE / "checks").glob("*.py") if not p.name.startswith("_"))
+# The hardware's own families come first, so that a failed training case can point at a suspect.
+_FAMILIES = sorted(
+    (file for file in (_SUITE / "checks").glob("*.py") if not file.name.startswith("_")),
+    key=lambda file: (file.stem not in ("device", "fabric"), file.name),
+)
 _FIXTURES = ("suite.harness.rank.fixtures", "suite.training.fixtures")
 _SELFTEST = "suite.faults.plugin"
 

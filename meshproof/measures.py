@@ -1,0 +1,78 @@
+"""What ranks measure of their devices and links, as it travels in a case's record."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+
+@dataclass(frozen=True)
+class Quantity:
+    title: str
+    unit: str
+    between_nodes: bool = False  # a world of one node does not measure it
+
+
+MATMUL, MEMORY = "matmul_throughput", "memory_bandwidth"
+PAIR, PEER = "pair_bandwidth", "peer_bandwidth"
+BUS, NODE_BUS = "bus_bandwidth", "node_bus_bandwidth"
+
+# The figures that each rank has, by the names that `--expect` and `results.json` use.
+FIGURES = {
+    MATMUL: Quantity("matmul throughput", "TFLOP/s"),
+    MEMORY: Quantity("memory bandwidth", "GB/s"),
+    PEER: Quantity("bandwidth to the node's other ranks", "GB/s"),
+    PAIR: Quantity("bandwidth to other nodes", "GB/s", between_nodes=True),
+    NODE_BUS: Quantity("all-reduce bus bandwidth within the node", "GB/s"),
+    BUS: Quantity("all-reduce bus bandwidth across nodes", "GB/s", between_nodes=True),
+}
+
+
+class Defect(str, Enum):
+    UNREACHABLE = "unreachable"
+    WRONG = "wrong"
+    SLOW = "slow"
+
+
+@dataclass(frozen=True)
+class BadPaths:
+    """What was amiss with the data that a rank got, or should have got, from these peers."""
+
+    defect: Defect
+    peers: tuple[int, ...]
+    direct: bool = True  # point to point. Otherwise other ranks may have relayed it
+
+
+@dataclass(frozen=True)
+class Reading:
+    rank: int
+    figures: dict[str, float] = field(default_factory=dict)
+    facts: dict[str, str] = field(default_factory=dict)
+    paths: tuple[BadPaths, ...] = ()
+    slow_below: float = 0.0  # a figure under this share of its like peers' fails the case
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Bus bandwidth by message size."""
+
+    collective: str
+    across_nodes: bool
+    sizes: tuple[int, ...]  # bytes
+    bandwidths: tuple[float, ...]  # GB/s
+
+    def __add__(self, other: "Curve") -> "Curve":
+        """A collective is as fast as its slowest rank."""
+        slowest = tuple(map(min, self.bandwidths, other.bandwidths))
+        return Curve(self.collective, self.across_nodes, self.sizes[: len(slowest)], slowest)
+
+
+@dataclass(frozen=True)
+class Measures:
+    readings: tuple[Reading, ...] = ()
+    curve: Curve | None = None
+    links: tuple[float, ...] = ()  # GB/s to each node, by its rank; 0 where none was measured
+
+    def __add__(self, other: "Measures") -> "Measures":
+        """Of one node's ranks together. A link counts as its slowest rail."""
+        both = self.curve + other.curve if self.curve and other.curve else None
+        links = tuple(map(min, self.links, other.links)) or self.links or other.links
+        return Measures(self.readings + other.readings, both or self.curve or other.curve, links)

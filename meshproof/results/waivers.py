@@ -1,0 +1,37 @@
+"""Failures that the user has accepted beforehand."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from meshproof.records import Waiver
+from meshproof.results.model import Case, Status
+from meshproof.text import one_line
+
+
+def waive(case: Case, waivers: Sequence[Waiver], today: str) -> Case:
+    """A case that gave no result is never waived."""
+    if case.status.red:
+        for waiver in waivers:
+            if covers(waiver, case.id) and not has_expired(waiver, today):
+                message = one_line(f"waived ({waiver.reason}): {case.message}")
+                return replace(case, status=Status.KNOWN, message=message, waiver=waiver.case)
+    return case
+
+
+def covers(waiver: Waiver, case_id: str) -> bool:
+    """`*` stands for any text, and brackets for themselves. A check's id covers all its cases."""
+    pattern = ".*".join(map(re.escape, re.split(r"\*+", waiver.case)))
+    return bool(re.fullmatch(rf"{pattern}(\[.*\]|::.*)?", case_id, re.DOTALL))
+
+
+def has_expired(waiver: Waiver, today: str) -> bool:
+    return bool(waiver.expires) and waiver.expires < today
+
+
+def caveats(cases: Sequence[Case], waivers: Sequence[Waiver], today: str) -> Iterator[str]:
+    if waived := sum(bool(case.waiver) for case in cases):
+        yield f"{waived} of the cases failed and {'is' if waived == 1 else 'are'} waived"
+    for waiver in waivers:
+        if has_expired(waiver, today):
+            yield one_line(f"the waiver for {waiver.case} expired on {waiver.expires}")

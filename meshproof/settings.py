@@ -276,7 +276,6 @@ FLAGS = {
 FLEET_OPTIONS = tuple(name for name, flag in FLAGS.items() if flag.group == FLEET)
 
 _ONLY_ON: dict[str, tuple[str, ...]] = {
-    "checks": ("local",),
     "image": ("k8s", "docker"),
     "base": ("docker",),
 }

@@ -53,6 +53,10 @@ class Outage(LaunchError):
     """The same request may work later."""
 
 
+class QuotaFull(LaunchError):
+    """A quota of the namespace has no room for the run just now."""
+
+
 @dataclass(frozen=True)
 class Leftover:
     run: str

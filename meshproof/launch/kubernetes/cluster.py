@@ -1,6 +1,7 @@
 """The API server, in plain data. Every call has a timeout, and is repeated through an outage."""
 
 import contextlib
+import copy
 import json
 import random
 import re
@@ -14,10 +15,11 @@ from urllib.parse import urlencode
 import urllib3
 
 from meshproof import __version__
-from meshproof.errors import LaunchError, UsageError
-from meshproof.launch import Outage
+from meshproof.errors import LaunchError
+from meshproof.launch import Outage, QuotaFull
 from meshproof.launch.kubernetes import credentials
 from meshproof.launch.kubernetes.resources import Manifest, Resource
+from meshproof.launch.kubernetes.waiting import FULL_QUOTA
 
 PATIENCE = 90.0
 _FIRST_PATIENCE = 10.0  # a server that has never answered is more likely wrong than restarting
@@ -26,7 +28,6 @@ _LONGEST_PAUSE = 5.0
 _PAGE = 500
 _HEADERS = {
     "Accept": "application/json, */*",
-    "Content-Type": "application/json",
     "User-Agent": f"meshproof/{__version__}",
 }
 
@@ -41,17 +42,24 @@ class Unavailable(ApiError, Outage):
     """No answer, 401, 429 or 5xx: the same call may work later."""
 
 
+class QuotaRefusal(ApiError, QuotaFull):
+    pass
+
+
 class Cluster:
     """`patience` is for how many seconds a call is repeated. With None it is made once."""
 
     def __init__(self, context: str | None, namespace: str | None) -> None:
-        self._context = context
-        self._access = credentials.load(context)
-        self._loaded_at = 0.0
-        self._loading = threading.Lock()
-        self._answered = False
-        self.namespace = namespace or self._access.namespace
-        self.on_retry: Callable[[ApiError], None] = lambda _: None
+        self._login = credentials.Login(context)
+        self._answered = threading.Event()
+        self._on_retry: Callable[[ApiError], None] = lambda _: None
+        self.namespace = namespace or self._login.access.namespace
+
+    def telling(self, on_retry: Callable[[ApiError], None]) -> "Cluster":
+        """The same connections and credentials, for a user who wants to hear of its retries."""
+        view = copy.copy(self)
+        view._on_retry = on_retry
+        return view
 
     def get(
         self, what: str, path: str, patience: float | None = PATIENCE, **query: Any
@@ -104,6 +112,13 @@ class Cluster:
         what, path = f"create the {manifest['kind']}", resource.path(self.namespace)
         return self._call(what, "POST", path, query, manifest, PATIENCE)
 
+    def patch(
+        self, resource: Resource, name: str, changes: Manifest, patience: float = PATIENCE
+    ) -> Manifest:
+        """A JSON merge patch, in which None removes a key."""
+        what, path = f"patch {resource.plural}/{name}", f"{resource.path(self.namespace)}/{name}"
+        return self._call(what, "PATCH", path, {}, changes, patience)[0]
+
     def delete(self, resource: Resource, found: Manifest, patience: float) -> None:
         """This very object, and never a later one of its name."""
         name, uid = found["metadata"]["name"], found["metadata"]["uid"]
@@ -137,11 +152,11 @@ class Cluster:
                 with self._response(what, method, path, query, body, seconds) as response:
                     return _parsed(what, response.data), _warnings(response)
             except Unavailable as error:
-                limit = min(patience or 0, PATIENCE if self._answered else _FIRST_PATIENCE)
+                limit = min(patience or 0, PATIENCE if self._answered.is_set() else _FIRST_PATIENCE)
                 wait = max(error.pause, pause * random.uniform(0.5, 1))
                 if time.monotonic() + wait > began + limit:
                     raise
-                self.on_retry(error)
+                self._on_retry(error)
                 time.sleep(wait)
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
@@ -155,13 +170,14 @@ class Cluster:
         body: Manifest | None,
         seconds: float,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        access = self._access
+        access = self._login.access
+        form = "merge-patch+json" if method == "PATCH" else "json"
         try:
             response = access.pool.request(
                 method,
                 f"{access.host}{path}?{urlencode(query)}",
                 body=None if body is None else json.dumps(body),
-                headers=_HEADERS | access.headers,
+                headers=_HEADERS | {"Content-Type": f"application/{form}"} | access.headers,
                 timeout=urllib3.Timeout(total=seconds, connect=_CONNECT_SECONDS),
                 retries=False,
                 preload_content=False,
@@ -169,7 +185,7 @@ class Cluster:
             with contextlib.closing(response):
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     raise self._refusal(what, response)
-                self._answered = True
+                self._answered.set()
                 yield response
         except (urllib3.exceptions.HTTPError, OSError) as error:
             why = re.sub(r"^(<.*?>|\w+\(.*?\)): ", "", str(error))  # without the connection's repr
@@ -184,29 +200,13 @@ class Cluster:
         except (TypeError, ValueError, KeyError):
             why = f"{status} {response.reason}"
         if status == HTTPStatus.UNAUTHORIZED:
-            why += f" ({self._load_again() or 'the credentials are refused: have they expired?'})"
+            why += f" ({self._login.renew() or 'the credentials are refused: have they expired?'})"
         elif "system:anonymous" in why:
             why += " (the kubeconfig gave no credentials)"
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:
             asked = response.headers.get("Retry-After", "")
             return Unavailable(what, why, status, min(int(asked), 30) if asked.isdecimal() else 0)
-        return ApiError(what, why, status)
-
-    def _load_again(self) -> str:
-        """Once for all the threads that met the same 401. Returns what went wrong."""
-        with self._loading:
-            if time.monotonic() - self._loaded_at < 1:
-                return ""
-            try:
-                fresh = credentials.load(self._context)
-            except UsageError as error:
-                return str(error)
-            finally:
-                self._loaded_at = time.monotonic()
-            if fresh.host != self._access.host:
-                return "the kubeconfig now names another cluster: use --context"
-            self._access = fresh
-            return ""
+        return (QuotaRefusal if FULL_QUOTA in why else ApiError)(what, why, status)
 
 
 def _parsed(what: str, data: bytes) -> Manifest:

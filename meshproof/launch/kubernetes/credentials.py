@@ -2,6 +2,8 @@
 
 import logging
 import os
+import threading
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,32 @@ class Access:
     namespace: str  # the one that comes with the credentials
     pool: urllib3.PoolManager
     headers: dict[str, str] = field(repr=False)
+
+
+class Login:
+    """The credentials in use, which many threads share."""
+
+    def __init__(self, context: str | None) -> None:
+        self._context = context
+        self._renewed_at = 0.0
+        self._renewing = threading.Lock()
+        self.access = load(context)
+
+    def renew(self) -> str:
+        """Once for all the threads that met the same 401. Returns what went wrong."""
+        with self._renewing:
+            if time.monotonic() - self._renewed_at < 1:
+                return ""
+            try:
+                fresh = load(self._context)
+            except UsageError as error:
+                return str(error)
+            finally:
+                self._renewed_at = time.monotonic()
+            if fresh.host != self.access.host:
+                return "the kubeconfig now names another cluster: use --context"
+            self.access = fresh
+            return ""
 
 
 def load(context: str | None) -> Access:

@@ -3,12 +3,15 @@
 import secrets
 import threading
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from http import HTTPStatus
 
 from meshproof.errors import LaunchError
 from meshproof.launch import Created, Event, Outage, Progress
 from meshproof.launch.kubernetes import kinds, preflight, runs, survey
 from meshproof.launch.kubernetes.cluster import PATIENCE, ApiError, Cluster
+from meshproof.launch.kubernetes.nodes import Node
 from meshproof.launch.kubernetes.pod import Request
 from meshproof.launch.kubernetes.resources import SERVICES, Manifest, Resource, dig
 from meshproof.launch.kubernetes.runs import Submitted
@@ -21,15 +24,32 @@ _STOP_SECONDS = 6
 _SECONDS_FOR_A_CREATE = 2
 
 
+@dataclass(frozen=True)
+class Shared:
+    """What one of many runs takes from its caller, who has checked the rights for them all.
+
+    Such a run does not wait for room under a quota: two could each hold a part of it for ever.
+    """
+
+    cluster: Cluster
+    nodes: Sequence[Node] | None  # None if they may not be listed
+
+
 class KubernetesLauncher:
-    def __init__(self, settings: Settings, run: str, existing: Submitted | None = None) -> None:
-        self._settings, self._run, self._submitted = settings, run, existing
+    def __init__(
+        self,
+        settings: Settings,
+        run: str,
+        existing: Submitted | None = None,
+        shared: Shared | None = None,
+    ) -> None:
+        self._settings, self._run, self._submitted, self._shared = settings, run, existing, shared
         self._kind = kinds.KINDS[settings.kind]
         self._request = None if existing else Request.of(settings, run)
         if self._request:
             kinds.manifests(self._request)  # a patch that does not fit is wrong usage
-        self._cluster = Cluster(settings.context, settings.namespace)
-        self._cluster.on_retry = self._note_retry
+        cluster = shared.cluster if shared else Cluster(settings.context, settings.namespace)
+        self._cluster = cluster.telling(self._note_retry)
         self._mailbox = Mailbox()
         self._stopping = threading.Event()
         self._creating = threading.Lock()
@@ -49,18 +69,20 @@ class KubernetesLauncher:
             self._mailbox.put(Created())
             if self._settings.detach:
                 return
-            tracker = Tracker(
-                self._cluster, self._settings, self._submitted.workload, self._mailbox
-            )
+            workload, patient = self._submitted.workload, not self._shared
+            tracker = Tracker(self._cluster, self._settings, workload, self._mailbox, patient)
             tracker.run(self._stopping)
 
     def _note_retry(self, error: ApiError) -> None:
         self._mailbox.put(Progress(f"trying again: {error}"))
 
     def _submit(self, request: Request) -> None:
-        surveyed = survey.take(self._cluster, request)
+        if self._shared:
+            surveyed, checks = survey.fitted(request, self._shared.nodes), preflight.OF_ROOM
+        else:
+            surveyed, checks = survey.take(self._cluster, request), preflight.CHEAP
         if not self._settings.skip_preflight:
-            preflight.require_a_start(self._cluster, surveyed)
+            preflight.require(checks, self._cluster, surveyed)
         if share := surveyed.request.share:
             self._mailbox.put(Progress(f"asking for {share.count} {share.resource} on each node"))
         workload, *others = kinds.manifests(surveyed.request)

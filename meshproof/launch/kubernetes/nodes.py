@@ -1,7 +1,7 @@
 """Which nodes a pod could go to, as the scheduler would judge them. Pure."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from meshproof.launch.kubernetes.resources import Manifest, condition, dig
 
@@ -17,6 +17,7 @@ class Node:
     taints: tuple[Manifest, ...] = ()
     ready: bool = True
     cordoned: bool = False
+    capacity: Mapping[str, str] = field(default_factory=dict)  # with the devices that are unhealthy
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Node":
@@ -27,11 +28,15 @@ class Node:
             tuple(dig(manifest, "spec", "taints") or ()),
             ready=bool(condition(manifest, "Ready")),
             cordoned=bool(dig(manifest, "spec", "unschedulable")),
+            capacity=dig(manifest, "status", "capacity") or {},
         )
 
     def count(self, resource: str) -> int:
-        offered = self.offers.get(resource, "")
-        return int(offered) if offered.isdecimal() else 0
+        return _whole(self.offers.get(resource, ""))
+
+    def installed(self, resource: str) -> int:
+        """More than `count` where the device plugin has found some unhealthy."""
+        return max(_whole(self.capacity.get(resource, "")), self.count(resource))
 
     def is_chosen_by(self, spec: Manifest) -> bool:
         selector = spec.get("nodeSelector") or {}
@@ -58,6 +63,10 @@ class Node:
             if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, tolerations or []):
                 return f"tainted {taint['key']}"
         return ""
+
+
+def _whole(quantity: str) -> int:
+    return int(quantity) if quantity.isdecimal() else 0
 
 
 def _holds(requirement: Manifest, labels: Mapping[str, str]) -> bool:

@@ -1,10 +1,10 @@
 """Whether a run can start, and what is in the way. Nothing is created."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
 
 from meshproof.errors import LaunchError
-from meshproof.launch import Outage
+from meshproof.launch import Outage, QuotaFull
 from meshproof.launch.kubernetes import findings, kinds, waiting
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
 from meshproof.launch.kubernetes.findings import Finding, State
@@ -37,16 +37,16 @@ def needed_rights(kind: str) -> list[tuple[str, Resource]]:
     ]
 
 
-def require_a_start(cluster: Cluster, survey: Survey) -> None:
-    """The checks whose cost does not grow with the cluster's pods. Raises LaunchError."""
-    for check in _CHEAP:
+def require(checks: Iterable[Check], cluster: Cluster, survey: Survey) -> None:
+    """Raises LaunchError for the first that is in the way."""
+    for check in checks:
         finding = check(cluster, survey)
         if finding and finding.state is State.BLOCKED:
-            raise LaunchError(f"{finding.text}. {finding.fix}")
+            raise (QuotaFull if check is _quota else LaunchError)(f"{finding.text}. {finding.fix}")
 
 
 def examine(cluster: Cluster, survey: Survey) -> Iterator[Finding]:
-    for check in (*_CHEAP, _free_room, _workload_admission, _pod_admission):
+    for check in (*CHEAP, _free_room, _workload_admission, _pod_admission):
         if finding := check(cluster, survey):
             yield finding
 
@@ -198,4 +198,6 @@ def _pod_admission(cluster: Cluster, survey: Survey) -> Finding:
     return _dry_run(cluster, "pods", PODS, pod)
 
 
-_CHEAP: tuple[Check, ...] = (_operator, _rights, _queue, _nodes, _quota)
+OF_ACCESS: tuple[Check, ...] = (_operator, _rights, _queue)  # alike for runs on any nodes
+OF_ROOM: tuple[Check, ...] = (_nodes, _quota)
+CHEAP = (*OF_ACCESS, *OF_ROOM)  # their cost does not grow with the cluster's pods

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from meshproof.errors import LaunchError
+from meshproof.launch import QuotaFull
 from meshproof.launch.kubernetes import waiting
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
 from meshproof.launch.kubernetes.kinds import KINDS
@@ -15,9 +16,15 @@ _OPERATOR_SECONDS = 60  # enough for one that is restarting
 
 
 class Startup:
-    def __init__(self, cluster: Cluster, settings: Settings, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        say: Callable[[str], None],
+        waits_for_quota: bool = True,
+    ) -> None:
         self._cluster, self._settings, self._say = cluster, settings, say
-        self._kind = KINDS[settings.kind]
+        self._kind, self._waits_for_quota = KINDS[settings.kind], waits_for_quota
         self._checked_at = time.monotonic()
         self._queued_for = self._starting_for = 0.0
         self._was_queued = False
@@ -44,13 +51,14 @@ class Startup:
         cause = refusal or self._cause(workload, pending)
         pods = f"{settings.nodes - started} of {settings.nodes} pods"
         whole = f"{cause.why.rstrip('.')}. {cause.fix}"
-        if cause.hopeless:
-            raise LaunchError(f"{pods} cannot start: {whole}")
+        failure = QuotaFull if waiting.FULL_QUOTA in cause.why else LaunchError
+        if cause.hopeless or (failure is QuotaFull and not self._waits_for_quota):
+            raise failure(f"{pods} cannot start: {whole}")
         limit = settings.start_timeout
         if cause.why.endswith(waiting.NO_OPERATOR):
             limit = min(limit, _OPERATOR_SECONDS)
         if self._starting_for > limit:
-            raise LaunchError(f"{pods} had not started after {limit:g} s: {whole}")
+            raise failure(f"{pods} had not started after {limit:g} s: {whole}")
         self._say(f"waiting: {cause.why}")
 
     def note_admission(self) -> None:

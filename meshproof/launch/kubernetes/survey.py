@@ -1,5 +1,6 @@
 """Reads the nodes, where that is allowed, and fits the request to them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
@@ -30,7 +31,7 @@ def take(cluster: Cluster, request: Request) -> Survey:
     return fitted(request, _read(cluster, request) if needed else None)
 
 
-def fitted(request: Request, nodes: list[Node] | None) -> Survey:
+def fitted(request: Request, nodes: Sequence[Node] | None) -> Survey:
     spec = kinds.pod_template(request)["spec"]
     if nodes is None:
         return Survey(request, spec, None)

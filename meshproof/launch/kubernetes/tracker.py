@@ -29,7 +29,12 @@ Current = Callable[[], Manifest | None]
 
 class Tracker:
     def __init__(
-        self, cluster: Cluster, settings: Settings, created: Manifest, mailbox: Mailbox
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        created: Manifest,
+        mailbox: Mailbox,
+        waits_for_quota: bool = True,
     ) -> None:
         self._cluster, self._settings, self._mailbox = cluster, settings, mailbox
         self._kind, self._workload = KINDS[settings.kind], created
@@ -39,7 +44,9 @@ class Tracker:
         self._logs = Logs(
             cluster, mailbox, settings.silence_timeout, lambda: self._changes.put(None)
         )
-        self._startup = Startup(cluster, settings, lambda text: mailbox.put(Progress(text)))
+        self._startup = Startup(
+            cluster, settings, lambda text: mailbox.put(Progress(text)), waits_for_quota
+        )
         self._pods: dict[int, Manifest] = {}
         self._started: set[int] = set()
         self._ended: set[int] = set()

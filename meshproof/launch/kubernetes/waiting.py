@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from meshproof.launch.kubernetes.resources import Manifest, condition, dig, words
 
 NO_OPERATOR = "no operator has taken it up"
+FULL_QUOTA = "exceeded quota"
 
 _PULL = r"(ErrImagePull|ImagePullBackOff|Failed to pull image).*"
 _OTHER_PROCESSOR = _PULL + r"(no match for platform|no matching manifest|no image found in)"
@@ -24,7 +25,7 @@ _CAUSES = (
     (r"InvalidImageName|ErrImageNeverPull", True, "Check --image."),
     (_NO_REGISTRY, False, "Check --image, and that the nodes can reach its registry."),
     (r"CreateContainerConfigError(?!.*timed out)", True, "Mend --pod-patch or the image."),
-    (r"exceeded quota", False, "Free or raise the quota, or ask for less."),
+    (FULL_QUOTA, False, "Free or raise the quota, or ask for less."),
     (r"failed quota.*must specify", True, "Give them with --resource."),
     (r"violates PodSecurity", True, "Drop what it names, or use a namespace that allows it."),
     (r'status unknown for quota|serviceaccount "default" not found', False, ""),  # both are new

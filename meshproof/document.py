@@ -1,4 +1,4 @@
-"""A YAML file that a user wrote, however their editor saved it."""
+"""A text or YAML file that a user wrote, however their editor saved it."""
 
 import codecs
 import re
@@ -27,16 +27,9 @@ class _Refused(ValueError):
 
 def read(path: Path, flag: str, typed: bool) -> dict[str, Any]:
     """Keys are always text, so `on` is not true. Unless `typed`, so is every value but null."""
+    text = read_text(path, flag)
     try:
-        with path.expanduser().open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise _Refused(f"it is larger than {MOST_BYTES >> 20} MiB")
-        return _parse(_decoded(data), typed)
-    except OSError as error:
-        why = error.strerror or str(error)
-    except UnicodeError:
-        why = "it is neither UTF-8 nor UTF-16. Save it as UTF-8"
+        return _parse(text, typed)
     except yaml.MarkedYAMLError as error:
         # Not the parser's whole message, which quotes a line that may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -47,6 +40,31 @@ def read(path: Path, flag: str, typed: bool) -> dict[str, Any]:
     except _Refused as error:
         why = str(error)
     raise UsageError(f"{flag} {path}: {why}.")
+
+
+def read_text(path: Path, flag: str) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Raises UsageError."""
+    try:
+        with at_home(path).open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+        if len(data) <= MOST_BYTES:
+            return _decoded(data)
+        why = f"it is larger than {MOST_BYTES >> 20} MiB"
+    except OSError as error:
+        why = error.strerror or str(error)
+    except UnicodeError:
+        why = "it is neither UTF-8 nor UTF-16. Save it as UTF-8"
+    except ValueError:
+        why = "that is no file's name"
+    raise UsageError(f"{flag} {path}: {why}.")
+
+
+def at_home(path: Path | str) -> Path:
+    """With `~` spelled out. An unknown `~name` stays as it is, as it does in a shell."""
+    try:
+        return Path(path).expanduser()
+    except (RuntimeError, ValueError):
+        return Path(path)
 
 
 def _decoded(data: bytes) -> str:

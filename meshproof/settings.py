@@ -17,6 +17,7 @@ from meshproof.values import (
     Bytes,
     Count,
     Expectation,
+    File,
     ImageName,
     LabelKey,
     Namespace,
@@ -112,7 +113,7 @@ class Settings(BaseModel):
     ] = ()
     waivers: tuple[Waiver, ...] = ()  # has no flag: only a config file gives them
     baseline: Annotated[
-        Path | None, Flag(CASES, "FILE", "An earlier results.json. A regression fails the run.")
+        File | None, Flag(CASES, "FILE", "An earlier results.json. A regression fails the run.")
     ] = None
 
     case_timeout: Annotated[Seconds, Flag(LIMITS, "S", "A case that takes longer hangs.")] = 300
@@ -189,11 +190,11 @@ class Settings(BaseModel):
         Flag(PODS, "NAME", "A Secret whose keys become variables of every rank. Repeats."),
     ] = ()
     pod_patch: Annotated[
-        Path | None, Flag(PODS, "FILE", "YAML that is merged into the pod, as kubectl patch would.")
+        File | None, Flag(PODS, "FILE", "YAML that is merged into the pod, as kubectl patch would.")
     ] = None
 
     nodes_file: Annotated[
-        Path | None, Flag(FLEET, "FILE", "The nodes' names, one a line or with commas between.")
+        File | None, Flag(FLEET, "FILE", "The nodes' names, one a line or with commas between.")
     ] = None
     group_size: Annotated[
         Count, Field(ge=2), Flag(FLEET, "N", "How many nodes run together in the first round.")
@@ -209,7 +210,7 @@ class Settings(BaseModel):
         bool, Flag(FLEET, "", "Test cordoned nodes too. They stay cordoned.")
     ] = False
     previous: Annotated[
-        Path | None, Flag(FLEET, "FILE", "An earlier results.json: test what did not qualify.")
+        File | None, Flag(FLEET, "FILE", "An earlier results.json: test what did not qualify.")
     ] = None
     label: Annotated[bool, Flag(FLEET, "", "Label each node with its verdict.")] = False
     plan: Annotated[bool, Flag(FLEET, "", "Show the groups, and start nothing.")] = False

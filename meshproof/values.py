@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from meshproof import expectations, placement
+from meshproof.document import at_home
 
 OBJECT_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 _QUANTITY = r"(\d{1,18}(\.\d{1,9})?|\.\d{1,9})([KMGTPE]i|[mkMGTPE])?"
@@ -35,7 +36,7 @@ def _lowered(value: Any) -> Any:
 
 
 def _python_source(path: Path) -> Path:
-    path = path.expanduser()
+    path = at_home(path)
     if not path.exists():
         raise ValueError("there is no such file or folder")
     if path.is_file() and path.suffix != ".py":
@@ -72,6 +73,7 @@ Seconds = Annotated[float, Field(gt=0, le=1e7, allow_inf_nan=False), BeforeValid
 Bytes = Annotated[int, Field(ge=1024, le=1 << 40), BeforeValidator(_in_bytes)]
 Expectation = Annotated[str, AfterValidator(lambda text: str(expectations.parse(text)))]
 LabelKey = Annotated[str, matching(placement.KEY, "a label's name, without a value")]
+File = Annotated[Path, AfterValidator(at_home)]
 PythonSource = Annotated[Path, AfterValidator(_python_source)]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*=[^\0]*", "NAME=VALUE")]
 ImageName = Annotated[str, matching(r"\w[\w./:@\[\]-]*", "an image, as in registry/name:tag")]

@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 from meshproof import __version__
-from meshproof.cli import attach, build, cleanup, listing, preflight, render, report, run, selftest
+from meshproof.cli import (
+    attach,
+    build,
+    cleanup,
+    compare,
+    listing,
+    preflight,
+    render,
+    report,
+    run,
+    selftest,
+)
 from meshproof.errors import LaunchError, UsageError
 from meshproof.results import Verdict
 from meshproof.text import printable
@@ -27,6 +38,7 @@ app.command("preflight")(preflight.command)
 app.command("attach")(attach.command)
 app.command("cleanup")(cleanup.command)
 app.command("report")(report.command)
+app.command("compare")(compare.command)
 
 
 def _show_version(asked: bool) -> None:

@@ -9,9 +9,10 @@ from rich.console import Console
 from rich.status import Status as Spinner
 from rich.text import Text
 
-from meshproof.records import CaseBegun, CaseEnded, Entry, Launched, Plan, Setup
+from meshproof.records import CaseBegun, CaseEnded, Compared, Entry, Launched, Plan, Setup
 from meshproof.report import wording
 from meshproof.results import Case, Ledger, Results, Status, Verdict
+from meshproof.results.baseline import verdict_of
 from meshproof.results.cases import judge
 from meshproof.text import counted, one_line, printable
 
@@ -31,6 +32,7 @@ _INDENT = " " * 6
 _MOST_IN_FULL = 3
 _MOST_EVIDENCE_LINES = 14
 _MOST_LISTED = 5
+_MOST_CHANGES = 12
 
 
 class _Console(Console):
@@ -88,19 +90,45 @@ class Terminal:
         for case in red[:_MOST_IN_FULL]:
             self._explain(case, results)
         self.console.print()
+        if results.comparison:
+            self._list_changes(results.comparison, _MOST_CHANGES)
+        for waiver in results.waivers:
+            self._say(f"waiver: {wording.waiver_line(waiver, results)}", "yellow")
         for suspect in results.suspects[:_MOST_LISTED]:
-            self._say(f"suspect: {wording.suspect_name(suspect)}: {suspect.why}")
+            self._say(f"suspect: {wording.suspect_name(suspect)}: {one_line(suspect.why)}")
+        self._mention_rest(len(results.suspects) - _MOST_LISTED, "more suspect")
         if red:
             for problem in results.problems[:1]:
                 self._say(f"cut short: {problem}")
         self._say(f"reports are in {folder}", "dim")
-        verdict = (results.verdict.value.upper(), _VERDICT_STYLES[results.verdict])
-        self.console.print(Text.assemble(verdict, " ", wording.verdict_line(results)))
+        self._pronounce(results.verdict, wording.verdict_line(results))
+
+    def conclude_comparison(self, compared: Compared, later: Results) -> None:
+        self._list_changes(compared, len(compared.changes))
+        line = wording.comparison_line(compared)
+        if verdict_of(compared) is Verdict.PASS and later.verdict is not Verdict.PASS:
+            line += one_line(f"; but {later.run} itself did not pass: {later.reason}")
+        self._pronounce(verdict_of(compared), line)
 
     def close(self) -> None:
         if self._spinner:
             self._spinner.stop()
             self._spinner = None
+
+    def _pronounce(self, verdict: Verdict, line: str) -> None:
+        label = (verdict.value.upper(), _VERDICT_STYLES[verdict])
+        self.console.print(Text.assemble(label, " ", line))
+
+    def _list_changes(self, compared: Compared, most: int) -> None:
+        for change in compared.changes[:most]:
+            label = ("regression: ", "bold red") if change.regression else ("changed: ", "dim")
+            text = one_line(f"{change.subject}: {change.old} -> {change.new}")
+            self.console.print(Text.assemble(label, text))
+        self._mention_rest(len(compared.changes) - most, "more change")
+
+    def _mention_rest(self, count: int, noun: str) -> None:
+        if count > 0:
+            self._say(f"({counted(count, noun)} in report.html)", "dim")
 
     def _explain(self, case: Case, results: Results) -> None:
         lines = case.detail.splitlines()

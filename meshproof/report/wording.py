@@ -2,11 +2,17 @@
 
 import re
 import shlex
+from collections import Counter
 
-from meshproof.results import Case, Results, Suspect
-from meshproof.text import name_ranks, one_line, some_of
+from meshproof.measures import Curve
+from meshproof.records import Compared, Waiver
+from meshproof.results import Case, NodeVerdict, Results, Status, Suspect, SuspectKind, waivers
+from meshproof.text import counted, name_ranks, one_line, some_of
 
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
+# The fold makes these cases, so -k cannot choose them.
+_NOT_CHOSEN_BY_ID = ("expect", "baseline", "faults", "checks", "nodes")
+_LONGEST_COMMAND = 2000
 
 
 def verdict_line(results: Results) -> str:
@@ -15,28 +21,37 @@ def verdict_line(results: Results) -> str:
 
 
 def suspect_name(suspect: Suspect) -> str:
-    if suspect.ranks:
-        return one_line(f"{name_ranks(suspect.ranks)} on {some_of(suspect.nodes)}")
-    return one_line(f"{suspect.kind.value} {' - '.join(suspect.nodes)}")
+    ranks, nodes = name_ranks(suspect.ranks), some_of(suspect.nodes)
+    if suspect.kind is SuspectKind.LINK:
+        name = f"link {' - '.join(suspect.nodes)}" + f" ({ranks})" * bool(suspect.ranks)
+    elif suspect.kind is SuspectKind.NIC:
+        name = f"the NIC of {ranks} on {nodes}" if suspect.ranks else f"a NIC of {nodes}"
+    elif suspect.kind is SuspectKind.RANK and suspect.ranks:
+        name = f"{ranks} on {nodes}"
+    else:
+        name = f"node{'s' * (len(suspect.nodes) > 1)} {nodes}"
+    return one_line(name)
 
 
 def cause(case: Case, results: Results) -> str:
     """The case's message, and the nodes of its culprits."""
     culprits = set(case.culprits)
-    nodes = dict.fromkeys(rank.node for rank in results.ranks if rank.rank in culprits)
+    nodes = culprits and dict.fromkeys(r.node for r in results.ranks if r.rank in culprits)
     return one_line(case.message + (f" [on {some_of(nodes)}]" if nodes else ""), 1400)
 
 
 def again(case: Case, results: Results) -> str:
-    """The command that runs one case again, or nothing if no runner made this run."""
+    """The command that runs one case again, or nothing if there is none."""
     keyword = _KEYWORD.match(case.id)
-    if not results.command or not keyword:
+    if not results.command or not keyword or case.family in _NOT_CHOSEN_BY_ID:
         return ""
     seed = case.seed if case.seed is not None else results.seed
-    return one_line(
-        shlex.join([*results.command, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]),
-        4000,
-    )
+    parts = [*results.command, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]
+    if sum(map(len, parts)) > _LONGEST_COMMAND:  # cut in the middle, it would run on other nodes
+        named = [part for part in parts if part.startswith("--node=")]
+        parts = [part for part in parts if not part.startswith("--node=")]
+        parts += ["--node=..."] * bool(named)
+    return one_line(shlex.join(parts), 2 * _LONGEST_COMMAND)
 
 
 def evidence(case: Case, results: Results) -> str:
@@ -49,3 +64,58 @@ def margin(case: Case) -> str:
     if case.error is None or case.bound is None:
         return ""
     return f"error {case.error:.1e}, limit {case.bound:.1e}"
+
+
+def node_counts(results: Results) -> str:
+    counts = Counter(node.verdict for node in results.nodes)
+    return ", ".join(f"{counts[each]} {each.value}" for each in NodeVerdict if counts[each])
+
+
+def case_counts(results: Results) -> str:
+    counts = Counter(case.status for case in results.cases)
+    return ", ".join(f"{counts[s]} {s.value.replace('_', ' ')}" for s in Status if counts[s])
+
+
+def waiver_effect(waiver: Waiver, results: Results) -> str:
+    if waivers.has_expired(waiver, results.started[:10]):
+        return f"expired on {waiver.expires}"
+    waived = [case.id for case in results.cases if case.waiver == waiver.case]
+    if waived:
+        effect = f"waived {some_of(waived, 3)}"
+    elif any(waivers.covers(waiver, case.id) for case in results.cases):
+        effect = "was not needed"
+    else:
+        effect = "matches no case of this run"
+    return one_line(effect + (f"; holds until {waiver.expires}" if waiver.expires else ""))
+
+
+def waiver_line(waiver: Waiver, results: Results) -> str:
+    return one_line(f"{waiver.case} ({waiver.reason}): {waiver_effect(waiver, results)}", 1400)
+
+
+def comparison_line(compared: Compared) -> str:
+    if worse := sum(change.regression for change in compared.changes):
+        return one_line(f"{counted(worse, 'regression')} since {compared.baseline}")
+    if compared.obstacle:
+        return one_line(f"cannot be compared with {compared.baseline}: {compared.obstacle}")
+    return one_line(f"no regression since {compared.baseline}")
+
+
+def curve_name(curve: Curve) -> str:
+    return f"{curve.collective} {'across' if curve.across_nodes else 'within'} nodes"
+
+
+def amount(value: float) -> str:
+    """Three digits, and no exponent for the usual sizes."""
+    return f"{value:.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
+
+
+def size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{amount(count / 1024**power)} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -9,19 +9,24 @@ from meshproof.text import counted, one_line, printable
 CASE = "baseline::no_regression"
 
 
+def verdict_of(compared: Compared) -> Verdict:
+    if any(change.regression for change in compared.changes):
+        return Verdict.FAIL
+    return Verdict.INCOMPLETE if compared.obstacle else Verdict.PASS
+
+
 def with_comparison(results: Results, compared: Compared) -> Results:
     """A regression fails the run, and says nothing of any node."""
     worse = [f"{c.subject}: {c.old} -> {c.new}" for c in compared.changes if c.regression]
-    case, verdict = Case(CASE, Status.PASSED), Verdict.PASS
+    case, verdict = Case(CASE, Status.PASSED), verdict_of(compared)
     if worse:
         message = f"{counted(len(worse), 'regression')} since {compared.baseline}; {worse[0]}"
         detail = printable("\n".join(worse))
         case = Case(CASE, Status.FAILED, message=one_line(message), detail=detail)
-        verdict = Verdict.FAIL
     elif compared.obstacle:
         message = f"cannot be compared with {compared.baseline}: {compared.obstacle}"
-        case, verdict = Case(CASE, Status.NOT_RUN, message=one_line(message)), Verdict.INCOMPLETE
+        case = Case(CASE, Status.NOT_RUN, message=one_line(message))
     results = replace(results, cases=(*results.cases, case), comparison=compared)
-    if results.verdict is Verdict.PASS and verdict is not Verdict.PASS:
+    if verdict not in (Verdict.PASS, results.verdict) and results.verdict is not Verdict.FAIL:
         return replace(results, verdict=verdict, reason=case.message)
     return results

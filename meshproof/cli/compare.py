@@ -1,0 +1,28 @@
+import json
+from typing import Annotated
+
+import typer
+
+from meshproof.compare import compare
+from meshproof.report import sources
+from meshproof.report.terminal import Terminal
+from meshproof.results.baseline import verdict_of
+from meshproof.typed import to_data
+
+
+def command(
+    old: Annotated[str, typer.Argument(help="The earlier run: its results.json, or its folder.")],
+    new: Annotated[str, typer.Argument(help="The later run.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the changes as JSON.")] = False,
+) -> None:
+    """Say what changed between two runs. Exits 1 on a regression, 3 if they cannot be compared."""
+    before, after = sources.read([old]), sources.read([new])
+    compared = compare(before, after)
+    verdict = verdict_of(compared)
+    if as_json:
+        print(
+            json.dumps({"verdict": verdict.value, "run": after.run, **to_data(compared)}, indent=1)
+        )
+    else:
+        Terminal().conclude_comparison(compared, after)
+    raise typer.Exit(verdict.exit_code)

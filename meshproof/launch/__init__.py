@@ -46,6 +46,13 @@ class Behind:
     holds: bool
 
 
+@dataclass(frozen=True)
+class Doubt:
+    """The run is followed to its end, but cannot pass."""
+
+    why: str
+
+
 Event = Line | Progress | Created | Behind | Placed | Exited
 
 

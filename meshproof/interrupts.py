@@ -2,8 +2,11 @@
 
 import contextlib
 import signal
+import threading
 from collections.abc import Iterator
 from types import FrameType
+
+from meshproof.records import End
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -35,10 +38,18 @@ class Interrupts:
 
     @contextlib.contextmanager
     def allowed(self) -> Iterator[None]:
-        self._allowed = True
+        """A handler runs in the main thread, so any other is interrupted only as it enters."""
+        main = threading.current_thread() is threading.main_thread()
+        if main:
+            self._allowed = True
         try:
             if self.signal:
                 raise Interrupted
             yield
         finally:
-            self._allowed = False
+            if main:
+                self._allowed = False
+
+    def as_end(self) -> End:
+        assert self.signal
+        return End(f"interrupted by {self.signal.name}", True, self.signal.value)

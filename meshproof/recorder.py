@@ -2,14 +2,14 @@
 
 import time
 from dataclasses import replace
+from typing import Protocol
 
 from meshproof import __version__
-from meshproof.launch import Behind, Created, Event, Line, Progress
+from meshproof.launch import Behind, Created, Doubt, Event, Line, Progress
 from meshproof.launch.command import run_again
-from meshproof.records import RUNNER, End, Exited, Launched, Placed, Record, defuse, encode
+from meshproof.records import RUNNER, End, Entry, Exited, Launched, Placed, Record, defuse, encode
 from meshproof.redaction import Redactor
 from meshproof.report.folder import Folder
-from meshproof.report.terminal import Terminal
 from meshproof.results import Ledger
 from meshproof.settings import Settings
 from meshproof.text import one_line
@@ -17,27 +17,39 @@ from meshproof.text import one_line
 _OTHER_PROCESSOR = "exec format error"
 
 
+class Observer(Protocol):
+    def progress(self, text: str) -> None: ...
+
+    def observe(self, entry: Entry, ledger: Ledger) -> None: ...
+
+
 class Recorder:
-    def __init__(self, run: str, settings: Settings, folder: Folder, terminal: Terminal) -> None:
+    def __init__(self, run: str, settings: Settings, folder: Folder, terminal: Observer) -> None:
         self._run, self._settings, self._folder, self._terminal = run, settings, folder, terminal
         self._redactor = Redactor(settings.environment)
         self._written = 0
         self._last_output: dict[int, str] = {}
+        self._doubt = ""
         self.ledger = Ledger()
         self.heard_at = 0.0  # when there was last a sign of any node
         self.obstacle = ""  # what the launcher has said since
         self.created = self.behind = False
         self.exited: set[int] = set()
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._written)
+
     def begin(self, started: float | None = None) -> None:
         settings, when = self._settings, round(started or time.time(), 3)
         where = (settings.on, settings.nodes, when, run_again(settings), settings.node)
-        self._write(Launched(__version__, *where, settings.waivers))
+        self.write(Launched(__version__, *where, settings.waivers))
 
     def finish(self, end: End) -> None:
-        if not self._written:
+        if not self.has_begun:
             self.begin()
-        self._write(replace(end, problem=one_line(self._redactor.text(end.problem))))
+        problem = self._redactor.text(end.problem or self._doubt)
+        self.write(replace(end, problem=one_line(problem)))
 
     def take(self, event: Event) -> None:
         if isinstance(event, Line | Placed):
@@ -49,13 +61,15 @@ class Recorder:
             self._terminal.progress(self.obstacle)
         elif isinstance(event, Behind):
             self.behind = event.holds
+        elif isinstance(event, Doubt):
+            self._doubt = self._doubt or event.why
         elif isinstance(event, Created):
             self.created = True
         elif isinstance(event, Exited):
             self.exited.add(event.node)
-            self._write(self._with_last_words(event))
+            self.write(self._with_last_words(event))
         else:
-            self._write(event)
+            self.write(event)
 
     def _with_last_words(self, exited: Exited) -> Exited:
         """A node that printed no record, from a wrong image say, can only be explained so."""
@@ -65,7 +79,7 @@ class Recorder:
             why += ". The image is for another processor: build it with --platform."
         return replace(exited, why=one_line(self._redactor.text(why)))
 
-    def _write(self, record: Record) -> None:
+    def write(self, record: Record) -> None:
         self._read(RUNNER, encode(self._run, RUNNER, self._written, record))
         self._written += 1
 

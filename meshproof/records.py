@@ -248,9 +248,56 @@ class Exited:
     removed: bool = False  # evicted, preempted or deleted, which is no fault of the node
 
 
+@dataclass(frozen=True)
+class Member:
+    """A node of a fleet, as it was before any test."""
+
+    name: str
+    kind: str = ""  # only nodes of one kind can form a world
+    domain: str = ""  # its value of --topology-key
+    obstacle: str = ""  # why no pod can go there
+    defect: str = ""  # what it lacks that its like peers have
+    proven: bool = False  # it qualified in the --previous run, and is here only as a partner
+
+
+@dataclass(frozen=True)
+class Qualifying:
+    """Marks the runner's log as a fleet's. Each of its groups is a run with logs of its own."""
+
+    duration: float = 0.0
+    needs_peers: tuple[str, ...] = ()  # the demands that a node alone cannot meet
+    previous: str = ""  # the results.json of --previous, without its cases
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    members: tuple[Member, ...]
+    caveats: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A group's run has ended, and its logs hold this many records."""
+
+    run: str
+    round: int
+    nodes: tuple[str, ...]
+    records: int
+    timed: bool = False  # it was given --duration
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """A node that could not take part in the last round."""
+
+    node: str
+    why: str
+
+
 Record = (
     Hello | Setup | Plan | RankReady | StartFailed | CaseBegun | CaseEnded | Alive
     | Absent | Probe | Lost | End | Launched | Placed | Exited | Compared
+    | Qualifying | Enrolled | Tried | Withheld
 )  # fmt: skip
 _KINDS: dict[str, type[Record]] = {kind.__name__: kind for kind in Record.__args__}
 

@@ -20,7 +20,7 @@ def command(
     """Write the reports again from what a run left, and exit as the run did."""
     results = sources.read(source)
     folder = Folder(out)
-    folder.clear(logs_too=False)
+    folder.clear(logs_too=False, for_fleet=results.of_fleet)
     folder.write(results)
     Terminal().conclude(results, folder.path)
     raise typer.Exit(results.exit_code)

@@ -53,7 +53,7 @@ class Doubt:
     why: str
 
 
-Event = Line | Progress | Created | Behind | Placed | Exited
+Event = Line | Progress | Created | Behind | Doubt | Placed | Exited
 
 
 class Outage(LaunchError):

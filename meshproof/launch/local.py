@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections.abc import Sequence
 
 from meshproof.launch import Event, Line, exited
 from meshproof.launch.installed import (
@@ -23,11 +24,16 @@ _LOOPBACK = "127.0.0.1"
 _STOP_SECONDS = 4
 
 
+def node_name(slot: int) -> str:
+    return f"node{slot}"
+
+
 class LocalLauncher:
-    def __init__(self, settings: Settings, run: str) -> None:
+    def __init__(self, settings: Settings, run: str, slots: Sequence[int] = ()) -> None:
+        """With `slots` it runs those of a larger set of nodes, whose devices are settled."""
         require_shared_folder(settings)
-        self._nodes = settings.nodes
-        self._command = node_command(with_devices(settings), run)
+        self._slots = slots or range(settings.nodes)
+        self._command = node_command(settings if slots else with_devices(settings), run)
         self._environment = {**node_environment(settings), "MESHPROOF_TOKEN": secrets.token_hex()}
         self._mailbox = Mailbox()
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -35,13 +41,14 @@ class LocalLauncher:
     def start(self) -> None:
         with socket.create_server((_LOOPBACK, 0)) as listener:
             meeting = [f"--address={_LOOPBACK}", f"--port={listener.getsockname()[1]}"]
-            for node in range(self._nodes):
+            for node, slot in enumerate(self._slots):
                 handed = [listener.fileno()] if node == 0 else []
                 process = subprocess.Popen(
                     [
                         *self._command,
                         *meeting,
-                        *(f"--node-rank={node}", f"--name=node{node}", "--lifeline"),
+                        *(f"--node-rank={node}", f"--name={node_name(slot)}", f"--slot={slot}"),
+                        "--lifeline",
                         *(f"--listen-fd={descriptor}" for descriptor in handed),
                     ],
                     env=self._environment,

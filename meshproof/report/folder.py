@@ -1,15 +1,17 @@
 """The `--out` folder. Reports are written whole, and only meshproof's own files are removed."""
 
 import contextlib
+import copy
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from meshproof.document import at_home
 from meshproof.errors import LaunchError, UsageError
 from meshproof.records import RUNNER
-from meshproof.report import html, junit, markdown, selftest, stored
+from meshproof.report import html, junit, markdown, node_lists, selftest, stored
 from meshproof.results import Results
 
 REPORTS: dict[str, Callable[[Results], str]] = {
@@ -28,6 +30,7 @@ _SIGNATURES = {
     selftest.FILE: selftest.SIGNATURE,
 }
 _LOG_NAME = re.compile(r"(runner|node-\d+)\.log")
+_GROUP_NAME = re.compile(r"r\d-\d+(-\d+)?")
 _LOG_HEADING = "# meshproof log\n"
 _HEAD_BYTES = 512
 
@@ -35,7 +38,7 @@ _HEAD_BYTES = 512
 class Folder:
     def __init__(self, path: Path) -> None:
         """Raises UsageError if it cannot be written, or if a user's file is in the way."""
-        self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (it leaves an unknown ~name alone)
+        self.path = at_home(path)
         self._logs = self.path / "logs"
         self._begun: set[int] = set()
         try:
@@ -47,9 +50,20 @@ class Folder:
             why = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise UsageError(f"cannot write to --out {path}: {why}. Choose another.") from None
 
-    def clear(self, logs_too: bool = True) -> None:
+    def of_group(self, name: str) -> "Folder":
+        """The same, with its logs in the folder of one of a fleet's groups."""
+        view = copy.copy(self)
+        view._logs, view._begun = self._logs / name, set()
+        return view
+
+    def clear(
+        self, logs_too: bool = True, unless_it_holds: Path | None = None, for_fleet: bool = False
+    ) -> None:
         """Remove an earlier run, so that CI never picks up its pass."""
-        foreign = []
+        if unless_it_holds and self._holds(unless_it_holds):
+            return
+        lists = self._clear_node_lists()
+        foreign = lists if for_fleet else []
         for file, signature in self._candidates(logs_too):
             try:
                 with file.open("rb") as opened:
@@ -62,18 +76,41 @@ class Folder:
             except OSError:
                 pass
             foreign.append(file)
+        for group in self._groups() if logs_too else ():
+            with contextlib.suppress(OSError):
+                group.rmdir()
         if foreign:
             raise UsageError(
                 f"{foreign[0]} is in the way, and meshproof did not write it or cannot remove "
                 "it. Move it, or choose another --out."
             )
 
+    def _holds(self, path: Path) -> bool:
+        found = Path(os.path.realpath(at_home(path)))
+        return found.exists() and found.is_relative_to(self.path.resolve())
+
+    def _groups(self) -> list[Path]:
+        return sorted(each for each in self._logs.glob("r*") if _GROUP_NAME.fullmatch(each.name))
+
     def _candidates(self, logs_too: bool) -> Iterator[tuple[Path, bytes]]:
         for name, signature in _SIGNATURES.items():
             yield self.path / name, signature
-        for log in sorted(self._logs.glob("*.log")) if logs_too else ():
-            if _LOG_NAME.fullmatch(log.name):
-                yield log, re.escape(_LOG_HEADING).encode()
+        for folder in (self._logs, *self._groups()) if logs_too else ():
+            for log in sorted(folder.glob("*.log")):
+                if _LOG_NAME.fullmatch(log.name):
+                    yield log, re.escape(_LOG_HEADING).encode()
+
+    def _clear_node_lists(self) -> list[Path]:
+        """A plain list can bear no mark, so it is ours if the results.json beside it is a fleet's.
+
+        Returns the others."""
+        lists = [self.path / name for name in node_lists.FILES if (self.path / name).exists()]
+        with contextlib.suppress(OSError):
+            if lists and node_lists.OF_FLEET in (self.path / "results.json").read_bytes():
+                for each in lists:
+                    each.unlink()
+                return []
+        return lists
 
     def log(self, writer: int, line: str) -> None:
         """Opened for each line: thousands of nodes would otherwise use up the descriptors."""
@@ -89,6 +126,8 @@ class Folder:
     def write(self, results: Results) -> None:
         for name, render in REPORTS.items():
             self.write_file(name, render(results))
+        for name, text in node_lists.render(results).items() if results.of_fleet else ():
+            self.write_file(name, text)
         if results.selftest:
             self.write_file(selftest.FILE, selftest.render(results))
 

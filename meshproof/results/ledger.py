@@ -47,9 +47,13 @@ class Ledger:
         except DamagedRecord as error:
             self.damage[str(error)] = None
             return None
-        return entry if entry and self._add(entry) else None
+        return entry if entry and self.add(entry) else None
 
-    def _add(self, entry: Entry) -> bool:
+    def record_count(self) -> int:
+        return sum(map(len, self._numbered.values()))
+
+    def add(self, entry: Entry) -> bool:
+        """Whether the record is new."""
         self.run = self.run or entry.run
         if entry.run != self.run:
             self.damage[f"the records of two runs are mixed: {self.run} and {entry.run}"] = None

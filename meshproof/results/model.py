@@ -89,11 +89,22 @@ class Suspect:
 
 
 @dataclass(frozen=True)
+class Past:
+    """A node's verdict in an earlier run."""
+
+    run: str
+    verdict: NodeVerdict
+    why: str = ""
+
+
+@dataclass(frozen=True)
 class Node:
     name: str
     verdict: NodeVerdict
     facts: dict[str, str] = field(default_factory=dict)
     why: str = ""  # the evidence for the verdict
+    caveat: str = ""  # what it qualified without being tested for
+    history: tuple[Past, ...] = ()  # with --previous; the oldest first
 
 
 @dataclass(frozen=True)
@@ -123,6 +134,7 @@ class Results:
     seed: int | None = None
     repeats: int = 0
     seconds_tested: float = 0.0  # for which the cases ran
+    of_fleet: bool = False  # made by `qualify`, from many runs
     rounds: int = 0  # of `qualify`
     curves: tuple[Curve, ...] = ()
     sweeps: tuple[Sweep, ...] = ()

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -286,6 +286,10 @@ _ONLY_ON |= {
     if name not in _ONLY_ON
     and (flag.group in (CLUSTER, PLACEMENT, PODS) or name == "queue_timeout")
 }
+
+
+def repeats(field: str) -> bool:
+    return get_origin(Settings.model_fields[field].annotation) is tuple
 
 
 def flag_of(field: str) -> str:

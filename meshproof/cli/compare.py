@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from meshproof.cli.options import AsJson
 from meshproof.compare import compare
 from meshproof.report import sources
 from meshproof.report.terminal import Terminal
@@ -13,7 +14,7 @@ from meshproof.typed import to_data
 def command(
     old: Annotated[str, typer.Argument(help="The earlier run: its results.json, or its folder.")],
     new: Annotated[str, typer.Argument(help="The later run.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the changes as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Say what changed between two runs. Exits 1 on a regression, 3 if they cannot be compared."""
     before, after = sources.read([old]), sources.read([new])

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-import typing
+import os
+import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,11 +13,18 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from meshproof import config
+from meshproof.config import variables
+from meshproof.config.file import KEYS
 from meshproof.errors import UsageError
-from meshproof.settings import FLAGS, FLEET_OPTIONS, Settings, flag_of, load
+from meshproof.settings import FLAGS, FLEET_OPTIONS, OUTPUT, Settings, flag_of, repeats
+from meshproof.text import one_line
 from meshproof.values import RunName
 
 Command = Callable[..., None]
+AsJson = Annotated[
+    bool,
+    typer.Option("--json", help="Print JSON, and all else to standard error.", rich_help_panel=OUTPUT),
+]
 
 _CONFIG = inspect.Parameter(
     "config",
@@ -24,13 +32,13 @@ _CONFIG = inspect.Parameter(
     default=None,
     annotation=Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="YAML with the options' names as keys. Flags beat it."),
+        typer.Option(metavar="FILE", help="YAML with the options' names as keys. Flags and MESHPROOF_* variables beat it."),
     ],
 )
 
 
 def all_but(*names: str) -> list[str]:
-    return [name for name in FLAGS if name not in names]
+    return [name for name in KEYS if name not in names]
 
 
 def require_cluster(settings: Settings, otherwise: str) -> None:
@@ -62,9 +70,10 @@ def takes_settings(
             options = {name: values.pop(name) for name in fields}
             given = {name: v for name, v in options.items() if v not in (None, False, [], ())}
             file = values.pop(_CONFIG.name)
-            # One file serves every command, and each takes the options that it has.
-            configured = {n: v for n, v in config.read(file).items() if n in fields} if file else {}
-            command(load(defaults | config.under(given, configured)), **values)
+            for warning in variables.misspelt(os.environ):
+                print(f"warning: {one_line(warning)}", file=sys.stderr)
+            keys = [key for key in KEYS if key not in without]
+            command(config.settle(given, os.environ, file, keys, defaults), **values)
 
         own = list(inspect.signature(command).parameters.values())[1:]
         made = [_parameter(name, f, defaults.get(name, f.default)) for name, f in fields.items()]
@@ -87,7 +96,7 @@ def _parameter(name: str, field: FieldInfo, default: Any) -> inspect.Parameter:
         rich_help_panel=flag.group,
     )
     # Values stay text here, so that Settings alone judges them.
-    kind: Any = list[str] | None if typing.get_origin(field.annotation) is tuple else str | None
+    kind: Any = list[str] | None if repeats(name) else str | None
     switch = field.annotation is bool
     return inspect.Parameter(
         name,

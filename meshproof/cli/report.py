@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from meshproof.cli.options import AsJson
 from meshproof.report import sources
 from meshproof.report.folder import Folder
 from meshproof.report.terminal import Terminal
@@ -13,14 +14,15 @@ def command(
         list[str],
         typer.Argument(help="A results.json, saved logs (files or a folder), or - for stdin."),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path(
-        "results"
-    ),
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", envvar="MESHPROOF_OUT", help="Where the reports go.")
+    ] = Path("results"),
+    as_json: AsJson = False,
 ) -> None:
     """Write the reports again from what a run left, and exit as the run did."""
     results = sources.read(source)
     folder = Folder(out)
     folder.clear(logs_too=False, for_fleet=results.of_fleet)
     folder.write(results)
-    Terminal().conclude(results, folder.path)
+    Terminal(as_json=as_json).conclude(results, folder.path)
     raise typer.Exit(results.exit_code)

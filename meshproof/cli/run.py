@@ -2,15 +2,15 @@ import contextlib
 
 import typer
 
-from meshproof.cli.options import takes_settings
+from meshproof.cli.options import AsJson, takes_settings
 from meshproof.report.terminal import Terminal
 from meshproof.run import detach, run
 from meshproof.settings import Settings
 
 
 @takes_settings()
-def command(settings: Settings) -> None:
+def command(settings: Settings, as_json: AsJson = False) -> None:
     """Run the selected cases in one world, and write the reports."""
-    with contextlib.closing(Terminal()) as terminal:
+    with contextlib.closing(Terminal(as_json=as_json)) as terminal:
         results = detach(settings, terminal) if settings.detach else run(settings, terminal)
     raise typer.Exit(results.exit_code if results else 0)

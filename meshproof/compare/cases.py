@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from meshproof.records import Change
+from meshproof.report.wording import PER_NODE
 from meshproof.results import Case, Results, Status, baseline
 
 STATUS, ERROR = "case", "error"
@@ -10,11 +11,10 @@ STATUS, ERROR = "case", "error"
 _ABSENT = "absent"
 _ERROR_FACTOR = 10
 _ERROR_FLOOR = 0.01  # of the bound. Below it, one rounding more can be a factor of ten
-_PER_NODE = "nodes"  # the family of a fleet's case per node
 
 
 def comparable(results: Results) -> list[Case]:
-    return [c for c in results.cases if c.id != baseline.CASE and c.family != _PER_NODE]
+    return [c for c in results.cases if c.id != baseline.CASE and c.family != PER_NODE]
 
 
 def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:
@@ -29,9 +29,9 @@ def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:
                 yield Change(STATUS, case_id, was.status.value, now.status.value, worse)
             elif same_worlds and now.status is Status.PASSED:
                 yield from _error(was, now, same_data=old.seed == new.seed)
-        elif now and alike and (now.family != _PER_NODE or now.status.red):
+        elif now and alike and (now.family != PER_NODE or now.status.red):
             yield Change(STATUS, case_id, _ABSENT, now.status.value, now.status.red)
-        elif was and alike and was.family != _PER_NODE:
+        elif was and alike and was.family != PER_NODE:
             # In a world of another size, the same check has other parameters.
             gone = same_worlds or not any(_check(other) == _check(case_id) for other in after)
             worse = gone and was.status is Status.PASSED

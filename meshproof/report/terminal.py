@@ -10,8 +10,8 @@ from rich.status import Status as Spinner
 from rich.text import Text
 
 from meshproof.records import CaseBegun, CaseEnded, Compared, Entry, Launched, Plan, Setup
-from meshproof.report import wording
-from meshproof.results import Case, Ledger, Results, Status, Verdict
+from meshproof.report import stored, wording
+from meshproof.results import Case, Ledger, NodeVerdict, Results, Status, Verdict
 from meshproof.results.baseline import verdict_of
 from meshproof.results.cases import judge
 from meshproof.text import counted, one_line, printable
@@ -28,11 +28,16 @@ _VERDICT_STYLES = {
     Verdict.FAIL: "bold red",
     Verdict.INCOMPLETE: "bold yellow",
 }
+_NODE_STYLES = {
+    NodeVerdict.FAILED: "bold red",
+    NodeVerdict.SUSPECT: "bold yellow",
+    NodeVerdict.UNTESTED: "yellow",
+}
 _INDENT = " " * 6
 _MOST_IN_FULL = 3
 _MOST_EVIDENCE_LINES = 14
 _MOST_LISTED = 5
-_MOST_CHANGES = 12
+_MOST_CHANGES = _MOST_NODES = 12
 
 
 class _Console(Console):
@@ -43,8 +48,10 @@ class _Console(Console):
 
 
 class Terminal:
-    def __init__(self, console: Console | None = None) -> None:
-        self.console = console or _Console(soft_wrap=True, highlight=False)
+    def __init__(self, console: Console | None = None, as_json: bool = False) -> None:
+        """With `as_json`, standard output holds `results.json` and nothing else."""
+        self.console = console or _Console(soft_wrap=True, highlight=False, stderr=as_json)
+        self._as_json = as_json
         self._spinner: Spinner | None = None
         self._plan: dict[str, int] = {}
         self._parts: dict[tuple[str, int], list[CaseEnded]] = defaultdict(list)
@@ -87,7 +94,7 @@ class Terminal:
     def conclude(self, results: Results, folder: Path) -> None:
         self.close()
         red = [case for case in results.cases if case.status.red]
-        for case in red[:_MOST_IN_FULL]:
+        for case in [case for case in red if case.family != wording.PER_NODE][:_MOST_IN_FULL]:
             self._explain(case, results)
         self.console.print()
         if results.comparison:
@@ -97,11 +104,15 @@ class Terminal:
         for suspect in results.suspects[:_MOST_LISTED]:
             self._say(f"suspect: {wording.suspect_name(suspect)}: {one_line(suspect.why)}")
         self._mention_rest(len(results.suspects) - _MOST_LISTED, "more suspect")
+        if results.rounds:
+            self._list_nodes(results)
         if red:
             for problem in results.problems[:1]:
                 self._say(f"cut short: {problem}")
         self._say(f"reports are in {folder}", "dim")
         self._pronounce(results.verdict, wording.verdict_line(results))
+        if self._as_json:
+            _Console().out(stored.render(results), end="", highlight=False)
 
     def conclude_comparison(self, compared: Compared, later: Results) -> None:
         self._list_changes(compared, len(compared.changes))
@@ -125,6 +136,13 @@ class Terminal:
             text = one_line(f"{change.subject}: {change.old} -> {change.new}")
             self.console.print(Text.assemble(label, text))
         self._mention_rest(len(compared.changes) - most, "more change")
+
+    def _list_nodes(self, results: Results) -> None:
+        others = wording.unqualified(results)
+        for node in others[:_MOST_NODES]:
+            label = (f"{node.verdict.value:<10}", _NODE_STYLES[node.verdict])
+            self.console.print(Text.assemble(label, one_line(f"{node.name}: {node.why}", 300)))
+        self._mention_rest(len(others) - _MOST_NODES, "more node")
 
     def _mention_rest(self, count: int, noun: str) -> None:
         if count > 0:

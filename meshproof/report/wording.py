@@ -6,12 +6,13 @@ from collections import Counter
 
 from meshproof.measures import Curve
 from meshproof.records import Compared, Waiver
-from meshproof.results import Case, NodeVerdict, Results, Status, Suspect, SuspectKind, waivers
+from meshproof.results import Case, Node, NodeVerdict, Results, Status, Suspect, SuspectKind, waivers
 from meshproof.text import counted, name_ranks, one_line, some_of
 
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
+PER_NODE = "nodes"  # the family of a fleet's case per node
 # The fold makes these cases, so -k cannot choose them.
-_NOT_CHOSEN_BY_ID = ("expect", "baseline", "faults", "checks", "nodes")
+_NOT_CHOSEN_BY_ID = ("expect", "baseline", "faults", "checks", PER_NODE)
 _LONGEST_COMMAND = 2000
 
 
@@ -64,6 +65,12 @@ def margin(case: Case) -> str:
     if case.error is None or case.bound is None:
         return ""
     return f"error {case.error:.1e}, limit {case.bound:.1e}"
+
+
+def unqualified(results: Results) -> list[Node]:
+    """The worst first."""
+    worst_first = (NodeVerdict.FAILED, NodeVerdict.SUSPECT, NodeVerdict.UNTESTED)
+    return [node for verdict in worst_first for node in results.nodes if node.verdict is verdict]
 
 
 def node_counts(results: Results) -> str:

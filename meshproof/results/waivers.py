@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 from meshproof.records import Waiver
 from meshproof.results.model import Case, Status
@@ -21,8 +22,8 @@ def waive(case: Case, waivers: Sequence[Waiver], today: str) -> Case:
 
 def covers(waiver: Waiver, case_id: str) -> bool:
     """`*` stands for any text, and brackets for themselves. A check's id covers all its cases."""
-    pattern = ".*".join(map(re.escape, re.split(r"\*+", waiver.case)))
-    return bool(re.fullmatch(rf"{pattern}(\[.*\]|::.*)?", case_id, re.DOTALL))
+    pattern = re.sub(r"[\[?]", r"[\g<0>]", waiver.case)
+    return any(fnmatchcase(case_id, pattern + rest) for rest in ("", "[[]*]", "::*"))
 
 
 def has_expired(waiver: Waiver, today: str) -> bool:

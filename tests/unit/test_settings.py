@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshproof import config, document, placement
+from meshproof.config.file import KEYS
 from meshproof.errors import UsageError
 from meshproof.launch.command import node_arguments, run_again
-from meshproof.settings import FLAGS, load
+from meshproof.settings import load
 from suite.harness.node.options import parse
 from tests.support import ROOT, meshproof
 
@@ -68,7 +69,7 @@ def test_it_reads_the_same_however_it_was_saved(read, saved):
 
 
 def test_values_stay_as_they_were_typed(read):
-    typed = {"A": "010", "B": "1.10", "C": "no", "D": "12:30", "E": "2026-12-25", "F": ""}
+    typed = {"A": "010", "B": "1.10", "C": "no", "D": "12:30", "E": "2026-12-25"}
     text = "env:\n" + "".join(f"  {name}: {value}\n" for name, value in typed.items())
     assert load(read(text)).environment == typed
 
@@ -86,6 +87,12 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("fail-fast: 1\nfail_fast: 0", "'fail_fast' is given twice"),
         ("nodes: [1, 2]", "takes one plain value"),
         ("env: {A: {b: c}}", "Put quotes"),
+        ("env: {X: }", "gives X no value"),
+        ("env: {X: null}", "gives X no value"),
+        ("env: {TOKEN=hunter2}", "gives TOKEN no value"),
+        ("node: []", "names no node"),
+        ("checks: ''", "is empty"),
+        ("waiver: []", "Did you mean 'waivers'?"),
         ("# nothing", "it is empty"),
         ("on: k8s\nnodes:\xa02", "line 2 has a no-break space"),
         ("- nodes", "name: value"),
@@ -101,7 +108,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("env: &self [*self]", "nested more than 32 deep"),
         (BOMB, "aliases"),
     ],
-    ids=range(21),
+    ids=range(27),
 )
 def test_a_bad_file_is_refused_with_its_cause(read, content, words):
     with pytest.raises(UsageError) as refusal:
@@ -116,7 +123,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
     path.write_text("".join(pieces))
     try:
         document.read(path, "--pod-patch", typed=True)
-        assert set(config.read(path)) <= set(FLAGS)
+        assert set(config.read(path)) <= set(KEYS)
     except UsageError:
         pass
 

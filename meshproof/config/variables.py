@@ -1,0 +1,61 @@
+"""`MESHPROOF_*`: an option's name in capitals, as in MESHPROOF_RANKS_PER_NODE."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from meshproof.errors import UsageError
+from meshproof.settings import FLAGS, flag_of, repeats
+
+_PREFIX = "MESHPROOF_"
+_CONFIG = _PREFIX + "CONFIG"
+_OF_PODS = tuple(_PREFIX + each for each in ("TOKEN", "NODE_NAME", "JOB", "CAVEAT"))
+_WITH_COMMAS = ("env", "annotation")  # in their values
+_SECOND_ASSIGNMENT = re.compile(r"=.*[,;\s][\w./-]+=")
+_CHOOSING_NODES = ("node", "nodes_file", "selector")
+
+
+def name(field: str) -> str:
+    return _PREFIX + field.upper()
+
+
+def config_file(environment: Mapping[str, str]) -> Path | None:
+    text = environment.get(_CONFIG, "").strip()
+    return Path(text) if text else None
+
+
+def read(environment: Mapping[str, str], fields: Collection[str]) -> dict[str, Any]:
+    """An empty variable is unset, since CI systems leave those that have no value so."""
+    given: dict[str, Any] = {}
+    for field in FLAGS:
+        if field not in fields or name(field) not in environment:
+            continue
+        text = environment[name(field)].strip()
+        if value := _items(field, text) if repeats(field) else text:
+            given[field] = value
+        elif field in _CHOOSING_NODES:
+            raise UsageError(f"{name(field)} is empty. To allow any node, unset it.")
+    return given
+
+
+def misspelt(environment: Mapping[str, str]) -> Iterator[str]:
+    """Only near misses: Kubernetes, for one, makes variables from the names of Services."""
+    known = [each.removeprefix(_PREFIX) for each in (*map(name, FLAGS), _CONFIG)]
+    for variable in environment:
+        rest = variable.upper().removeprefix(_PREFIX)
+        ours = variable in _OF_PODS or variable.removeprefix(_PREFIX) in known
+        if variable.upper().startswith(_PREFIX) and not ours:
+            for close in difflib.get_close_matches(rest, known, n=1, cutoff=0.8):
+                yield f"{variable} is no option, and is ignored. Did you mean {_PREFIX}{close}?"
+
+
+def _items(field: str, text: str) -> list[str]:
+    parts = re.split(r"[\r\n]" if field in _WITH_COMMAS else r"[\r\n,]", text)
+    if field in _WITH_COMMAS and any(map(_SECOND_ASSIGNMENT.search, parts)):
+        raise UsageError(
+            f"{name(field)} seems to hold several NAME=VALUE on one line. Give each a line of "
+            f"its own, or use {flag_of(field)}."
+        )
+    return [part.strip() for part in parts if part.strip()]

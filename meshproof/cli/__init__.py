@@ -18,6 +18,7 @@ from meshproof.cli import (
     run,
     selftest,
 )
+from meshproof.cli.examples import epilog
 from meshproof.errors import LaunchError, UsageError
 from meshproof.results import Verdict
 from meshproof.text import printable
@@ -29,16 +30,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run.command)
-app.command("selftest")(selftest.command)
-app.command("list")(listing.command)
-app.command("build")(build.command)
-app.command("render")(render.command)
-app.command("preflight")(preflight.command)
-app.command("attach")(attach.command)
-app.command("cleanup")(cleanup.command)
-app.command("report")(report.command)
-app.command("compare")(compare.command)
+_COMMANDS = {
+    "Test": {"run": run, "selftest": selftest, "list": listing},
+    "Cluster": {
+        "build": build,
+        "preflight": preflight,
+        "render": render,
+        "attach": attach,
+        "cleanup": cleanup,
+    },
+    "Results": {"report": report, "compare": compare},
+}
+for _group, _modules in _COMMANDS.items():
+    for _name, _module in _modules.items():
+        app.command(_name, rich_help_panel=_group, epilog=epilog(_name))(_module.command)
 
 
 def _show_version(asked: bool) -> None:
@@ -54,6 +59,8 @@ def _overview(
     ] = False,
 ) -> None:
     """Does distributed PyTorch training compute the right numbers here?
+
+    Try `meshproof run --profile smoke`. Each command's help ends with examples.
 
     Exit codes: 0 pass, 1 fail, 2 wrong usage, 3 incomplete.
     """

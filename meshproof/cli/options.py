@@ -23,7 +23,7 @@ from meshproof.values import RunName
 Command = Callable[..., None]
 AsJson = Annotated[
     bool,
-    typer.Option("--json", help="Print JSON, and all else to standard error.", rich_help_panel=OUTPUT),
+    typer.Option("--json", help="Print the result as JSON.", rich_help_panel=OUTPUT),
 ]
 
 _CONFIG = inspect.Parameter(
@@ -32,7 +32,10 @@ _CONFIG = inspect.Parameter(
     default=None,
     annotation=Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="YAML with the options' names as keys. Flags and MESHPROOF_* variables beat it."),
+        typer.Option(
+            metavar="FILE",
+            help="YAML with the options' names as keys. Flags and MESHPROOF_* variables beat it.",
+        ),
     ],
 )
 

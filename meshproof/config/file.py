@@ -49,7 +49,9 @@ def _as_given(name: str, value: Any, folder: Path) -> Any:
         raise ValueError("names no node. To allow any node, leave it out.")
     items = value if repeats(name) and isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
-        raise ValueError(f"takes {'a list of plain values' if repeats(name) else 'one plain value'}.")
+        raise ValueError(
+            f"takes {'a list of plain values' if repeats(name) else 'one plain value'}."
+        )
     if name in _BESIDE_THE_FILE:
         if not all(item.strip() for item in items):
             raise ValueError("is empty. Give a path, or leave it out.")

@@ -6,7 +6,16 @@ from collections import Counter
 
 from meshproof.measures import Curve
 from meshproof.records import Compared, Waiver
-from meshproof.results import Case, Node, NodeVerdict, Results, Status, Suspect, SuspectKind, waivers
+from meshproof.results import (
+    Case,
+    Node,
+    NodeVerdict,
+    Results,
+    Status,
+    Suspect,
+    SuspectKind,
+    waivers,
+)
 from meshproof.text import counted, name_ranks, one_line, some_of
 
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word

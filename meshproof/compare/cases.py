@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from meshproof.records import Change
-from meshproof.report.wording import PER_NODE
+from meshproof.report.wording import PER_NODE, check_cases
 from meshproof.results import Case, Results, Status, baseline
 
 STATUS, ERROR = "case", "error"
@@ -14,7 +14,7 @@ _ERROR_FLOOR = 0.01  # of the bound. Below it, one rounding more can be a factor
 
 
 def comparable(results: Results) -> list[Case]:
-    return [c for c in results.cases if c.id != baseline.CASE and c.family != PER_NODE]
+    return [case for case in check_cases(results) if case.id != baseline.CASE]
 
 
 def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:

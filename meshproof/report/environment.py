@@ -6,7 +6,7 @@ from meshproof.results import Results
 from meshproof.text import some_of
 
 # Serial numbers, addresses and counters differ between any two machines, so they are left out.
-_RANK_FACTS = (
+RANK_FACTS = (
     *("device_name", "torch", "backend", "backend_version", "nccl", "transport", "driver"),
     *("runtime", "python", "matmul_precision", "pcie_width"),
 )
@@ -17,7 +17,7 @@ def spread(results: Results) -> dict[str, dict[str, list[str]]]:
     """For each fact, the nodes that have each of its values, the commonest value first."""
     found: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for rank in results.ranks:
-        for name in _RANK_FACTS:
+        for name in RANK_FACTS:
             found[name][rank.facts.get(name, "")][rank.node] = None
         found["image_digest"][rank.image_digest][rank.node] = None
     for node in results.nodes:

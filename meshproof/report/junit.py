@@ -7,23 +7,24 @@ from junit_xml import TestCase, TestSuite
 
 from meshproof.report import wording
 from meshproof.results import Case, Results, Status, Verdict
-from meshproof.text import one_line, printable
+from meshproof.text import one_line, printable, shorten
 
 _COUNTS = ("tests", "failures", "errors")
 
 
 def render(results: Results) -> str:
-    families = defaultdict(list)
+    families, room = defaultdict(list), wording.room_for_detail(results)
     for case in results.cases:
-        families[case.family].append(_test_case(case, results))
+        families[case.family].append(_test_case(case, results, room))
     red = any(case.status.red or case.status is Status.NOT_RUN for case in results.cases)
     if results.verdict is not Verdict.PASS and not red:
         families["meshproof"].append(_whole_run(results))
 
     root = ElementTree.Element("testsuites", name="meshproof")
+    properties = _properties(results)
     for family, cases in families.items():
         suite = TestSuite(
-            one_line(family), cases, timestamp=results.started, properties=_properties(results)
+            one_line(family), cases, timestamp=results.started, properties=properties
         ).build_xml_doc()
         # Jenkins's schema refuses `disabled`, and times of more than three decimals.
         del suite.attrib["disabled"]
@@ -36,13 +37,14 @@ def render(results: Results) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _test_case(case: Case, results: Results) -> TestCase:
+def _test_case(case: Case, results: Results, room: int) -> TestCase:
     remarks = printable("\n".join(filter(None, [wording.margin(case), *case.notes])))
     test = TestCase(one_line(case.name), one_line(case.family), case.seconds, stdout=remarks)
     message = wording.cause(case, results) or case.status.value
     # GitLab shows only the text, and Jenkins leads with the message.
-    evidence = wording.evidence(case, results) if case.status.red else ""
-    text = printable(f"{message}\n{evidence}".strip())
+    again = wording.again(case, results) if case.status.red else ""
+    lines = [message, shorten(case.detail, room), again and f"again: {again}"]
+    text = printable("\n".join(filter(None, lines)))
     if case.status is Status.FAILED:
         test.add_failure_info(message, text, case.status.value)
     elif case.status in (Status.ERROR, Status.NOT_RUN):
@@ -68,4 +70,6 @@ def _properties(results: Results) -> dict[str, str]:
         "ranks": str(len(results.ranks)),
         "image": results.image,
     }
+    for number, waiver in enumerate(results.waivers, 1):
+        properties[f"waiver {number}"] = wording.waiver_line(waiver, results)
     return {name: one_line(value) for name, value in properties.items() if value}

@@ -93,8 +93,8 @@ class Terminal:
 
     def conclude(self, results: Results, folder: Path) -> None:
         self.close()
-        red = [case for case in results.cases if case.status.red]
-        for case in [case for case in red if case.family != wording.PER_NODE][:_MOST_IN_FULL]:
+        red = [case for case in wording.check_cases(results) if case.status.red]
+        for case in red[:_MOST_IN_FULL]:
             self._explain(case, results)
         self.console.print()
         if results.comparison:

@@ -2,7 +2,9 @@
 
 import re
 import shlex
+from bisect import bisect_left
 from collections import Counter
+from operator import attrgetter
 
 from meshproof.measures import Curve
 from meshproof.records import Compared, Waiver
@@ -23,6 +25,7 @@ PER_NODE = "nodes"  # the family of a fleet's case per node
 # The fold makes these cases, so -k cannot choose them.
 _NOT_CHOSEN_BY_ID = ("expect", "baseline", "faults", "checks", PER_NODE)
 _LONGEST_COMMAND = 2000
+_ROOM_FOR_DETAILS = 600_000  # characters in one report. results.json has them whole
 
 
 def verdict_line(results: Results) -> str:
@@ -45,9 +48,13 @@ def suspect_name(suspect: Suspect) -> str:
 
 def cause(case: Case, results: Results) -> str:
     """The case's message, and the nodes of its culprits."""
-    culprits = set(case.culprits)
-    nodes = culprits and dict.fromkeys(r.node for r in results.ranks if r.rank in culprits)
+    nodes = dict.fromkeys(filter(None, (_node_of(rank, results) for rank in case.culprits)))
     return one_line(case.message + (f" [on {some_of(nodes)}]" if nodes else ""), 1400)
+
+
+def _node_of(rank: int, results: Results) -> str:
+    at = bisect_left(results.ranks, rank, key=attrgetter("rank"))
+    return next((found.node for found in results.ranks[at : at + 1] if found.rank == rank), "")
 
 
 def again(case: Case, results: Results) -> str:
@@ -64,10 +71,13 @@ def again(case: Case, results: Results) -> str:
     return one_line(shlex.join(parts), 2 * _LONGEST_COMMAND)
 
 
-def evidence(case: Case, results: Results) -> str:
-    """All that there is to say of a red case, after its cause."""
-    command = again(case, results)
-    return "\n".join(filter(None, [case.detail, command and f"again: {command}"]))
+def check_cases(results: Results) -> list[Case]:
+    """All but a fleet's case per node."""
+    return [case for case in results.cases if not (results.rounds and case.family == PER_NODE)]
+
+
+def room_for_detail(results: Results) -> int:
+    return max(_ROOM_FOR_DETAILS // max(sum(bool(case.detail) for case in results.cases), 1), 100)
 
 
 def margin(case: Case) -> str:
@@ -88,7 +98,7 @@ def node_counts(results: Results) -> str:
 
 
 def case_counts(results: Results) -> str:
-    counts = Counter(case.status for case in results.cases)
+    counts = Counter(case.status for case in check_cases(results))
     return ", ".join(f"{counts[s]} {s.value.replace('_', ' ')}" for s in Status if counts[s])
 
 

@@ -1,0 +1,51 @@
+"""`report.html`: one file that works offline."""
+
+import base64
+import hashlib
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from meshproof import text
+from meshproof.report import coverage, environment, wording
+from meshproof.report.html import cases, curves, devices, heatmap
+from meshproof.results import Results
+
+
+def render(results: Results) -> str:
+    loader = jinja2.PackageLoader("meshproof.report.html", "templates")
+    templates = jinja2.Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "amount": wording.amount,
+        "size": wording.size,
+        "counted": text.counted,
+        "one_line": text.one_line,
+        "some_of": text.some_of,
+    }
+    script = loader.get_source(templates, "filter.js")[0]
+    return templates.get_template("page.jinja").render(
+        results=results,
+        wording=wording,
+        environment=environment,
+        tested=list(coverage.tested(results)),
+        untested=list(coverage.untested(results)),
+        fleet=devices.Fleet(results),
+        heatmaps=heatmap.of(results),
+        charts=curves.of(results),
+        rows=cases.rows(results),
+        script=Markup(script),
+        # The page's policy lets no other script run, and nothing load.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _as_text(value: Any) -> Any:
+    return text.printable(value) if type(value) is str else value

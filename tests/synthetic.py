@@ -111,4 +111,4 @@ def as_fleet(results):
         Case(f"nodes::{node.name}", statuses.get(node.verdict, Status.FAILED), message=node.why)
         for node in results.nodes
     )
-    return replace(results, rounds=3, cases=(*results.cases, *per_node))
+    return replace(results, of_fleet=True, rounds=3, cases=(*results.cases, *per_node))

@@ -16,6 +16,7 @@ from meshproof.cli import (
     render,
     report,
     run,
+    schema,
     selftest,
 )
 from meshproof.cli.examples import epilog
@@ -39,7 +40,7 @@ _COMMANDS = {
         "attach": attach,
         "cleanup": cleanup,
     },
-    "Results": {"report": report, "compare": compare},
+    "Results": {"report": report, "compare": compare, "schema": schema},
 }
 for _group, _modules in _COMMANDS.items():
     for _name, _module in _modules.items():

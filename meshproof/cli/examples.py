@@ -25,6 +25,7 @@ EXAMPLES = {
     "cleanup": {"every run that has ended": "cleanup -n ml"},
     "report": {"from saved logs": "report results/logs --out again"},
     "compare": {"before and after an upgrade": "compare old/results.json results/results.json"},
+    "schema": {"for a validator": "schema > results.schema.json"},
 }
 
 

@@ -39,7 +39,7 @@ def compare(old: Results, new: Results) -> Compared:
 def _obstacle(old: Results, new: Results) -> str:
     if old.selftest != new.selftest:
         return "only one of the two is a selftest"
-    if bool(old.rounds) != bool(new.rounds):
+    if old.of_fleet != new.of_fleet:
         return "one was made by `qualify`, and the other by `run`"
     for which, results in (("earlier", old), ("later", new)):
         if why := _unfinished(results):
@@ -56,7 +56,7 @@ def _unfinished(results: Results) -> str:
     if all(case.status is Status.NOT_RUN for case in cases.comparable(results)):
         return f"no case in it has a result ({results.reason})"
     # A fleet is incomplete whenever one node is away.
-    if results.verdict is Verdict.INCOMPLETE and results.problems and not results.rounds:
+    if results.verdict is Verdict.INCOMPLETE and results.problems and not results.of_fleet:
         return f"it is incomplete ({results.reason})"
     return ""
 
@@ -64,7 +64,7 @@ def _unfinished(results: Results) -> str:
 def _shape(results: Results) -> str:
     """The ids of cases, and the speeds, depend on it."""
     kinds = environment.device_kinds(results)
-    if results.rounds:
+    if results.of_fleet:
         return f"{kinds} devices"
     return (
         f"{counted(len(results.ranks), f'{kinds} rank')} on {counted(len(results.nodes), 'node')}"

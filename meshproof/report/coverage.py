@@ -34,9 +34,9 @@ def untested(results: Results) -> Iterator[str]:
     if results.selftest:
         yield "the hardware: faults were planted on purpose"
     yield from (f"cut short: {problem}" for problem in results.problems[:_MOST_REASONS])
-    if len(results.nodes) == 1 and not results.rounds:
+    if len(results.nodes) == 1 and not results.of_fleet:
         yield "the network between nodes, since the world had one node"
-    if results.rounds:
+    if results.of_fleet:
         away = [node.name for node in results.nodes if node.verdict is NodeVerdict.UNTESTED]
         yield from [f"{counted(len(away), 'node')}: {some_of(away)}"] if away else ()
     cases = wording.check_cases(results)

@@ -24,7 +24,7 @@ def render(results: Results) -> str:
     properties = _properties(results)
     for family, cases in families.items():
         suite = TestSuite(
-            one_line(family), cases, timestamp=results.started, properties=properties
+            one_line(family), cases, timestamp=one_line(results.started), properties=properties
         ).build_xml_doc()
         # Jenkins's schema refuses `disabled`, and times of more than three decimals.
         del suite.attrib["disabled"]

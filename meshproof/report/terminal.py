@@ -104,7 +104,7 @@ class Terminal:
         for suspect in results.suspects[:_MOST_LISTED]:
             self._say(f"suspect: {wording.suspect_name(suspect)}: {one_line(suspect.why)}")
         self._mention_rest(len(results.suspects) - _MOST_LISTED, "more suspect")
-        if results.rounds:
+        if results.of_fleet:
             self._list_nodes(results)
         if red:
             for problem in results.problems[:1]:

@@ -64,16 +64,17 @@ def again(case: Case, results: Results) -> str:
         return ""
     seed = case.seed if case.seed is not None else results.seed
     parts = [*results.command, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]
-    if sum(map(len, parts)) > _LONGEST_COMMAND:  # cut in the middle, it would run on other nodes
-        named = [part for part in parts if part.startswith("--node=")]
-        parts = [part for part in parts if not part.startswith("--node=")]
-        parts += ["--node=..."] * bool(named)
+    short = [part for part in parts if not part.startswith("--node=")]
+    if sum(map(len, parts)) > _LONGEST_COMMAND and short != parts:
+        # Cut in the middle, or with no --node at all, it would run on other nodes.
+        hint = " --node=...  # as in `command` of results.json"
+        return one_line(shlex.join(short) + hint, 2 * _LONGEST_COMMAND)
     return one_line(shlex.join(parts), 2 * _LONGEST_COMMAND)
 
 
 def check_cases(results: Results) -> list[Case]:
     """All but a fleet's case per node."""
-    return [case for case in results.cases if not (results.rounds and case.family == PER_NODE)]
+    return [case for case in results.cases if not (results.of_fleet and case.family == PER_NODE)]
 
 
 def room_for_detail(results: Results) -> int:

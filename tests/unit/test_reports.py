@@ -1,19 +1,31 @@
+import base64
+import dataclasses
 import json
+import re
+import zlib
 from dataclasses import replace
-from html.parser import HTMLParser
+from pathlib import Path
 
+import jsonschema
 import junitparser
+import lxml.html
 import pytest
 from lxml import etree
 from markdown_it import MarkdownIt
 
+from meshproof.compare import compare
 from meshproof.errors import UsageError
-from meshproof.records import RUNNER, End, Ending, Launched
-from meshproof.report import html, junit, markdown, sources, stored, wording
+from meshproof.records import RUNNER, End, Ending, Launched, Waiver
+from meshproof.report import html, junit, markdown, schema, sources, stored, wording
 from meshproof.report.folder import REPORTS, Folder
-from meshproof.results import Status
+from meshproof.report.html import heatmap
+from meshproof.report.terminal import Terminal
+from meshproof.results import Node, NodeVerdict, Status, Suspect, SuspectKind, Verdict
+from meshproof.results.baseline import with_comparison
+from meshproof.results.model import Past
 from tests.streams import fold_streams, lines_of, on_ranks, whole_run
-from tests.support import outside_file
+from tests.support import ROOT, outside_file
+from tests.synthetic import as_fleet, faulty, healthy
 
 HOSTILE = "<script>x</script> ]]> &amp; | *b* [a](http://b) `c` \x1b[2J\x00\ud800\ufffe\n# h"
 EVERY_STATUS = {
@@ -30,6 +42,7 @@ RUNS = {
     "mixed": fold_streams({**whole_run(EVERY_STATUS, name=HOSTILE), RUNNER: [LAUNCHED, End()]}),
     "never started": fold_streams({RUNNER: [LAUNCHED, End(HOSTILE)]}),
     "all skipped": fold_streams(whole_run({"a::b": on_ranks(range(4), Ending.SKIPPED)})),
+    "fleet": as_fleet(faulty(healthy(3, 2))),
     "no end": fold_streams({0: whole_run({"a::b": []}, nodes=1)[0][:-1]}),
 }
 each_run = pytest.mark.parametrize("results", RUNS.values(), ids=RUNS)
@@ -37,8 +50,8 @@ each_run = pytest.mark.parametrize("results", RUNS.values(), ids=RUNS)
 
 @each_run
 def test_junit_is_valid_for_jenkins(results):
-    schema = etree.XMLSchema(etree.parse(outside_file("xsd/junit-10.xsd")))
-    schema.assertValid(etree.fromstring(junit.render(results).encode()))
+    jenkins = etree.XMLSchema(etree.parse(outside_file("xsd/junit-10.xsd")))
+    jenkins.assertValid(etree.fromstring(junit.render(results).encode()))
 
 
 @each_run
@@ -58,17 +71,6 @@ def test_junitparser_counts_what_the_results_count():
     assert stated == [(3, 1, 1, 0), (3, 0, 1, 2)]
 
 
-def test_foreign_text_stays_text_in_html():
-    tags = []
-    parser = HTMLParser()
-    parser.handle_starttag = lambda tag, _: tags.append(tag)
-    page = html.render(RUNS["mixed"])
-    parser.feed(page)
-    assert "script" not in tags
-    assert "&lt;script&gt;" in page
-    assert "\x1b" not in page
-
-
 def test_foreign_text_stays_text_in_markdown():
     tokens = MarkdownIt().enable("table").parse(markdown.render(RUNS["mixed"]))
     inline = [child for token in tokens for child in token.children or ()]
@@ -77,12 +79,96 @@ def test_foreign_text_stays_text_in_markdown():
     assert sum(token.type == "heading_open" for token in tokens) == 1
 
 
+def with_every_text(value, text):
+    if dataclasses.is_dataclass(value):
+        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+        return replace(value, **{name: with_every_text(v, text) for name, v in fields.items()})
+    if isinstance(value, tuple):
+        return tuple(with_every_text(item, text) for item in value)
+    if isinstance(value, dict):
+        return {key: with_every_text(item, text) for key, item in value.items()}
+    return value + text if type(value) is str else value
+
+
+def test_markup_in_any_field_changes_the_structure_of_no_report(capsys):
+    results = replace(as_fleet(faulty(healthy(3, 2))), waivers=(Waiver("a", "b", "3000"),))
+    results = with_comparison(results, compare(as_fleet(healthy(3, 2)), results))
+    node = replace(results.nodes[0], history=(Past("mp-old", NodeVerdict.FAILED),))
+    results = replace(results, nodes=(node, *results.nodes[1:]), problems=("a",), caveats=("b",))
+    plain, marked = (with_every_text(results, text) for text in ("x", f"\" onclick='a'>{HOSTILE}"))
+
+    def structures(results):
+        page = lxml.html.fromstring(html.render(results))
+        suites = etree.fromstring(junit.render(results).encode())
+        blocks = MarkdownIt().enable("table").parse(markdown.render(results))
+        return [
+            [(element.tag, element.keys()) for tree in (page, suites) for element in tree.iter()],
+            [token.type for block in blocks for token in (block, *(block.children or ()))],
+        ]
+
+    assert structures(marked) == structures(plain)
+    Terminal().conclude(marked, Path())
+    for text in (capsys.readouterr().out, html.render(marked), markdown.render(marked)):
+        assert not re.search("[\x00-\x08\x0b-\x1f\ud800]", text)
+
+
+def test_reports_stay_small_when_4096_ranks_fail_every_case():
+    results = healthy(512)
+    everyone, noisy = tuple(range(4096)), 'File "<string>", line 1, in <module>\n' * 1000
+    failed = {"status": Status.FAILED, "message": noisy[:1000], "detail": noisy}
+    results = replace(
+        results,
+        verdict=Verdict.FAIL,
+        cases=tuple(replace(case, **failed, culprits=everyone) for case in results.cases),
+        nodes=tuple(Node(n.name, NodeVerdict.FAILED, why=noisy[:1000]) for n in results.nodes),
+        suspects=tuple(
+            Suspect(SuspectKind.RANK, (r.node,), (r.rank,), noisy[:1000]) for r in results.ranks
+        ),
+    )
+    for report, most in ((html, 5e6), (junit, 5e6), (markdown, 65536)):
+        assert len(report.render(as_fleet(results)).encode()) < most
+
+
+def test_a_large_heat_map_keeps_one_slow_pair(monkeypatch):
+    monkeypatch.setattr(heatmap, "_MOST_PIXELS", 10)
+    (drawn,) = heatmap.of(faulty(healthy(29, 2)))
+    png = base64.b64decode(drawn.image().partition(",")[2])
+    pixels = zlib.decompressobj().decompress(png.partition(b"IDAT")[2])
+    assert len(pixels) == 10 * 11  # each line begins with its filter
+    assert (pixels[-1], pixels[-2]) == (drawn.level(4.1), drawn.level(48))
+    assert drawn.slowest()[0] == (4.1, "gpu-027", "gpu-028")
+
+
+@pytest.mark.parametrize(
+    ("kind", "nodes", "ranks", "name"),
+    [
+        ("rank", ("a",), (3,), "rank 3 on a"),
+        ("nic", ("a",), (3,), "the NIC of rank 3 on a"),
+        ("node", ("a",), (2, 3), "node a"),
+        ("link", ("a", "b"), (), "link a - b"),
+    ],
+)
+def test_the_terminal_names_each_kind_of_suspect(kind, nodes, ranks, name, capsys):
+    suspect = Suspect(SuspectKind(kind), nodes, ranks, "slow")
+    Terminal().conclude(replace(RUNS["fleet"], suspects=(suspect,)), Path())
+    shown = capsys.readouterr().out
+    assert f"suspect: {name}: slow\n" in shown
+    assert "suspect   gpu-002: 4.1 GB/s" in shown
+
+
+def test_the_published_schema_is_current():
+    published = (ROOT / "docs/results.schema.json").read_text()
+    assert published == schema.render(), "meshproof schema > docs/results.schema.json"
+    jsonschema.validate(json.loads(stored.render(RUNS["fleet"])), json.loads(published))
+
+
 def test_a_failure_gives_the_command_that_runs_it_again():
     results = RUNS["mixed"]
     case = replace(results.cases[0], id="a::test_b[dp2-tp2]", seed=7)
     assert wording.again(case, results) == (
         "meshproof run --nodes=2 --seed=7 -k 'a::test_b[dp2-tp2]'"
     )
+    assert not wording.again(replace(case, id="expect::transport"), results)
 
 
 @each_run

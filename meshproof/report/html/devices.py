@@ -1,16 +1,19 @@
 """The nodes and their devices, and how the devices' figures are spread."""
 
+import re
 import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from meshproof.measures import FIGURES, Quantity
-from meshproof.report import environment
-from meshproof.results import Rank, Results, Suspect, SuspectKind
+from meshproof.report import environment, wording
+from meshproof.results import Node, NodeVerdict, Rank, Results, Suspect, SuspectKind
 
 _IDENTITY = ("device_name", "serial", "device_uuid", "pci_address")
 _MOST_DESCRIBED = 4  # ranks of one suspect
 _BINS = 50
+_MOST_LARGE_TILES = 48
+_LONGEST_LABEL = 9  # on a small tile
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Fleet:
         self.on_node: dict[str, list[Rank]] = defaultdict(list)
         for rank in results.ranks:
             self.on_node[rank.node].append(rank)
+        self.dense = len(results.nodes) > _MOST_LARGE_TILES
+        self.explained = [node for node in wording.unqualified(results) if node.why]
+        self.explained += filter(_qualified_with_remarks, results.nodes)
         own = (SuspectKind.RANK, SuspectKind.NIC)
         self.named = {rank for s in results.suspects if s.kind in own for rank in s.ranks}
         self.identity = [n for n in _IDENTITY if any(n in rank.facts for rank in results.ranks)]
@@ -38,6 +44,14 @@ class Fleet:
             if (measured := [rank for rank in results.ranks if name in rank.figures])
         }
 
+    def label(self, node: Node) -> str:
+        """On a small tile, the end of its host name, which is where names differ."""
+        name = node.name
+        if not self.dense or len(name) <= _LONGEST_LABEL:
+            return name
+        own = re.sub(r"\.[a-zA-Z].*", "", name) or name
+        return own if len(own) <= _LONGEST_LABEL else "…" + own[1 - _LONGEST_LABEL :]
+
     def described(self, suspect: Suspect) -> list[tuple[Rank, dict[str, str]]]:
         """What tells a suspect's devices from the others, as a vendor will ask for it."""
         if len(suspect.ranks) > _MOST_DESCRIBED:
@@ -45,6 +59,11 @@ class Fleet:
         ranks = [self._ranks[number] for number in suspect.ranks if number in self._ranks]
         shared = set(environment.RANK_FACTS) - set(_IDENTITY)
         return [(r, {n: v for n, v in r.facts.items() if n not in shared}) for r in ranks]
+
+
+def _qualified_with_remarks(node: Node) -> bool:
+    troubled = any(past.verdict is not NodeVerdict.QUALIFIED for past in node.history)
+    return node.verdict is NodeVerdict.QUALIFIED and (troubled or bool(node.caveat))
 
 
 def _spread(name: str, ranks: list[Rank]) -> Spread:

@@ -1,0 +1,6 @@
+from meshproof.report import schema
+
+
+def command() -> None:
+    """Print the JSON Schema of results.json."""
+    print(schema.render(), end="")

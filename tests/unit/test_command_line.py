@@ -1,0 +1,83 @@
+"""The command line itself, and that the manual and the examples keep up with it."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import typer.main
+
+from meshproof import config
+from meshproof.cli import app
+from meshproof.cli.examples import EXAMPLES
+from meshproof.report import stored
+from meshproof.settings import load
+from tests.support import ROOT, meshproof
+from tests.synthetic import faulty, healthy
+
+COMMANDS = typer.main.get_command(app).commands
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+JOBS = sorted(set((ROOT / "examples/ci").iterdir()) - {ROOT / "examples/ci/meshproof.yaml"})
+
+
+def test_help_imports_no_client():
+    code = (
+        "import sys; from meshproof.cli import app; app(['run', '--help'], standalone_mode=False);"
+        "assert not {'kubernetes', 'docker', 'torch'} & set(sys.modules)"
+    )
+    ran = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert "Examples" in ran.stdout
+
+
+def test_the_shell_completes_an_option(tmp_path):
+    asked = {"_MESHPROOF_COMPLETE": "complete_bash", "COMP_CWORD": "2"}
+    ran = meshproof(folder=tmp_path, env=asked | {"COMP_WORDS": "meshproof run --ranks"})
+    assert ran.output.split() == ["--ranks-per-node"]
+
+
+@pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
+def test_no_color_is_respected(tmp_path, monkeypatch, variables, coloured):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    (tmp_path / "r.json").write_text(stored.render(faulty(healthy())))
+    terminal = {"FORCE_COLOR": "1", "TERM": "xterm"}
+    ran = meshproof("report", "r.json", folder=tmp_path, env=terminal | variables)
+    assert bool(re.search(r"\x1b\[(\d+;)*3\dm", ran.output)) is coloured
+
+
+def test_with_json_standard_output_is_the_results_alone(tmp_path):
+    text = stored.render(faulty(healthy()))
+    command = [sys.executable, ROOT / "runner.py", "report", "-", "--json"]
+    ran = subprocess.run(command, input=text, cwd=tmp_path, capture_output=True, text=True)
+    assert (ran.returncode, json.loads(ran.stdout)) == (1, json.loads(text))
+    assert "FAIL" in ran.stderr
+
+
+def test_the_reference_names_every_command_and_option():
+    page = (ROOT / "docs/reference.md").read_text()
+    names = {
+        *COMMANDS,
+        *(o for c in COMMANDS.values() for p in c.params for o in p.opts if "-" in o),
+    }
+    assert [name for name in names if not re.search(rf"`{name}[ `]", page)] == []
+
+
+def test_every_command_line_that_is_shown_has_only_options_that_exist():
+    lines = [line for examples in EXAMPLES.values() for line in examples.values()]
+    for file in (*PAGES, *JOBS, *(ROOT / ".github/workflows").iterdir()):
+        text = file.read_text().replace("\\\n", " ")
+        lines += re.findall(rf"meshproof ((?:{'|'.join(COMMANDS)}) [^`'\"#|;&\n]*)", text)
+    for name, *words in map(shlex.split, lines):
+        known = {"--help", *(option for each in COMMANDS[name].params for option in each.opts)}
+        assert {word.partition("=")[0] for word in words if word[:2] == "--"} <= known, words
+
+
+@pytest.mark.parametrize("example", [*JOBS, ROOT / "examples/own-checks/test_mine.py"])
+def test_the_manual_shows_an_example_as_it_is_shipped(example):
+    assert any(example.read_text() in page.read_text() for page in PAGES)
+
+
+def test_the_config_of_the_ci_jobs_is_valid():
+    assert load(config.read(ROOT / "examples/ci/meshproof.yaml")).waivers

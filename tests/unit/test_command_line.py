@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import subprocess
 import sys
 
@@ -69,7 +68,7 @@ def test_every_command_line_that_is_shown_has_only_options_that_exist():
     for file in (*PAGES, *JOBS, *(ROOT / ".github/workflows").iterdir()):
         text = file.read_text().replace("\\\n", " ")
         lines += re.findall(rf"meshproof ((?:{'|'.join(COMMANDS)}) [^`'\"#|;&\n]*)", text)
-    for name, *words in map(shlex.split, lines):
+    for name, *words in map(str.split, lines):
         known = {"--help", *(option for each in COMMANDS[name].params for option in each.opts)}
         assert {word.partition("=")[0] for word in words if word[:2] == "--"} <= known, words
 

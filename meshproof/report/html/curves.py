@@ -44,7 +44,7 @@ class Chart:
 def of(results: Results) -> list[Chart]:
     charts = []
     for across, title in ((False, "Within nodes"), (True, "Across nodes")):
-        series = {}
+        series: dict[str, dict[int, float]] = {}
         for curve in results.curves:
             points = {s: b for s, b in zip(curve.sizes, curve.bandwidths, strict=False) if s > 0}
             if curve.across_nodes is across and points and len(series) < _MOST_CURVES:

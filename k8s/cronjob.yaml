@@ -17,7 +17,11 @@ spec:
       template:
         metadata:
           labels: {app.kubernetes.io/name: meshproof}
-          annotations: {sidecar.istio.io/inject: "false", linkerd.io/inject: disabled}
+          annotations:
+            sidecar.istio.io/inject: "false"
+            linkerd.io/inject: disabled
+            cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            karpenter.sh/do-not-disrupt: "true"
         spec:
           serviceAccountName: meshproof
           restartPolicy: Never

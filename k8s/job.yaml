@@ -26,6 +26,8 @@ spec:
       annotations:
         sidecar.istio.io/inject: 'false'
         linkerd.io/inject: disabled
+        cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+        karpenter.sh/do-not-disrupt: 'true'
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false

@@ -28,6 +28,8 @@ spec:
           annotations:
             sidecar.istio.io/inject: 'false'
             linkerd.io/inject: disabled
+            cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+            karpenter.sh/do-not-disrupt: 'true'
         spec:
           automountServiceAccountToken: false
           enableServiceLinks: false

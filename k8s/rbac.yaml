@@ -18,6 +18,8 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [create, list, delete]}
   # For --kind pytorchjob.
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [create, list, delete]}
+  # For --checks.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, list, delete]}
   # To follow the pods, and to say why they wait.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}

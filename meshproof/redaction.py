@@ -3,8 +3,12 @@
 import re
 from collections.abc import Mapping
 
+# A pod gets each variable of --env-from-secret once more under this prefix, to know it as secret.
+FROM_SECRET = "MESHPROOF_SECRET_"
+
 _SECRET_NAME = re.compile(
-    r"(TOKEN|KEY)S?(_|$)|(^|_)(PASS|PAT|AUTH)(_|$)|._PWD$|SECRET|PASSW|CREDENTIAL|AUTHORIZATION",
+    r"(TOKEN|KEY)S?([_./-]|$)|(^|[_./-])(PASS|PAT|AUTH)([_./-]|$)|.[_./-]PWD$"
+    r"|SECRET|PASSW|CREDENTIAL|AUTHORIZATION",
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(

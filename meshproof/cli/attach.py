@@ -9,7 +9,7 @@ from meshproof.run import attach
 from meshproof.settings import Settings
 
 
-@takes_settings(all_but("on", "namespace", "context", "keep", "out"), on="k8s")
+@takes_settings(all_but("on", "namespace", "context", "keep", "baseline", "out"), on="k8s")
 def command(
     settings: Settings,
     run: Annotated[str, typer.Argument(metavar="RUN", help="The name that `run` printed.")],

@@ -10,7 +10,6 @@ from meshproof.run import new_run_name
 from meshproof.settings import Settings
 from meshproof.text import one_line
 
-_ANY_IMAGE = "meshproof"
 _STYLES = {"ok": "green", "warning": "yellow", "unknown": "yellow", "blocked": "bold red"}
 _UNWRAPPED = 10_000  # in a file or a CI log, so that each finding can be searched for
 
@@ -24,7 +23,7 @@ def command(settings: Settings) -> None:
     from meshproof.launch.kubernetes.findings import State
     from meshproof.launch.kubernetes.pod import Request
 
-    filled = {"image": settings.image or _ANY_IMAGE, "skip_preflight": False}
+    filled = {"image": settings.image or preflight.NO_IMAGE, "skip_preflight": False}
     request = Request.of(settings.model_copy(update=filled), settings.name or new_run_name())
     kinds.manifests(request)  # a patch that does not fit is wrong usage
     cluster = Cluster(settings.context, settings.namespace)

@@ -4,11 +4,12 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from meshproof.redaction import safe_to_show
+from meshproof.launch.shipment import Shipment
+from meshproof.redaction import looks_secret, safe_to_show
 from meshproof.settings import FLEET_OPTIONS, Settings, flag_of
 
 _NODE_FIELDS = (
-    *("nodes", "ranks_per_node", "device", "backend", "profile", "keyword", "marks", "checks"),
+    *("nodes", "ranks_per_node", "device", "backend", "profile", "keyword", "marks"),
     *("seed", "repeat", "duration", "case_timeout", "start_timeout", "silence_timeout"),
     *("max_restarts", "fail_fast", "image", "shared_dir", "selftest", "max_bytes", "expect"),
 )
@@ -18,13 +19,15 @@ _NOT_REPEATED = (
 )
 
 
-def node_arguments(settings: Settings, run: str) -> list[str]:
+def node_arguments(settings: Settings, run: str, shipment: Shipment | None = None) -> list[str]:
     """Defaults are left out, so that an older image is never given a flag it did not need."""
-    return [f"--run={run}", *_flags(settings, _NODE_FIELDS)]
+    checks = shipment.arguments if shipment else _flags(settings, ["checks"])
+    return [f"--run={run}", *_flags(settings, _NODE_FIELDS), *checks]
 
 
 def run_again(settings: Settings) -> tuple[str, ...]:
     """Without the choice of cases and the seed, which a report adds for each failure."""
+    settings = without_secrets(settings)
     fields = [field for field in Settings.model_fields if field not in _NOT_REPEATED]
     one_of_several = settings.nodes == 1 and len(settings.node) > 1
     return (
@@ -32,7 +35,7 @@ def run_again(settings: Settings) -> tuple[str, ...]:
         "selftest" if settings.selftest else "run",
         *_flags(settings, fields),
         *(["--nodes=1"] if one_of_several else []),
-        *(f"--env={variable}" for variable in shown_variables(settings)),
+        *(f"--env={variable}" for variable in settings.env),
     )
 
 
@@ -42,11 +45,17 @@ def follow_up(command: str, settings: Settings, run: str) -> str:
     return shlex.join(["meshproof", command, run, *_flags(settings, where)])
 
 
-def shown_variables(settings: Settings) -> tuple[str, ...]:
-    return tuple(
+def without_secrets(settings: Settings) -> Settings:
+    """To be shown or stored. A value that may be a secret becomes `...`."""
+    variables = tuple(
         f"{name}={value if safe_to_show(name, value) else '...'}"
         for name, value in settings.environment.items()
     )
+    annotations = tuple(
+        f"{name}={'...' if looks_secret(name, value) else value}"
+        for name, value in settings.annotations.items()
+    )
+    return settings.model_copy(update={"env": variables, "annotation": annotations})
 
 
 def _flags(settings: Settings, fields: Iterable[str]) -> Iterator[str]:

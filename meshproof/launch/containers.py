@@ -32,7 +32,7 @@ def leftovers(run: str | None) -> list[Leftover]:
 def _remove(api: APIClient, container: str) -> None:
     with engine.attempting(f"remove the container {container[:12]}"), contextlib.suppress(NotFound):
         try:
-            api.remove_container(container, force=True)
+            api.remove_container(container, v=True, force=True)
         except APIError as error:
             if error.status_code != HTTPStatus.CONFLICT:  # Docker is already removing it
                 raise

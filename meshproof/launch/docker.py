@@ -9,16 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError, DockerException, ImageNotFound, NotFound
-from docker.types import DeviceRequest
+from docker.types import DeviceRequest, Mount
 from docker.utils import parse_repository_tag
 
 from meshproof import engine
 from meshproof.errors import LaunchError, UsageError
 from meshproof.image import build, context
-from meshproof.launch import ENTRY_POINT, SHARED_MOUNT, Event, Line, Progress, exited, labels
+from meshproof.launch import (
+    ENTRY_POINT,
+    SHARED_MOUNT,
+    Event,
+    Line,
+    Progress,
+    exited,
+    labels,
+    shipment,
+)
 from meshproof.launch.command import node_arguments
 from meshproof.launch.installed import require_shared_folder
 from meshproof.launch.mailbox import Mailbox
+from meshproof.launch.shipment import Shipment
 from meshproof.records import Placed
 from meshproof.settings import Settings
 
@@ -28,7 +38,11 @@ _INTEL_DEVICES = ("/dev/dri",)
 
 
 def container_request(
-    settings: Settings, run: str, node_name: str, devices: dict[str, Any]
+    settings: Settings,
+    run: str,
+    node_name: str,
+    devices: dict[str, Any],
+    checks: Shipment | None = None,
 ) -> dict[str, Any]:
     """The arguments of `containers.create`."""
     sharing = {}
@@ -36,6 +50,8 @@ def container_request(
         mount = {str(Path(settings.shared_dir).resolve()): {"bind": SHARED_MOUNT, "mode": "rw"}}
         sharing = {"volumes": mount, "user": f"{os.getuid()}:{os.getgid()}"}
         settings = settings.model_copy(update={"shared_dir": SHARED_MOUNT})
+    # A volume of no name goes with its container, and takes files although the root is read-only.
+    mounts = [Mount(shipment.MOUNT, None, labels=labels(run))] if checks else []
     allow_cpu = ["--allow-cpu"] if settings.device == "auto" else []
     return {
         "image": settings.image,
@@ -43,7 +59,7 @@ def container_request(
         "labels": labels(run),
         "entrypoint": [ENTRY_POINT],
         "command": [
-            *node_arguments(settings, run),
+            *node_arguments(settings, run, checks),
             f"--name={node_name}",
             "--lifeline",
             *allow_cpu,
@@ -55,6 +71,7 @@ def container_request(
         "network_mode": "none",
         "read_only": True,
         "tmpfs": {"/tmp": "exec,mode=1777"},
+        "mounts": mounts,
         "shm_size": "8g",  # NCCL needs more than the usual 64 MiB; only what is used is taken
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
@@ -86,6 +103,7 @@ class DockerLauncher:
     def __init__(self, settings: Settings, run: str) -> None:
         self._settings, self._run = settings, run
         require_shared_folder(settings)
+        self._checks = shipment.pack(settings)
         self._client = engine.connect()
         with engine.attempting("ask the Docker engine about itself"):
             info = self._client.info()
@@ -105,7 +123,9 @@ class DockerLauncher:
 
     def _work(self) -> None:
         settings = self._settings.model_copy(update={"image": self._find_image()})
-        request = container_request(settings, self._run, self._node_name, self._devices)
+        request = container_request(
+            settings, self._run, self._node_name, self._devices, self._checks
+        )
         api = self._client.api
         with engine.attempting(
             f"run {settings.image}" + " with accelerators" * bool(self._devices)
@@ -115,6 +135,9 @@ class DockerLauncher:
                     return
                 container = self._client.containers.create(**request)
                 self._container_id = str(container.id)
+            if self._checks:
+                archive = context.as_tar({shipment.ARCHIVE: self._checks.archive})
+                api.put_archive(self._container_id, shipment.MOUNT, archive)
             image = api.inspect_image(container.attrs["Image"])
             digest = (image.get("RepoDigests") or [image["Id"]])[0].rpartition("@")[2]
             self._mailbox.put(Placed(0, self._node_name, digest))
@@ -173,7 +196,7 @@ class DockerLauncher:
         self._client.api.timeout = _STOP_SECONDS
         with engine.attempting(f"remove the container {self._run}"), contextlib.suppress(NotFound):
             try:
-                self._client.api.remove_container(self._container_id, force=True)
+                self._client.api.remove_container(self._container_id, v=True, force=True)
             except APIError as error:
                 if error.status_code != HTTPStatus.CONFLICT:  # Docker is already removing it
                     raise

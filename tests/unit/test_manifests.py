@@ -8,12 +8,14 @@ import yaml
 from meshproof.errors import UsageError
 from meshproof.launch.kubernetes import findings, kinds, preflight, survey
 from meshproof.launch.kubernetes.findings import State
-from meshproof.launch.kubernetes.nodes import Node
+from meshproof.launch.kubernetes.nodes import HOSTNAME, REQUIRED, Node
 from meshproof.launch.kubernetes.pod import Request, container_of
+from meshproof.redaction import Redactor
 from meshproof.settings import load
 from tests.support import ROOT, meshproof
 
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
+AFFINITY = f"spec: {{affinity: {{nodeAffinity: {{{REQUIRED}: %s}}}}}}"
 
 
 def request(run="r", **options):
@@ -41,7 +43,7 @@ def test_a_shipped_manifest_is_what_its_own_command_renders(name, tmp_path):
     assert rendered.output == "".join(line for line in lines if not line.startswith("#"))
 
 
-def test_the_role_grants_what_a_run_needs_and_beyond_that_only_three_reads():
+def test_the_role_grants_what_a_run_needs_and_beyond_that_only_reads():
     _, role, _ = yaml.safe_load_all((ROOT / "k8s/rbac.yaml").read_text())
     granted = {
         (verb, group, resource)
@@ -50,9 +52,10 @@ def test_the_role_grants_what_a_run_needs_and_beyond_that_only_three_reads():
         for group in rule["apiGroups"]
         for resource in rule["resources"]
     }
-    needed = {(v, r.group, r.plural) for k in kinds.KINDS for v, r in preflight.needed_rights(k)}
+    rights = (right for kind in kinds.KINDS for right in preflight.needed_rights(kind, checks=True))
+    needed = {(verb, resource.group, resource.plural) for verb, resource in rights}
     optional = {("list", "", "resourcequotas"), ("list", "kueue.x-k8s.io", "localqueues")}
-    assert granted == needed | optional | {("get", "", "namespaces")}
+    assert granted == needed | optional | {("get", "", "namespaces"), ("list", "", "events")}
 
 
 @pytest.mark.parametrize("command", ["run --on=k8s --image=i", "preflight", "attach r", "cleanup"])
@@ -106,6 +109,10 @@ def test_runs_on_the_hosts_network_have_ports_of_their_own():
         ("spec: {nodeSelector: [a]}", "'nodeSelector' must be a mapping"),
         ("spec: {tolerations: {key: a}}", "'tolerations' must be a list"),
         ("spec: {tolerations: [gpu]}", "'tolerations' must be a mapping"),
+        (AFFINITY % "[{nodeSelectorTerms: []}]", "Execution' must be a mapping"),
+        (AFFINITY % "{nodeSelectorTerms: [{matchExpressions: {key: a}}]}", "must be a list"),
+        (AFFINITY % "{nodeSelectorTerms: [{matchFields: [a]}]}", "must be a mapping"),
+        (AFFINITY % "{nodeSelectorTerms: [{matchFields: [{values: 1}]}]}", "must be a list"),
     ],
 )
 def test_a_patch_that_would_break_the_run_is_refused(patch, words, tmp_path):
@@ -113,6 +120,40 @@ def test_a_patch_that_would_break_the_run_is_refused(patch, words, tmp_path):
     with pytest.raises(UsageError) as refusal:
         kinds.manifests(request(pod_patch=tmp_path / "p.yaml", device="cpu"))
     assert words in str(refusal.value)
+
+
+def test_a_name_of_the_users_own_is_not_taken_for_a_field(tmp_path):
+    names = {"env": "prod", "ports": "1", "resources": "x"}
+    spread = {"topologyKey": "zone", "labelSelector": {"matchLabels": names}}
+    volume = {"name": "data", "csi": {"driver": "d", "volumeAttributes": names}}
+    patch = {"spec": {"topologySpreadConstraints": [spread], "volumes": [volume]}}
+    (tmp_path / "p.yaml").write_text(yaml.safe_dump(patch))
+    spec = kinds.pod_template(request(pod_patch=tmp_path / "p.yaml"))["spec"]
+    assert (spec["topologySpreadConstraints"], spec["volumes"][-1]) == ([spread], volume)
+
+
+def test_a_pod_knows_a_secrets_variables_whatever_they_are_called(tmp_path):
+    theirs = {"configMapRef": {"name": "plain"}}
+    patch = {"spec": {"containers": [{"name": "pytorch", "envFrom": [theirs]}]}}
+    (tmp_path / "p.yaml").write_text(yaml.safe_dump(patch))
+    template = kinds.pod_template(
+        request(env_from_secret=["a", "b"], pod_patch=tmp_path / "p.yaml")
+    )
+    first, *sources = container_of(template["spec"])["envFrom"]
+    seen = {s.get("prefix", "") + "COLOUR": f"value of {s['secretRef']['name']}" for s in sources}
+    assert (first, seen["COLOUR"]) == (theirs, "value of b")
+    assert Redactor(seen).text("value of a, value of b") == "[hidden], [hidden]"
+
+
+def test_thousands_of_named_nodes_fit_in_a_workload():
+    names = [f"{'n' * 58}-{number}" for number in range(4096)]
+    nodes = [node(name, {}, labels={HOSTNAME: name}) for name in names]
+    surveyed = survey.fitted(request(node=names, device="cpu"), [*nodes, node("other", {})])
+    assert surveyed.nodes == nodes
+    assert len(surveyed.spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]) == 1
+    assert len(str(kinds.manifests(surveyed.request)[0]["metadata"])) < 256 << 10
+    misnamed = [node(name, {}, labels={HOSTNAME: "other"}) for name in names[:9]]
+    assert survey.fitted(request(node=names[:9], device="cpu"), misnamed).nodes == misnamed
 
 
 def test_a_patch_for_a_job_serves_both_kinds(tmp_path):
@@ -155,6 +196,14 @@ def test_accelerators_that_may_go_untested_are_said(nodes, options, expected):
     assert expected[2] in caveat
 
 
+def test_a_node_with_an_unhealthy_accelerator_never_passes_in_silence():
+    nodes = [node("sick", {NVIDIA: 7}, capacity={NVIDIA: "8"})]
+    finding = findings.of_nodes(survey.fitted(request(), nodes))
+    assert finding.state is State.BLOCKED
+    assert f"with an unhealthy {NVIDIA}: sick" in finding.text
+    assert f"sick had an unhealthy {NVIDIA}" in asked(nodes, ranks_per_node=7)[2]
+
+
 def test_gloo_ranks_may_share_the_accelerators():
     assert asked([node("a", {NVIDIA: 1})], backend="gloo", ranks_per_node=4) == ({NVIDIA: 1}, 4, "")
 
@@ -191,4 +240,7 @@ def test_each_node_that_is_out_of_reach_is_named_with_its_reason():
 def test_a_quota_must_hold_the_whole_run(name, hard, used, more, state):
     quota = {"metadata": {"name": "q"}, "spec": {"hard": {name: hard}, **more}}
     surveyed = survey.fitted(request(nodes=2, resource=["memory=1Gi"]), None)
-    assert findings.of_quotas(surveyed, [quota | {"status": {"used": {name: used}}}]).state is state
+    quotas = [quota | {"status": {"used": {name: used}}}]
+    assert findings.of_quotas(surveyed, quotas).state is state
+    room = {State.OK: 2, State.BLOCKED: 1, State.UNKNOWN: None}[state]
+    assert findings.pods_within(surveyed, quotas) == room

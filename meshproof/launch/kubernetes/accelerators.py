@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from meshproof.errors import UsageError
 from meshproof.launch.kubernetes.nodes import Node
 from meshproof.settings import Settings
+from meshproof.text import some_of
 
 USUAL_COUNT = 8
 _BY_DEVICE = {
@@ -44,8 +45,8 @@ def share(settings: Settings, nodes: Sequence[Node]) -> Share | None:
         return None
     offered = [each for each in possible if any(node.count(each) for node in nodes)]
     resource = (offered or possible)[0]
-    # The most, so that no pod lands on a node that has more.
-    most = max((node.count(resource) for node in nodes), default=0)
+    # The most, and with the unhealthy ones, so that no pod lands on a node that has more.
+    most = max((node.installed(resource) for node in nodes), default=0)
     given = settings.resources.get(resource)
     if given is not None and not (given.isdecimal() and int(given)):
         raise UsageError(f"--resource {resource} takes a whole number above 0.")
@@ -57,4 +58,9 @@ def share(settings: Settings, nodes: Sequence[Node]) -> Share | None:
         caveats.append(f"{count} {resource} per node were tested, and the nodes may have more")
     elif count < most:
         caveats.append(f"only {count} {resource} per node were tested, of up to {most}")
+    lacking = [
+        node.name for node in nodes if count <= node.count(resource) < node.installed(resource)
+    ]
+    if lacking:
+        caveats.append(f"{some_of(lacking, 3)} had an unhealthy {resource}")
     return Share(resource, count, settings.ranks_per_node or count, "; ".join(caveats))

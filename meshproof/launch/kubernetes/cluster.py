@@ -17,8 +17,8 @@ import urllib3
 from meshproof import __version__
 from meshproof.errors import LaunchError
 from meshproof.launch import Outage, QuotaFull
-from meshproof.launch.kubernetes import credentials
-from meshproof.launch.kubernetes.resources import Manifest, Resource
+from meshproof.launch.kubernetes.credentials import Access, Login
+from meshproof.launch.kubernetes.resources import EVENTS, Manifest, Resource
 from meshproof.launch.kubernetes.waiting import FULL_QUOTA
 
 PATIENCE = 90.0
@@ -39,7 +39,7 @@ class ApiError(LaunchError):
 
 
 class Unavailable(ApiError, Outage):
-    """No answer, 401, 429 or 5xx: the same call may work later."""
+    """No answer, 401, 429, 5xx or contention: the same call may work later."""
 
 
 class QuotaRefusal(ApiError, QuotaFull):
@@ -50,7 +50,7 @@ class Cluster:
     """`patience` is for how many seconds a call is repeated. With None it is made once."""
 
     def __init__(self, context: str | None, namespace: str | None) -> None:
-        self._login = credentials.Login(context)
+        self._login = Login(context)
         self._answered = threading.Event()
         self._on_retry: Callable[[ApiError], None] = lambda _: None
         self.namespace = namespace or self._login.access.namespace
@@ -103,6 +103,13 @@ class Cluster:
         return next(
             iter(self.items(resource, patience, fieldSelector=f"metadata.name={name}")), None
         )
+
+    def events(self, fields: str) -> list[Manifest]:
+        """They only add detail, so there are none where they cannot be had."""
+        try:
+            return self.items(EVENTS, None, fieldSelector=fields)
+        except ApiError:
+            return []
 
     def create(
         self, resource: Resource, manifest: Manifest, dry_run: bool = False
@@ -184,21 +191,27 @@ class Cluster:
             )
             with contextlib.closing(response):
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                    raise self._refusal(what, response)
+                    raise self._refusal(what, method, response, access)
                 self._answered.set()
                 yield response
         except (urllib3.exceptions.HTTPError, OSError) as error:
             why = re.sub(r"^(<.*?>|\w+\(.*?\)): ", "", str(error))  # without the connection's repr
             if "CERTIFICATE_VERIFY_FAILED" in why:
-                raise ApiError(what, f"{access.host} is not trusted: {why}") from error
-            raise Unavailable(what, f"no answer from {access.host}: {why}") from error
+                raise ApiError(what, access.hide(f"{access.host} is not trusted: {why}")) from error
+            raise Unavailable(what, access.hide(f"no answer from {access.host}: {why}")) from error
 
-    def _refusal(self, what: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+    def _refusal(
+        self, what: str, method: str, response: urllib3.BaseHTTPResponse, access: Access
+    ) -> ApiError:
         status = response.status
         try:
-            why = str(json.loads(response.data)["message"])
+            answer = json.loads(response.data)
+            why, reason = access.hide(str(answer["message"])), answer.get("reason")
         except (TypeError, ValueError, KeyError):
-            why = f"{status} {response.reason}"
+            why, reason = f"{status} {response.reason}", None
+        # Creates that come at once contend for the quota that they are charged to.
+        if method == "POST" and (reason == "Conflict" or "status unknown for quota" in why):
+            return Unavailable(what, why)
         if status == HTTPStatus.UNAUTHORIZED:
             why += f" ({self._login.renew() or 'the credentials are refused: have they expired?'})"
         elif "system:anonymous" in why:

@@ -1,10 +1,11 @@
 """The server and the credentials, from a kubeconfig or from the pod that the runner is in."""
 
-import logging
 import os
+import re
 import threading
 import time
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
 from meshproof.errors import UsageError
+from meshproof.launch.kubernetes import plugin
+from meshproof.launch.kubernetes.resources import Manifest, dig
+from meshproof.redaction import Redactor
+from meshproof.text import one_line
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _KEPT_CONNECTIONS = 16
@@ -22,10 +27,15 @@ _KEPT_CONNECTIONS = 16
 
 @dataclass(frozen=True)
 class Access:
-    host: str
+    host: str = field(repr=False)
     namespace: str  # the one that comes with the credentials
     pool: urllib3.PoolManager
     headers: dict[str, str] = field(repr=False)
+
+    def hide(self, text: str) -> str:
+        """An address may hold a password, and a proxy may quote the request that it refuses."""
+        known = {"token": self.headers.get("authorization", "").rpartition(" ")[2]}
+        return Redactor(known | {"text": text}).text(text)
 
 
 class Login:
@@ -87,37 +97,52 @@ def _from_own_pod(configuration: Any) -> str:
         raise UsageError(f"cannot use this pod's service account: {error}") from None
 
 
-class _Complaints(logging.Handler):
-    """The client only logs a credential plugin's failure, and goes on as an anonymous user."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.ERROR)
-        self.first = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.first = self.first or record.getMessage()
-
-
 def _from_kubeconfig(configuration: Any, paths: str, context: str | None) -> str:
-    complaints = _Complaints()
-    logging.root.addHandler(complaints)
     try:
-        # Not `list_kube_config_contexts`, which needs a current context even beside --context.
-        merged = config.kube_config.KubeConfigMerger(paths).config
-        loader = config.kube_config.KubeConfigLoader(merged, context, config_base_path=None)
+        merger = config.kube_config.KubeConfigMerger(paths)
+        # For kubectl the first file that names a current context wins, and for the client the last.
+        currents = (each.get("current-context") for each in merger.config_files.values())
+        context = context or next(filter(None, currents), None)
+        loader = config.kube_config.KubeConfigLoader(merger.config, context, config_base_path=None)
+        chosen = loader.current_context["context"]
+        _run_plugin(merger.config, chosen)
         loader.load_and_set(configuration)
     except yaml.YAMLError:
         # The parser's own message quotes the file, which holds credentials.
         raise UsageError(f"the kubeconfig {paths} is not valid YAML.") from None
+    except KeyError as error:
+        raise UsageError(f"cannot use the kubeconfig {paths}: an entry has no {error}.") from None
     except (config.ConfigException, OSError, TypeError, AttributeError, ValueError) as error:
-        raise UsageError(f"cannot use the kubeconfig {paths}: {error}") from None
-    finally:
-        logging.root.removeHandler(complaints)
-    if complaints.first:
-        raise UsageError(
-            f"the credential plugin of the kubeconfig {paths} failed: {complaints.first}. "
-            "Log in again, and see that kubectl works."
-        )
+        why = re.sub(r"/\{.*\}", "", str(error), flags=re.DOTALL)  # it quotes a whole entry
+        raise UsageError(f"cannot use the kubeconfig {paths}: {why}") from None
     if not configuration.host:
         raise UsageError(f"the kubeconfig {paths} names no server.")
-    return str(loader.current_context["context"].get("namespace") or "default")
+    return str(chosen.get("namespace") or "default")
+
+
+def _run_plugin(merged: Any, context: Manifest) -> None:
+    """Puts what it gives in its place, so that the client does not run it."""
+    entry = merged["users"].get_with_name(context.get("user"), safe=True)
+    user = dig(entry.value, "user") if entry else None
+    if not user or not (wanted := user.pop("exec", None)) or {"token", "tokenFile"} & set(user):
+        return
+    cluster = merged["clusters"].get_with_name(context["cluster"])["cluster"].value
+    try:
+        user.update(plugin.credentials(wanted, cluster, Path(entry.path)))
+    except plugin.PluginError as error:
+        why = one_line(Redactor(_given_to(wanted)).text(str(error))).rstrip(".")
+        raise UsageError(
+            f"the credential plugin {wanted['command']} of the kubeconfig {entry.path} {why}. "
+            "Log in again, and see that kubectl works."
+        ) from None
+
+
+def _given_to(wanted: Manifest) -> dict[str, str]:
+    """A plugin's variables and options by name, since it may quote them when it fails."""
+    words = [part for each in wanted.get("args") or [] for part in _split(str(each))]
+    variables = {each["name"]: str(each["value"]) for each in wanted.get("env") or []}
+    return variables | {name: value for name, value in pairwise(words) if name.startswith("-")}
+
+
+def _split(argument: str) -> list[str]:
+    return argument.split("=", 1) if argument.startswith("-") else [argument]

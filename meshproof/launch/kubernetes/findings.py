@@ -1,7 +1,7 @@
 """Whether there is room for a run: on the nodes, and under the quotas. Pure."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -53,17 +53,18 @@ def demand(spec: Manifest, of: str = "requests") -> Amounts:
     return total
 
 
-def _unfit(node: Node, survey: Survey, wanted: Amounts) -> str:
+def unfit(node: Node, survey: Survey) -> str:
     """The node's kind is told before its state: no toleration helps one that is too small."""
-    for name, amount in wanted.items():
+    for name, amount in demand(survey.spec).items():
         if (offered := _amount(node.offers.get(name, 0))) < amount:
+            if "/" in name and node.installed(name) >= amount:
+                return f"with an unhealthy {name}"
             return f"with {'too little' if offered else 'no'} {name}"
     return node.obstacle(survey.tolerations)
 
 
 def fitting(survey: Survey) -> list[Node]:
-    wanted = demand(survey.spec)
-    return [node for node in survey.nodes or () if not _unfit(node, survey, wanted)]
+    return [node for node in survey.nodes or () if not unfit(node, survey)]
 
 
 def of_nodes(survey: Survey) -> Finding:
@@ -79,66 +80,104 @@ def of_nodes(survey: Survey) -> Finding:
         fix = "Check the device plugin, name another --accelerator, or use --device cpu."
         text = f"none of the {counted(len(survey.nodes), 'matching node')} offers {sought}"
         return Finding("nodes", State.BLOCKED, text, f"{fix} {ON_DEMAND}")
-    wanted, unfit = demand(survey.spec), dict[str, list[str]]()
+    left_out: dict[str, list[str]] = {}
     for node in survey.nodes:
-        if why := _unfit(node, survey, wanted):
-            unfit.setdefault(why, []).append(node.name)
+        if why := unfit(node, survey):
+            left_out.setdefault(why, []).append(node.name)
     if unknown := sorted(set(settings.node) - {node.name for node in survey.nodes}):
-        unfit["unknown or not selected"] = unknown
-    causes = "".join(f"; {why}: {some_of(names, 3)}" for why, names in unfit.items())
+        left_out["unknown or not selected"] = unknown
+    causes = "".join(f"; {why}: {some_of(names, 3)}" for why, names in left_out.items())
     text = f"too few nodes: {fit} can take a pod{each}, and {settings.nodes} needed{causes}"
-    fixes = [f"add --tolerate {why.split()[1]}" for why in unfit if why.startswith("tainted")][:1]
-    if share and f"with too little {share.resource}" in unfit:
+    fixes = [f"add --tolerate {why.split()[1]}" for why in left_out if why.startswith("tainted")][
+        :1
+    ]
+    if share and f"with too little {share.resource}" in left_out:
         fixes.append("lower --ranks-per-node")
+    if share and f"with an unhealthy {share.resource}" in left_out:
+        fixes.append("mend those devices, or test the others with a lower --ranks-per-node")
     if settings.node or settings.selector:
         fixes.append("check --node and --selector")
     fix = ", or ".join(["Lower --nodes", *fixes] if fit else fixes or ["ask for less"])
     return Finding("nodes", State.BLOCKED, text, f"{fix[0].upper()}{fix[1:]}. {ON_DEMAND}")
 
 
-def of_free_room(survey: Survey, running: Iterable[Manifest]) -> Finding:
-    """`running` are the specs of every pod that holds room on a node."""
-    settings, wanted = survey.request.settings, demand(survey.spec)
+def busy(survey: Survey, running: Iterable[Manifest]) -> list[str]:
+    """The fitting nodes with no room. `running` are the specs of every pod that holds some."""
+    wanted = demand(survey.spec)
     taken: Counter[tuple[str, str]] = Counter()
     for spec in running:
         for name, amount in demand(spec).items():
             taken[spec.get("nodeName", ""), name] += amount  # type: ignore[assignment]
-    nodes = fitting(survey)
-    busy = [
+    return [
         node.name
-        for node in nodes
+        for node in fitting(survey)
         if any(_amount(node.offers[n]) - taken[node.name, n] < a for n, a in wanted.items() if a)
     ]
-    text = f"{len(nodes) - len(busy)} of {counted(len(nodes), 'node')} free"
-    text += f"; other pods use {some_of(busy)}" if busy else ""
-    if len(nodes) - len(busy) >= settings.nodes:
+
+
+def of_free_room(survey: Survey, running: Iterable[Manifest]) -> Finding:
+    settings, nodes, used = survey.request.settings, fitting(survey), busy(survey, running)
+    text = f"{len(nodes) - len(used)} of {counted(len(nodes), 'node')} free"
+    text += f"; other pods use {some_of(used)}" if used else ""
+    if len(nodes) - len(used) >= settings.nodes:
         return Finding("free", State.OK, text)
     if settings.queue or survey.spec.get("priorityClassName"):
         return Finding("free", State.WARNING, text, "The run will wait, or preempt them.")
     return Finding("free", State.BLOCKED, text, "Wait for those pods, or lower --nodes.")
 
 
-def of_quotas(survey: Survey, quotas: Sequence[Manifest]) -> Finding:
-    settings = survey.request.settings
+@dataclass(frozen=True)
+class _Limit:
+    """One line of a quota that counts these pods."""
+
+    quota: str
+    name: str
+    hard: str
+    used: str
+    per_pod: Decimal
+
+    def pods(self, when_free: bool = False) -> int:
+        room = _amount(self.hard) - (0 if when_free else _amount(self.used))
+        return max(0, int(room / self.per_pod))
+
+
+def _has_scopes(quota: Manifest) -> bool:
+    """Which pods a scope takes in is for the server to say."""
+    return bool(quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"))
+
+
+def _limits(survey: Survey, quotas: Sequence[Manifest]) -> Iterator[_Limit]:
     per_pod = {"pods": Decimal(1), "count/pods": Decimal(1), **demand(survey.spec)}
     for of in ("requests", "limits"):
         per_pod |= {f"{of}.{name}": amount for name, amount in demand(survey.spec, of).items()}
     for name in [name for name in per_pod if name.startswith("limits.") and "/" in name]:
         del per_pod[name]  # a quota counts only the requests of extended resources
-    # Which pods a scope takes in is for the server to say.
-    plain = [q for q in quotas if not (q["spec"].get("scopes") or q["spec"].get("scopeSelector"))]
-    for quota in plain:
+    for quota in quotas:
         for name, hard in (quota["spec"].get("hard") or {}).items():
-            used = dig(quota, "status", "used", name) or "0"
-            needed = per_pod.get(name, Decimal(0)) * settings.nodes
-            if needed and needed > _amount(hard) - _amount(used):
-                text = (
-                    f"the run would exceed the quota {quota['metadata']['name']}: "
-                    f"it needs {needed.normalize():f} {name}, and {used} of {hard} are used"
-                )
-                waits = settings.queue and needed <= _amount(hard)
-                state = State.WARNING if waits else State.BLOCKED
-                return Finding("quota", state, text, "Free or raise the quota, or ask for less.")
-    if len(plain) < len(quotas):
+            if per_pod.get(name) and not _has_scopes(quota):
+                used = dig(quota, "status", "used", name) or "0"
+                yield _Limit(quota["metadata"]["name"], name, hard, used, per_pod[name])
+
+
+def pods_within(survey: Survey, quotas: Sequence[Manifest]) -> int | None:
+    """How many of these pods the quotas take, or None for any number. A queue waits for room."""
+    when_free = bool(survey.request.settings.queue)
+    return min((limit.pods(when_free) for limit in _limits(survey, quotas)), default=None)
+
+
+def of_quotas(survey: Survey, quotas: Sequence[Manifest]) -> Finding:
+    settings = survey.request.settings
+    short = [limit for limit in _limits(survey, quotas) if limit.pods() < settings.nodes]
+    if short:
+        limit = min(short, key=lambda limit: limit.pods(when_free=True))
+        needed = (limit.per_pod * settings.nodes).normalize()
+        text = (
+            f"the run would exceed the quota {limit.quota}: "
+            f"it needs {needed:f} {limit.name}, and {limit.used} of {limit.hard} are used"
+        )
+        waits = settings.queue and limit.pods(when_free=True) >= settings.nodes
+        state = State.WARNING if waits else State.BLOCKED
+        return Finding("quota", state, text, "Free or raise the quota, or ask for less.")
+    if any(map(_has_scopes, quotas)):
         return Finding("quota", State.UNKNOWN, "a quota with scopes may apply to these pods")
     return Finding("quota", State.OK, "the run fits" if quotas else "the namespace has none")

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from meshproof.errors import LaunchError
-from meshproof.launch import Created, Event, Outage, Progress
-from meshproof.launch.kubernetes import kinds, preflight, runs, survey
+from meshproof.launch import Created, Doubt, Event, Outage, Progress
+from meshproof.launch.command import follow_up
+from meshproof.launch.kubernetes import attempts, kinds, preflight, runs, survey
 from meshproof.launch.kubernetes.cluster import PATIENCE, ApiError, Cluster
 from meshproof.launch.kubernetes.nodes import Node
 from meshproof.launch.kubernetes.pod import Request
-from meshproof.launch.kubernetes.resources import SERVICES, Manifest, Resource, dig
+from meshproof.launch.kubernetes.resources import COMPANIONS, Manifest, Resource, dig
 from meshproof.launch.kubernetes.runs import Submitted
 from meshproof.launch.kubernetes.tracker import Tracker
 from meshproof.launch.kubernetes.workload import SUBMISSION
@@ -55,6 +56,7 @@ class KubernetesLauncher:
         self._creating = threading.Lock()
         self._submission = secrets.token_hex(16)
         self._may_exist = False
+        self._tracker: Tracker | None = None
 
     def start(self) -> None:
         self._mailbox.fill_from(self._work)
@@ -65,13 +67,25 @@ class KubernetesLauncher:
     def _work(self) -> None:
         if self._request:
             self._submit(self._request)
+        elif self._submitted:
+            self._look_back(self._submitted)
         if self._submitted and not self._stopping.is_set():
             self._mailbox.put(Created())
             if self._settings.detach:
                 return
             workload, patient = self._submitted.workload, not self._shared
-            tracker = Tracker(self._cluster, self._settings, workload, self._mailbox, patient)
-            tracker.run(self._stopping)
+            self._tracker = Tracker(self._cluster, self._settings, workload, self._mailbox, patient)
+            self._tracker.run(self._stopping)
+
+    def _look_back(self, found: Submitted) -> None:
+        """At what happened while no runner was there."""
+        if (baseline := found.stored.get("baseline")) and not self._settings.baseline:
+            unread = f"the run's baseline {baseline} is not here, so nothing is compared"
+            self._mailbox.put(Progress(f"{unread}: `meshproof compare` can do that afterwards"))
+        events = self._cluster.events(f"involvedObject.uid={found.workload['metadata']['uid']}")
+        if sign := attempts.sign_of_an_earlier(self._kind, found.workload, events):
+            why = f"these pods may be a second attempt, and the first one's logs are gone: {sign}"
+            self._mailbox.put(Doubt(f"{why}. Start a new run."))
 
     def _note_retry(self, error: ApiError) -> None:
         self._mailbox.put(Progress(f"trying again: {error}"))
@@ -98,9 +112,9 @@ class KubernetesLauncher:
                 raise LaunchError(flaw)
             owner = {key: workload[key] for key in ("apiVersion", "kind")}
             owner |= {key: created["metadata"][key] for key in ("name", "uid")}
-            for service in others:
-                service["metadata"]["ownerReferences"] = [owner]
-                self._create(SERVICES, service)
+            for companion in others:
+                companion["metadata"]["ownerReferences"] = [owner]
+                self._create(COMPANIONS[companion["kind"]], companion)
 
     def _create(self, resource: Resource, manifest: Manifest) -> Manifest:
         """A create whose answer was lost is sent again, and then meets its own object."""
@@ -139,8 +153,11 @@ class KubernetesLauncher:
             self._creating.release()
         if self._settings.keep:
             return
+        if self._tracker and self._tracker.left_logs_unread:
+            again = follow_up("attach", self._settings, self._run)
+            raise LaunchError(f"the pods are kept for the logs that could not be read: `{again}`")
         if self._may_exist and not self._submitted:
             own = self._own(self._kind.resource, _SECONDS_FOR_A_CREATE)
             self._submitted = Submitted(self._settings.kind, own) if own else None
         if self._submitted:
-            runs.remove(self._cluster, self._run, self._submitted, deadline - time.monotonic())
+            runs.remove(self._cluster, self._submitted, deadline - time.monotonic())

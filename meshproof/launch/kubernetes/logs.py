@@ -27,7 +27,8 @@ _READ_SECONDS = 15
 _STREAM_END_SECONDS = 2  # for a stream to end by itself after its container has
 _FINAL_READS = 3
 _FAILURES_UNSAID = 2
-_SECONDS_OF_FAILURE = 20  # borne after a pod's end, while the API server itself answers
+_SECONDS_OF_FAILURE = 90  # borne after a pod's end, while the API server itself answers
+_SECONDS_FOR_A_REMOVED_POD = 20
 
 
 @dataclass
@@ -56,6 +57,8 @@ class Logs:
         self._cluster, self._mailbox, self._silence, self._wake = cluster, mailbox, silence, wake
         self._open: dict[int, _Log] = {}
         self._lock = threading.Lock()
+        self._any_finished = False
+        self.left_unread = False  # the cluster still has a log that could not be read
 
     def add(self, node: int, pod: str) -> None:
         self._open[node] = _Log(node, pod)
@@ -83,6 +86,13 @@ class Logs:
     def are_behind(self) -> bool:
         return any(log.ending or not log.tried for log in self._open.values())
 
+    @property
+    def outage(self) -> str:
+        """Why no log at all can be read. That says nothing of the nodes, as one failing would."""
+        logs = list(self._open.values())
+        failing = all(log.failures > _FAILURES_UNSAID for log in logs)
+        return logs[0].trouble if logs and failing and not self._any_finished else ""
+
     def advance(self) -> None:
         """Start the reads that are due, the longest overdue first."""
         now = time.monotonic()
@@ -100,12 +110,17 @@ class Logs:
                 self._start(log, follow=False)
 
     def _has_no_more(self, log: _Log, now: float) -> bool:
-        given_up = log.failures > _FAILURES_UNSAID and now - log.failing_since > _SECONDS_OF_FAILURE
+        patience = (
+            _SECONDS_FOR_A_REMOVED_POD if log.ending and log.ending.removed else _SECONDS_OF_FAILURE
+        )
+        given_up = log.failures > _FAILURES_UNSAID and now - log.failing_since > patience
         return log.transcript.is_whole or log.gone or log.final_reads >= _FINAL_READS or given_up
 
     def _finish(self, log: _Log, ending: Exited) -> None:
         if log.trouble and not log.gone and not log.transcript.is_whole:
             ending = replace(ending, why=f"{ending.why}, and meshproof {log.trouble}")
+            self.left_unread |= not ending.removed
+        self._any_finished = True
         with self._lock:
             self._open.pop(log.node, None)
             self._mailbox.put(ending)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from meshproof.launch.kubernetes.resources import Manifest, condition, dig
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+HOSTNAME = "kubernetes.io/hostname"
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 
@@ -49,8 +50,8 @@ class Node:
 
     def _meets(self, term: Manifest) -> bool:
         fields = {"metadata.name": self.name}
-        return all(_holds(each, fields) for each in term.get("matchFields", [])) and all(
-            _holds(each, self.labels) for each in term.get("matchExpressions", [])
+        return all(_holds(each, fields) for each in term.get("matchFields") or []) and all(
+            _holds(each, self.labels) for each in term.get("matchExpressions") or []
         )
 
     def obstacle(self, tolerations: list[Manifest] | None) -> str:
@@ -70,7 +71,7 @@ def _whole(quantity: str) -> int:
 
 
 def _holds(requirement: Manifest, labels: Mapping[str, str]) -> bool:
-    value, operator = labels.get(requirement.get("key", "")), str(requirement.get("operator"))
+    value, operator = labels.get(str(requirement.get("key"))), str(requirement.get("operator"))
     values = [str(each) for each in requirement.get("values") or []]
     if operator in ("In", "NotIn"):
         return (value in values) == (operator == "In")

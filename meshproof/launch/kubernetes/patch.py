@@ -1,28 +1,51 @@
 """`--pod-patch`: a strategic merge, as `kubectl patch` makes it, but with no server."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from meshproof import document
 from meshproof.errors import UsageError
+from meshproof.launch.kubernetes.nodes import REQUIRED
 from meshproof.launch.kubernetes.resources import Manifest
 
 _DIRECTIVE = "$patch"
-# The lists of a pod that are merged, each by one key of its items. Any other is replaced.
-_MERGED_BY = {
-    **dict.fromkeys(("containers", "initContainers", "env", "volumes"), "name"),
-    **dict.fromkeys(("imagePullSecrets", "schedulingGates", "resourceClaims"), "name"),
-    "volumeMounts": "mountPath",
-    "volumeDevices": "devicePath",
-    "ports": "containerPort",
-    "hostAliases": "ip",
-    "topologySpreadConstraints": "topologyKey",
+
+
+@dataclass(frozen=True)
+class _List:
+    of: "Shape | None" = None  # None for plain values
+    by: str = ""  # the key that its items are merged by. With none, it is replaced whole.
+
+
+Shape = dict[str, "Shape | _List"]
+
+# The lists that are merged, and what the runner itself reads. The rest is the server's to judge.
+_BY_NAME = _List({}, "name")
+_REQUIREMENTS = _List({"values": _List()})
+_CONTAINER: Shape = {
+    "env": _BY_NAME,
+    "envFrom": _List({}),
+    "ports": _List({}, "containerPort"),
+    "volumeMounts": _List({}, "mountPath"),
+    "volumeDevices": _List({}, "devicePath"),
+    "resources": {"limits": {}, "requests": {}},
 }
-# What the runner itself reads. The shape of the rest is the server's to judge.
-_LISTS = (*_MERGED_BY, "tolerations", "nodeSelectorTerms", "matchExpressions", "matchFields")
-_NAMED_BY_USERS = ("labels", "annotations", "nodeSelector", "limits", "requests")
-_MAPPINGS = (*_NAMED_BY_USERS, "resources", "affinity", "nodeAffinity")
+_TERMS = _List({"matchExpressions": _REQUIREMENTS, "matchFields": _REQUIREMENTS})
+_POD: Shape = {
+    "metadata": {"labels": {}, "annotations": {}},
+    "spec": {
+        **dict.fromkeys(("containers", "initContainers"), _List(_CONTAINER, "name")),
+        **dict.fromkeys(("volumes", "imagePullSecrets"), _BY_NAME),
+        **dict.fromkeys(("schedulingGates", "resourceClaims"), _BY_NAME),
+        "hostAliases": _List({}, "ip"),
+        "topologySpreadConstraints": _List({}, "topologyKey"),
+        "tolerations": _List({}),
+        "nodeSelector": {},
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": _TERMS}}},
+    },
+}
 
 
 def read(path: Path) -> Manifest:
@@ -44,7 +67,7 @@ def read(path: Path) -> Manifest:
     return patch
 
 
-def merged(base: Manifest, patch: Manifest) -> Manifest:
+def merged(base: Manifest, patch: Manifest, shape: Shape = _POD) -> Manifest:
     """Raises ValueError, which names the field."""
     directive = patch.get(_DIRECTIVE, "merge")
     if directive not in ("merge", "replace", "delete"):
@@ -60,40 +83,35 @@ def merged(base: Manifest, patch: Manifest) -> Manifest:
         if value is None:
             result.pop(key, None)
         else:
-            result[key] = _merged_value(key, result.get(key), value)
+            result[key] = _merged_value(key, result.get(key), value, shape.get(key))
     return result
 
 
-def _merged_value(key: str, old: Any, new: Any) -> Any:
-    if (key in _MAPPINGS or isinstance(old, dict)) and not isinstance(new, dict):
-        raise ValueError(f"'{key}' must be a mapping")
-    if key in _LISTS and not isinstance(new, list):
-        raise ValueError(f"'{key}' must be a list")
-    if key in _LISTS and not all(isinstance(item, dict) for item in new):
-        raise ValueError(f"each item of '{key}' must be a mapping")
-    if key in _NAMED_BY_USERS:
-        return {name: value for name, value in _plainly(old, new).items() if value is not None}
+def _merged_value(key: str, old: Any, new: Any, shape: Shape | _List | None) -> Any:
+    if isinstance(shape, _List):
+        return _merged_list(key, old or [], new, shape)
     if isinstance(new, dict):
-        return merged(old if isinstance(old, dict) else {}, new)
-    if key in _MERGED_BY:
-        return _merged_list(key, old or [], new)
+        return merged(old if isinstance(old, dict) else {}, new, shape or {})
+    if shape is not None or isinstance(old, dict):
+        raise ValueError(f"'{key}' must be a mapping")
     return new
 
 
-def _plainly(old: Manifest | None, new: Manifest) -> Manifest:
-    """A label may be called `env`, and is still no list of variables."""
-    kept = {} if new.get(_DIRECTIVE) in ("replace", "delete") else old or {}
-    return {**kept, **new, _DIRECTIVE: None}
-
-
-def _merged_list(key: str, old: list[Manifest], new: list[Any]) -> list[Manifest]:
+def _merged_list(key: str, old: list[Manifest], new: Any, shape: _List) -> list[Any]:
     """New items come last, so that a variable can refer to ours."""
-    by, replace_all = _MERGED_BY[key], {_DIRECTIVE: "replace"}
+    if not isinstance(new, list):
+        raise ValueError(f"'{key}' must be a list")
+    if shape.of is None:
+        return new
+    if not all(isinstance(item, dict) for item in new):
+        raise ValueError(f"each item of '{key}' must be a mapping")
+    by, replace_all = shape.by, {_DIRECTIVE: "replace"}
+    given = [item for item in new if item != replace_all]
+    if not by:
+        return [merged({}, item, shape.of) for item in given]
     items = {} if replace_all in new else {item[by]: item for item in old}
-    for item in new:
-        if item == replace_all:
-            continue
+    for item in given:
         if not isinstance(item.get(by), str | int):
             raise ValueError(f"each item of '{key}' needs a {by}")
-        items[item[by]] = merged(items.get(item[by], {}), item)
+        items[item[by]] = merged(items.get(item[by], {}), item, shape.of)
     return [item for item in items.values() if item]

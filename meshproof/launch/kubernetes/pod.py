@@ -6,20 +6,29 @@ from dataclasses import dataclass
 
 from meshproof import placement
 from meshproof.errors import UsageError
-from meshproof.launch import ENTRY_POINT, SHARED_MOUNT, labels
+from meshproof.launch import ENTRY_POINT, SHARED_MOUNT, labels, shipment
 from meshproof.launch.command import node_arguments
 from meshproof.launch.kubernetes import accelerators, patch
 from meshproof.launch.kubernetes.accelerators import Share
-from meshproof.launch.kubernetes.nodes import REQUIRED
+from meshproof.launch.kubernetes.nodes import HOSTNAME, REQUIRED
 from meshproof.launch.kubernetes.resources import Manifest, dig
+from meshproof.launch.shipment import Shipment
+from meshproof.redaction import FROM_SECRET
 from meshproof.settings import Settings
 
 CONTAINER = "pytorch"  # Kubeflow insists, and one patch should serve both kinds
+CHECKS_VOLUME = "meshproof-checks"
 GRACE_SECONDS = 10
 
 _PORT = 29500
 _HOST_PORTS = range(20000, 29000)  # below those of NodePorts and of outgoing connections
 _NO_SIDECARS = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
+# An autoscaler would otherwise evict the pods in mid-run, to do away with their nodes.
+_NO_DISRUPTION = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+_CONFIG_MAP_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,8 @@ class Request:
     run: str
     patch: Manifest
     share: Share | None
+    checks: Shipment | None = None
+    by_hostname: bool = False  # each node that is named has its name as its hostname label
 
     @classmethod
     def of(cls, settings: Settings, run: str) -> "Request":
@@ -40,7 +51,8 @@ class Request:
                 "meshproof build --tag REGISTRY/meshproof:TAG --push"
             )
         given = patch.read(settings.pod_patch) if settings.pod_patch else {}
-        return cls(settings, run, given, accelerators.share(settings, ()))
+        checks = shipment.pack(settings, _CONFIG_MAP_BYTES, "a ConfigMap of Kubernetes")
+        return cls(settings, run, given, accelerators.share(settings, ()), checks)
 
     @property
     def host_network(self) -> bool:
@@ -71,6 +83,8 @@ def template(request: Request, address: str, variables: Sequence[Manifest]) -> M
     if settings.shared_dir:
         claim = {"claimName": settings.shared_dir}
         volumes.append({"name": "shared", "persistentVolumeClaim": claim})
+    if request.checks:
+        volumes.append({"name": CHECKS_VOLUME, "configMap": {"name": request.run}})
     wanted = {
         "serviceAccountName": settings.service_account,
         "priorityClassName": settings.priority_class,
@@ -90,8 +104,13 @@ def template(request: Request, address: str, variables: Sequence[Manifest]) -> M
         "containers": [_container(request, address, variables)],
         "volumes": volumes,
     }
-    metadata = {"labels": labels(request.run), "annotations": _NO_SIDECARS | settings.annotations}
-    return _patched({"metadata": metadata, "spec": spec}, request)
+    annotations = _NO_SIDECARS | _NO_DISRUPTION | settings.annotations
+    metadata = {"labels": labels(request.run), "annotations": annotations}
+    patched = _patched({"metadata": metadata, "spec": spec}, request)
+    if settings.env_from_secret:  # only now, since a patch replaces this list whole
+        container = container_of(patched["spec"])
+        container["envFrom"] = [*container.get("envFrom", []), *_from_secrets(settings)]
+    return patched
 
 
 def _container(request: Request, address: str, variables: Sequence[Manifest]) -> Manifest:
@@ -100,16 +119,19 @@ def _container(request: Request, address: str, variables: Sequence[Manifest]) ->
     if settings.shared_dir:
         mounts["shared"] = SHARED_MOUNT
         settings = settings.model_copy(update={"shared_dir": SHARED_MOUNT})
+    if request.checks:
+        mounts[CHECKS_VOLUME] = shipment.MOUNT
     if share:
         settings = settings.model_copy(update={"ranks_per_node": share.ranks})
-    meeting = [f"--address={address}", f"--port={request.port}"]
+    arguments = node_arguments(settings, request.run, request.checks)
+    arguments += [f"--address={address}", f"--port={request.port}"]
     caveat = {"MESHPROOF_CAVEAT": share.caveat} if share and share.caveat else {}
     plain = (settings.environment | caveat).items()
     container = {
         "name": CONTAINER,
         "image": settings.image,
         "command": [ENTRY_POINT],
-        "args": [_literal(each) for each in (*node_arguments(settings, request.run), *meeting)],
+        "args": [_literal(each) for each in arguments],
         "env": [
             *({"name": name, "value": _literal(value)} for name, value in plain),
             field_variable("MESHPROOF_NODE_NAME", "spec.nodeName"),
@@ -125,6 +147,14 @@ def _container(request: Request, address: str, variables: Sequence[Manifest]) ->
     if limits := _limits(request):
         container["resources"] = {"limits": limits}  # which the server takes as the requests too
     return container
+
+
+def _from_secrets(settings: Settings) -> list[Manifest]:
+    return [
+        {**prefix, "secretRef": {"name": name}}
+        for number, name in enumerate(settings.env_from_secret)
+        for prefix in ({}, {"prefix": f"{FROM_SECRET}{number}_"})
+    ]
 
 
 def _limits(request: Request) -> dict[str, str | int]:
@@ -145,14 +175,16 @@ def _placement(request: Request) -> Manifest:
         else:
             listed = {"values": list(values)} if values else {}
             expressions.append({"key": key, "operator": operator, **listed})
+    if request.by_hostname:
+        expressions.append({"key": HOSTNAME, "operator": "In", "values": list(settings.node)})
     term = {"matchExpressions": expressions} if expressions else {}
     # The hostname label need not be the node's name, and a field takes one value in each term.
     terms = [
         term | {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
-        for name in settings.node
+        for name in (() if request.by_hostname else settings.node)
     ]
     peers = {"matchLabels": labels(request.run)}
-    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": peers}
+    apart = {"topologyKey": HOSTNAME, "labelSelector": peers}
     affinity: Manifest = {"podAntiAffinity": {REQUIRED: [apart]}}
     if terms or term:
         affinity["nodeAffinity"] = {REQUIRED: {"nodeSelectorTerms": terms or [term]}}

@@ -1,15 +1,18 @@
 """Whether a run can start, and what is in the way. Nothing is created."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
 
 from meshproof.errors import LaunchError
-from meshproof.launch import Outage, QuotaFull
+from meshproof.launch import RUN_LABEL, Outage, QuotaFull
 from meshproof.launch.kubernetes import findings, kinds, waiting
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
 from meshproof.launch.kubernetes.findings import Finding, State
 from meshproof.launch.kubernetes.resources import (
     ACCESS_REVIEWS,
+    COMPANIONS,
+    CONFIG_MAPS,
     EVENTS,
     NAMESPACES,
     POD_LOGS,
@@ -22,6 +25,9 @@ from meshproof.launch.kubernetes.resources import (
 )
 from meshproof.launch.kubernetes.survey import Survey
 
+NO_IMAGE = "meshproof:none-given"  # stands in for --image
+
+_BY_POLICY = re.compile(r"denied (the )?request|image policy", re.IGNORECASE)
 _GRANT = "Apply k8s/rbac.yaml in that namespace, and bind its Role to yourself."
 _KUEUE = "kueue.x-k8s.io"
 _ENFORCED = "pod-security.kubernetes.io/enforce"
@@ -29,11 +35,11 @@ _ENFORCED = "pod-security.kubernetes.io/enforce"
 Check = Callable[[Cluster, Survey], Finding | None]
 
 
-def needed_rights(kind: str) -> list[tuple[str, Resource]]:
-    made = [kinds.KINDS[kind].resource, *([SERVICES] if kind == "job" else [])]
+def needed_rights(kind: str, checks: bool) -> list[tuple[str, Resource]]:
+    made = [kinds.KINDS[kind].resource, *[SERVICES] * (kind == "job"), *[CONFIG_MAPS] * checks]
     return [
         *((verb, resource) for resource in made for verb in ("create", "list", "delete")),
-        *(("list", PODS), ("watch", PODS), ("get", POD_LOGS), ("list", EVENTS)),
+        *(("list", PODS), ("watch", PODS), ("get", POD_LOGS)),
     ]
 
 
@@ -58,9 +64,10 @@ def _refused(error: ApiError) -> ApiError:
     return error
 
 
-def _may(cluster: Cluster, verb: str, resource: Resource) -> bool:
+def may(cluster: Cluster, verb: str, resource: Resource) -> bool:
     plural, _, subresource = resource.plural.partition("/")
-    asked = {"namespace": cluster.namespace, "verb": verb, "group": resource.group}
+    namespace = cluster.namespace if resource.namespaced else ""
+    asked = {"namespace": namespace, "verb": verb, "group": resource.group}
     review = {
         "apiVersion": ACCESS_REVIEWS.version,
         "kind": "SelfSubjectAccessReview",
@@ -71,14 +78,18 @@ def _may(cluster: Cluster, verb: str, resource: Resource) -> bool:
 
 def _rights(cluster: Cluster, survey: Survey) -> Finding:
     try:
-        rights = needed_rights(survey.request.settings.kind)
-        missing = [f"{verb} {r.plural}" for verb, r in rights if not _may(cluster, verb, r)]
+        rights = needed_rights(survey.request.settings.kind, bool(survey.request.checks))
+        missing = [f"{verb} {r.plural}" for verb, r in rights if not may(cluster, verb, r)]
+        sees_events = may(cluster, "list", EVENTS)
     except ApiError as error:
         state = State.BLOCKED if "system:anonymous" in _refused(error).why else State.UNKNOWN
         return Finding("rights", state, error.why)
     if missing:
         text = f"missing rights in {cluster.namespace}: you are forbidden to {', '.join(missing)}"
         return Finding("rights", State.BLOCKED, text, _GRANT)
+    if not sees_events:
+        text = "you may not list events, so a run can say less of why its pods wait"
+        return Finding("rights", State.WARNING, text, _GRANT)
     return Finding("rights", State.OK, f"all that a run needs in {cluster.namespace}")
 
 
@@ -129,37 +140,45 @@ def _quota(cluster: Cluster, survey: Survey) -> Finding:
         return Finding("quota", State.UNKNOWN, _refused(error).why, _GRANT)
 
 
-def _free_room(cluster: Cluster, survey: Survey) -> Finding | None:
-    if not findings.demand(survey.spec) or findings.of_nodes(survey).state is State.BLOCKED:
-        return None
-    unknown = Finding(
-        "free", State.UNKNOWN, "you may not list nodes and everyone's pods", findings.GRANT_NODES
-    )
-    if survey.nodes is None:
-        return unknown
+def running_pods(cluster: Cluster) -> list[Manifest] | None:
+    """The room that each pod of the cluster holds, or None if that may not be known."""
 
     def holding(pod: Manifest) -> Manifest:
         containers = [{"resources": each.get("resources")} for each in pod["spec"]["containers"]]
-        return {"nodeName": pod["spec"].get("nodeName", ""), "containers": containers}
+        run = dig(pod, "metadata", "labels", RUN_LABEL) or ""
+        return {"nodeName": pod["spec"].get("nodeName", ""), "containers": containers, "run": run}
 
     alive = "status.phase!=Succeeded,status.phase!=Failed"
     try:
-        running, _ = cluster.listing(PODS, everywhere=True, keep=holding, fieldSelector=alive)
+        return cluster.listing(PODS, everywhere=True, keep=holding, fieldSelector=alive)[0]
     except ApiError as error:
         _refused(error)
-        return unknown
+        return None
+
+
+def _free_room(cluster: Cluster, survey: Survey) -> Finding | None:
+    if not findings.demand(survey.spec) or findings.of_nodes(survey).state is State.BLOCKED:
+        return None
+    if survey.nodes is None or (running := running_pods(cluster)) is None:
+        text = "you may not list nodes and everyone's pods"
+        return Finding("free", State.UNKNOWN, text, findings.GRANT_NODES)
     return findings.of_free_room(survey, running)
 
 
-def _dry_run(cluster: Cluster, check: str, resource: Resource, manifest: Manifest) -> Finding:
+def _dry_run(
+    cluster: Cluster, survey: Survey, check: str, resource: Resource, manifest: Manifest
+) -> Finding:
     kind = manifest["kind"]
-    if not _may(cluster, "create", resource):
+    if not may(cluster, "create", resource):
         return Finding(check, State.UNKNOWN, f"a dry run needs the right to create a {kind}")
     try:
         created, warnings = cluster.create(resource, manifest, dry_run=True)
     except ApiError as error:
         if _refused(error).status == HTTPStatus.NOT_FOUND and "namespaces" not in error.why:
             return Finding(check, State.UNKNOWN, f"this cluster has no {kind}")
+        if survey.request.settings.image == NO_IMAGE and _BY_POLICY.search(error.why):
+            text = f"a policy refuses it, perhaps only for lack of a real image: {error.why}"
+            return Finding(check, State.UNKNOWN, text, "Add --image.")
         fix = waiting.cause(error.why).fix or "Mend what the server names."
         return Finding(check, State.BLOCKED, error.why, fix)
     if flaw := next((k.flaw(created) for k in kinds.KINDS.values() if k.name == kind), ""):
@@ -170,13 +189,16 @@ def _dry_run(cluster: Cluster, check: str, resource: Resource, manifest: Manifes
 
 
 def _workload_admission(cluster: Cluster, survey: Survey) -> Finding:
-    workload, *services = kinds.manifests(survey.request)
+    workload, *companions = kinds.manifests(survey.request)
     resource = kinds.KINDS[survey.request.settings.kind].resource
-    finding = _dry_run(cluster, "admission", resource, workload)
+    finding = _dry_run(cluster, survey, "admission", resource, workload)
     if finding.state is State.WARNING and _is_enforced(cluster, finding.text):
         fix = waiting.cause("violates PodSecurity").fix
         return Finding(finding.check, State.BLOCKED, finding.text, fix)
-    others = (_dry_run(cluster, "admission", SERVICES, service) for service in services)
+    others = (
+        _dry_run(cluster, survey, "admission", COMPANIONS[each["kind"]], each)
+        for each in companions
+    )
     return next((each for each in (finding, *others) if each.state is State.BLOCKED), finding)
 
 
@@ -195,7 +217,7 @@ def _pod_admission(cluster: Cluster, survey: Survey) -> Finding:
     template = kinds.pod_template(survey.request)
     metadata = template["metadata"] | {"generateName": f"{survey.request.run}-"}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
-    return _dry_run(cluster, "pods", PODS, pod)
+    return _dry_run(cluster, survey, "pods", PODS, pod)
 
 
 OF_ACCESS: tuple[Check, ...] = (_operator, _rights, _queue)  # alike for runs on any nodes

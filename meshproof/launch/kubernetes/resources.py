@@ -28,6 +28,7 @@ class Resource:
 JOBS = Resource("batch/v1", "jobs")
 PYTORCH_JOBS = Resource("kubeflow.org/v1", "pytorchjobs")
 SERVICES = Resource("v1", "services")
+CONFIG_MAPS = Resource("v1", "configmaps")
 PODS = Resource("v1", "pods")
 POD_LOGS = Resource("v1", "pods/log")
 EVENTS = Resource("v1", "events")
@@ -35,6 +36,7 @@ QUOTAS = Resource("v1", "resourcequotas")
 NODES = Resource("v1", "nodes", namespaced=False)
 NAMESPACES = Resource("v1", "namespaces", namespaced=False)
 ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews", namespaced=False)
+COMPANIONS = {"Service": SERVICES, "ConfigMap": CONFIG_MAPS}  # what a workload may own, by kind
 
 
 def dig(manifest: Manifest, *keys: str) -> Any:

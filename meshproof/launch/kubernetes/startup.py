@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from meshproof.errors import LaunchError
 from meshproof.launch import QuotaFull
 from meshproof.launch.kubernetes import waiting
-from meshproof.launch.kubernetes.cluster import ApiError, Cluster
+from meshproof.launch.kubernetes.cluster import Cluster
 from meshproof.launch.kubernetes.kinds import KINDS
-from meshproof.launch.kubernetes.resources import EVENTS, Manifest
+from meshproof.launch.kubernetes.resources import Manifest
 from meshproof.launch.kubernetes.waiting import Cause
 from meshproof.settings import Settings
 
@@ -48,7 +48,7 @@ class Startup:
             return
         self._starting_for += 0 if self._was_queued else elapsed
         self.note_admission()
-        cause = refusal or self._cause(workload, pending)
+        cause = refusal or self._cause(workload, pending, started)
         pods = f"{settings.nodes - started} of {settings.nodes} pods"
         whole = f"{cause.why.rstrip('.')}. {cause.fix}"
         failure = QuotaFull if waiting.FULL_QUOTA in cause.why else LaunchError
@@ -91,23 +91,17 @@ class Startup:
     def _kueue_says(self, workload: Manifest) -> str:
         """It reports on an object of its own, which it names after ours."""
         prefix = f"{self._settings.kind}-{workload['metadata']['name']}-"
-        events = self._events_where("involvedObject.kind=Workload,reason=Pending")
+        events = self._cluster.events("involvedObject.kind=Workload,reason=Pending")
         ours = [each for each in events if each["involvedObject"]["name"].startswith(prefix)]
         return str((waiting.latest(ours) or {}).get("message", ""))
 
-    def _cause(self, workload: Manifest, pending: Sequence[Manifest]) -> Cause:
+    def _cause(self, workload: Manifest, pending: Sequence[Manifest], started: int) -> Cause:
         if pending:
             pod = waiting.most_telling(pending)
-            return waiting.of_pod(pod, self._events(pod))
+            return waiting.of_pod(pod, self._events(pod), pulled_elsewhere=bool(started))
         if self._kind.is_unattended(workload):
             return waiting.cause(f"the {self._kind.name} exists, but {waiting.NO_OPERATOR}")
         return Cause(f"the {self._kind.name} has not created every pod")
 
     def _events(self, about: Manifest) -> list[Manifest]:
-        return self._events_where(f"involvedObject.uid={about['metadata']['uid']}")
-
-    def _events_where(self, fields: str) -> list[Manifest]:
-        try:
-            return self._cluster.items(EVENTS, None, fieldSelector=fields)
-        except ApiError:
-            return []  # they only add detail, and are asked for again
+        return self._cluster.events(f"involvedObject.uid={about['metadata']['uid']}")

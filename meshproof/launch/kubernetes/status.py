@@ -1,15 +1,23 @@
 """How a pod began and ended, in the cluster's own words. Pure."""
 
+from dataclasses import replace
+
 from meshproof.launch import exited
-from meshproof.launch.kubernetes.pod import CONTAINER
+from meshproof.launch.kubernetes.pod import CONTAINER, container_of
 from meshproof.launch.kubernetes.resources import Manifest, condition, dig, words
 from meshproof.records import Exited, Placed
+
+_STOPPED = (128 + 9, 128 + 15)  # by SIGKILL or SIGTERM
 
 
 def slim(pod: Manifest) -> Manifest:
     """Without the spec, which names every node of the run in every pod."""
     metadata = {key: value for key, value in pod["metadata"].items() if key != "managedFields"}
-    spec = {"nodeName": dig(pod, "spec", "nodeName") or ""}
+    resources = container_of(pod.get("spec") or {}).get("resources")
+    spec = {
+        "nodeName": dig(pod, "spec", "nodeName") or "",
+        "containers": [{"name": CONTAINER, "resources": resources}],
+    }
     return {"metadata": metadata, "spec": spec, "status": pod.get("status") or {}}
 
 
@@ -33,6 +41,17 @@ def has_ended(pod: Manifest) -> bool:
     return state(pod, "terminated") is not None or dig(pod, "status", "phase") == "Failed"
 
 
+def may_yet_be_explained(pod: Manifest) -> bool:
+    """A kubelet that evicts a pod may show its container killed before it says why."""
+    terminated = state(pod, "terminated") or {}
+    return (
+        terminated.get("exitCode") in _STOPPED
+        and terminated.get("reason") != "OOMKilled"
+        and dig(pod, "status", "phase") != "Failed"
+        and not condition(pod, "DisruptionTarget")
+    )
+
+
 def is_leaving(pod: Manifest) -> bool:
     return bool(pod["metadata"].get("deletionTimestamp"))
 
@@ -46,7 +65,7 @@ def ending(node: int, pod: Manifest, deleted_because: str | None) -> Exited:
     """Of a pod that has ended, or that was deleted, in which case the workload may know why."""
     status, terminated = pod.get("status", {}), state(pod, "terminated")
     if terminated and terminated.get("reason") == "OOMKilled":
-        return exited(node, terminated["exitCode"], out_of_memory=True)
+        return _out_of_memory(node, pod, terminated["exitCode"])
     if disruption := condition(pod, "DisruptionTarget"):
         return Exited(node, f"lost its pod: {words(disruption)}", removed=True)
     if deleted_because is not None:
@@ -58,6 +77,14 @@ def ending(node: int, pod: Manifest, deleted_because: str | None) -> Exited:
     if terminated.get("reason") in ("StartError", "ContainerCannotRun"):
         return Exited(node, f"could not start its container: {words(terminated)}")
     return exited(node, terminated["exitCode"])
+
+
+def _out_of_memory(node: int, pod: Manifest, code: int) -> Exited:
+    killed = exited(node, code, out_of_memory=True)
+    if not (limit := dig(container_of(pod["spec"]), "resources", "limits", "memory")):
+        return killed
+    fix = f"its pod's limit is {limit}, with /dev/shm. Raise it with --resource memory=SIZE"
+    return replace(killed, why=f"{killed.why}: {fix}")
 
 
 def deleted(node: int, because: str) -> Exited:

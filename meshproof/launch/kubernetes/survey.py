@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from meshproof.launch.kubernetes import accelerators, kinds
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
-from meshproof.launch.kubernetes.nodes import Node
+from meshproof.launch.kubernetes.nodes import HOSTNAME, Node
 from meshproof.launch.kubernetes.pod import Request
 from meshproof.launch.kubernetes.resources import NODES, Manifest
 
@@ -32,9 +32,13 @@ def take(cluster: Cluster, request: Request) -> Survey:
 
 
 def fitted(request: Request, nodes: Sequence[Node] | None) -> Survey:
-    spec = kinds.pod_template(request)["spec"]
     if nodes is None:
-        return Survey(request, spec, None)
+        return Survey(request, kinds.pod_template(request)["spec"], None)
+    # A term for each of thousands of nodes would make every pod too large.
+    named = set(request.settings.node)
+    labelled = {node.name for node in nodes if node.labels.get(HOSTNAME) == node.name}
+    request = replace(request, by_hostname=len(named) > _MOST_BY_NAME and named <= labelled)
+    spec = kinds.pod_template(request)["spec"]
     chosen = [node for node in nodes if node.is_chosen_by(spec)]
     tolerations = Survey(request, spec, chosen).tolerations
     possible = accelerators.candidates(request.settings)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from meshproof.errors import LaunchError
 from meshproof.launch import Behind, Progress
 from meshproof.launch.kubernetes import status, workload
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
@@ -15,7 +16,7 @@ from meshproof.launch.kubernetes.logs import Logs
 from meshproof.launch.kubernetes.pod import GRACE_SECONDS
 from meshproof.launch.kubernetes.resources import Manifest, condition, words
 from meshproof.launch.kubernetes.startup import Startup
-from meshproof.launch.kubernetes.watch import PodWatch
+from meshproof.launch.kubernetes.watch import LONGEST_OUTAGE, PodWatch
 from meshproof.launch.mailbox import Mailbox
 from meshproof.settings import Settings
 
@@ -50,9 +51,14 @@ class Tracker:
         self._pods: dict[int, Manifest] = {}
         self._started: set[int] = set()
         self._ended: set[int] = set()
-        self._leaving: dict[int, float] = {}  # when a deleted pod is no longer waited for
+        self._leaving: dict[int, float] = {}  # when a pod's last status is no longer waited for
         self._checks_since_end = 0
         self._behind = False
+        self._logs_seen_at = time.monotonic()
+
+    @property
+    def left_logs_unread(self) -> bool:
+        return self._logs.left_unread
 
     def run(self, stopping: threading.Event) -> None:
         self._mailbox.fill_from(functools.partial(self._watch.run, stopping))
@@ -68,8 +74,19 @@ class Tracker:
                     self._check_startup()
                     next_check = time.monotonic() + _CHECK_SECONDS
                 self._logs.advance()
-                unsettled = outage or self._leaving or self._awaiting_late_pods
+                unsettled = (
+                    outage or self._logs_are_out() or self._leaving or self._awaiting_late_pods
+                )
                 self._say_behind(bool(unsettled) or self._logs.are_behind)
+
+    def _logs_are_out(self) -> bool:
+        """The way from the API server to the kubelets can fail by itself. Raises LaunchError."""
+        if not (outage := self._logs.outage):
+            self._logs_seen_at = time.monotonic()
+        elif time.monotonic() - self._logs_seen_at > LONGEST_OUTAGE:
+            self._logs.left_unread = True
+            raise LaunchError(f"no log could be read for {LONGEST_OUTAGE} s: {outage}")
+        return bool(outage)
 
     def _say_behind(self, holds: bool) -> None:
         if holds != self._behind:
@@ -95,7 +112,7 @@ class Tracker:
                 self._update(node, pod, gone, current)
         for node, deadline in list(self._leaving.items()):
             if time.monotonic() > deadline:  # on a dead node, it would stay for ever
-                self._end(node, current, deleted=True)
+                self._end(node, current, deleted=status.is_leaving(self._pods[node]))
 
     def _node_of(self, pod: Manifest) -> int | None:
         """None for a pod of an earlier run of this name, or one that replaces a pod that ran."""
@@ -124,9 +141,10 @@ class Tracker:
                 self._startup.note_admission()
                 self._mailbox.put(status.placement(node, pod))
                 self._logs.add(node, pod["metadata"]["name"])
-            if gone or status.has_ended(pod) or (deleted and node not in self._started):
+            settled = status.has_ended(pod) and (deleted or not status.may_yet_be_explained(pod))
+            if gone or settled or (deleted and node not in self._started):
                 self._end(node, current, deleted)
-            elif deleted:
+            elif deleted or status.has_ended(pod):
                 self._leaving.setdefault(node, time.monotonic() + GRACE_SECONDS + 2)
         if gone:
             self._logs.forget_name(node)

@@ -1,9 +1,10 @@
 """Why pods have not started, whether that can heal, and the fix. Pure."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from meshproof.launch.kubernetes.resources import Manifest, condition, dig, words
 
@@ -13,34 +14,46 @@ FULL_QUOTA = "exceeded quota"
 _PULL = r"(ErrImagePull|ImagePullBackOff|Failed to pull image).*"
 _OTHER_PROCESSOR = _PULL + r"(no match for platform|no matching manifest|no image found in)"
 _NO_SUCH_IMAGE = _PULL + r"((failed to resolve|manifest for).*not found|(manifest|name) unknown)"
-_NO_ACCESS = _PULL + r"(denied|unauthorized|authentication required|401 Unauth|403 Forbidden)"
-_NO_REGISTRY = _PULL + r"(dial (tcp|udp)|x509|HTTP response to HTTPS|not found)"
-_PULLS_BEFORE_GIVING_UP = 3
+_NO_ACCESS = _PULL + r"(?<!permission )(denied|unauthorized|authentication required|40[13] [UF])"
+_BAD_REGISTRY = _PULL + r"(no such host|x509|HTTP response to HTTPS)"
+_NO_REGISTRY = _PULL + r"dial (tcp|udp)"
+_HICCUP = (
+    r"(?i)timed out|[ /]timeout|deadline exceeded|connection re(fused|set)|too ?many ?requests"
+    r"|rate (limit|exceeded)|unexpected EOF|\b50[0-4] [a-z]|not yet ready|failed calling webhook"
+    r"|etcdserver|Operation cannot be fulfilled|status unknown for quota"
+    r'|serviceaccount "default" not found'  # in a namespace that is new
+)
+_AT_ONCE, _NEVER = 1, math.inf
 
-# The first that matches holds: what the cluster says, whether waiting is useless, and the fix.
+# The first that matches holds: what the cluster says, at which failure to give up, and the fix.
 _CAUSES = (
-    (_OTHER_PROCESSOR, True, "Build the image for the nodes' processor, with --platform."),
-    (_NO_ACCESS, True, "Check --image, and give a private registry's --pull-secret."),
-    (_NO_SUCH_IMAGE, True, "Check --image, and that it was pushed."),
-    (r"InvalidImageName|ErrImageNeverPull", True, "Check --image."),
-    (_NO_REGISTRY, False, "Check --image, and that the nodes can reach its registry."),
-    (r"CreateContainerConfigError(?!.*timed out)", True, "Mend --pod-patch or the image."),
-    (FULL_QUOTA, False, "Free or raise the quota, or ask for less."),
-    (r"failed quota.*must specify", True, "Give them with --resource."),
-    (r"violates PodSecurity", True, "Drop what it names, or use a namespace that allows it."),
-    (r'status unknown for quota|serviceaccount "default" not found', False, ""),  # both are new
-    (r"FailedCreate.*(is forbidden|is invalid|denied the request)", True, ""),
-    (r'persistentvolumeclaim "[^"]*" not found', True, "Check --shared-dir."),
+    (_OTHER_PROCESSOR, _AT_ONCE, "Build the image for the nodes' processor, with --platform."),
+    (_NO_SUCH_IMAGE, _AT_ONCE, "Check --image, and that it was pushed."),
+    (_NO_ACCESS, 2, "Check --image, and give a private registry's --pull-secret."),
+    (r"InvalidImageName|ErrImageNeverPull", _AT_ONCE, "Check --image."),
+    (_BAD_REGISTRY, 3, "Check --image, and that the nodes can reach its registry."),
+    (_NO_REGISTRY, _NEVER, "Check --image, and that the nodes can reach its registry."),
+    (r'ConfigError.*secret "[^"]*" not found', _AT_ONCE, "Check --env-from-secret."),
+    (
+        r"ConfigError.*(not found|couldn't find key|runAsNonRoot|non-root)",
+        _AT_ONCE,
+        "Mend --pod-patch or the image.",
+    ),
+    (FULL_QUOTA, _NEVER, "Free or raise the quota, or ask for less."),
+    (r"failed quota.*must specify", _AT_ONCE, "Give them with --resource."),
+    (r"violates PodSecurity", _AT_ONCE, "Drop what it names, or use a namespace that allows it."),
+    (r"FailedCreate.*(is forbidden|is invalid|denied (the )?request)", _AT_ONCE, ""),
+    (r'persistentvolumeclaim "[^"]*" not found', _AT_ONCE, "Check --shared-dir."),
     (
         r"Insufficient \S+/",
-        False,
+        _NEVER,
         "Free some, or ask for what the nodes have with --ranks-per-node, --accelerator "
         "or --device cpu.",
     ),
-    (r"untolerated taint", False, "Add --tolerate, or lower --nodes."),
-    (r"anti-affinity", False, "Each pod needs a node of its own: lower --nodes."),
-    (r"node affinity|NodeAffinity", False, "Check --node and --selector."),
-    (NO_OPERATOR, False, "Start Kubeflow's training operator, or use --kind job."),
+    (r"untolerated taint", _NEVER, "Add --tolerate, or lower --nodes."),
+    (r"anti-affinity", _NEVER, "Each pod needs a node of its own: lower --nodes."),
+    (r"node affinity|NodeAffinity", _NEVER, "Check --node and --selector."),
+    (NO_OPERATOR, _NEVER, "Start Kubeflow's training operator, or use --kind job."),
 )
 
 
@@ -53,10 +66,9 @@ class Cause:
 
 def cause(why: str, failures: int = 1) -> Cause:
     """`failures` is how often the cluster has tried."""
-    for pattern, hopeless, fix in _CAUSES:
+    for pattern, last, fix in _CAUSES:
         if re.search(pattern, why, re.DOTALL):
-            given_up = pattern == _NO_REGISTRY and failures >= _PULLS_BEFORE_GIVING_UP
-            return Cause(why, hopeless or given_up, fix)
+            return Cause(why, failures >= last and not re.search(_HICCUP, why), fix)
     return Cause(why)
 
 
@@ -83,11 +95,16 @@ def most_telling(pods: Sequence[Manifest]) -> Manifest:
     return pods[states.index(max(counts, key=weight))]
 
 
-def of_pod(pod: Manifest, events: Sequence[Manifest]) -> Cause:
+def of_pod(pod: Manifest, events: Sequence[Manifest], pulled_elsewhere: bool = False) -> Cause:
     why = of_status(pod)
     if "ImagePull" in why:  # between attempts, the status may say only that it backs off
-        pull = latest([each for each in events if "Failed to pull" in each.get("message", "")])
-        return cause(pull["message"], pull.get("count") or 1) if pull else cause(why)
+        pulls = [each for each in events if "Failed to pull" in each.get("message", "")]
+        failures = sum(each.get("count") or 1 for each in pulls)
+        found = cause(last["message"], failures) if (last := latest(pulls)) else cause(why)
+        # An image that another pod runs is there, whatever a mirror of the registry says just now.
+        if pulled_elsewhere and not re.search(_OTHER_PROCESSOR, found.why, re.DOTALL):
+            return replace(found, hopeless=False)
+        return found
     if " " not in why and pod["spec"].get("nodeName"):
         told = latest([each for each in events if _explains_a_slow_start(each)])
         return cause(f"{why}: {told.get('message', '')}" if told else why)

@@ -1,11 +1,12 @@
 """Every change to a run's pods, over one connection."""
 
 import json
+import math
 import threading
 import time
 from collections.abc import Callable
-from http import HTTPStatus
 
+from meshproof.errors import LaunchError
 from meshproof.launch import labels
 from meshproof.launch.kubernetes import status
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
@@ -13,7 +14,8 @@ from meshproof.launch.kubernetes.resources import PODS, Manifest, selecting, wor
 from meshproof.launch.mailbox import whole_lines
 
 _WATCH_SECONDS = 20  # short, so that a connection that died in silence is soon noticed
-_LONGEST_OUTAGE = 300
+LONGEST_OUTAGE = 300
+_SLOW_LIST_SECONDS = 3
 _LONGEST_PAUSE = 3.0
 
 
@@ -25,8 +27,15 @@ class PodWatch:
         self._known: dict[str, Manifest] = {}
         self._version = ""
         self._failing_since: float | None = None
-        self.outage = ""  # why the pods cannot be seen just now
+        self._failure = ""
+        self._listing_since = math.inf
         self.listed = False
+
+    @property
+    def outage(self) -> str:
+        """Why the pods cannot be seen just now. While lists work they can, even with no watch."""
+        slow = time.monotonic() - self._listing_since > _SLOW_LIST_SECONDS
+        return self._failure or ("the list of pods is slow to come" if slow else "")
 
     def run(self, stopping: threading.Event) -> None:
         pause = 0.1
@@ -36,33 +45,41 @@ class PodWatch:
                 if not self._version:
                     self._list()
                 self._watch(stopping)
-                self._failing_since = None
             except ApiError as error:
                 self._version = ""
-                if error.status != HTTPStatus.GONE:
-                    self._note(error)
                 stopping.wait(error.pause)
-            # However it ended, one that ends at once must not be repeated at full speed.
-            pause = min(2 * pause, _LONGEST_PAUSE) if time.monotonic() - began < 1 else 0.1
+            # However it ended, one that ends at once has shown nothing, and must not be rushed.
+            if time.monotonic() - began < 1:
+                self._version, pause = "", min(2 * pause, _LONGEST_PAUSE)
+            else:
+                pause = 0.1
             stopping.wait(pause)
 
     def _note(self, error: ApiError) -> None:
         """A 403 is borne too: a server that has just restarted may not know its roles yet."""
-        self.outage = str(error)
+        self._failure = str(error)
         self._failing_since = self._failing_since or time.monotonic()
-        if time.monotonic() - self._failing_since > _LONGEST_OUTAGE:
-            raise error
+        if time.monotonic() - self._failing_since > LONGEST_OUTAGE:
+            raise LaunchError(self._failure)
 
     def _list(self) -> None:
-        pods, self._version = self._cluster.listing(
-            PODS, None, keep=status.slim, labelSelector=self._selector
-        )
+        self._listing_since = time.monotonic()
+        try:
+            pods, self._version = self._cluster.listing(
+                PODS, None, keep=status.slim, labelSelector=self._selector
+            )
+        except ApiError as error:
+            self._note(error)
+            raise
+        finally:
+            self._listing_since = math.inf
         present = {pod["metadata"]["uid"] for pod in pods}
         for uid in self._known.keys() - present:
             self._change(self._known[uid], gone=True)
-        for pod in pods:
+        # Of a pod and one that replaces it, the first to be told is the one that counts.
+        for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
             self._change(pod, gone=False)
-        self.listed, self.outage, self._failing_since = True, "", None
+        self.listed, self._failure, self._failing_since = True, "", None
 
     def _watch(self, stopping: threading.Event) -> None:
         chunks = self._cluster.stream(

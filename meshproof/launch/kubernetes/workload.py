@@ -4,18 +4,20 @@ import abc
 import json
 
 from meshproof.launch import labels
-from meshproof.launch.command import shown_variables
+from meshproof.launch.command import without_secrets
 from meshproof.launch.kubernetes.pod import Request
 from meshproof.launch.kubernetes.resources import Manifest, Resource, condition
-from meshproof.settings import Settings
+from meshproof.settings import FLEET_OPTIONS, Settings
 
 SETTINGS = "meshproof/settings"
 SUBMISSION = "meshproof/submission"  # tells our own create, sent twice, from another's
+LIMITS = ("max_restarts", "start_timeout", "case_timeout", "queue_timeout", "duration", "repeat")
 TIME_TO_LIVE = 24 * 3600  # for the logs of a run whose runner died
 
 _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _TIME_FOR_CASES = 4 * 3600
 _NOT_STORED = {"on", "kind", "nodes", "name", "namespace", "context", "out", "detach"}
+_MOST_STORED_BYTES = 100_000  # annotations take 256 KiB in all, and `kubectl apply` doubles them
 
 
 class Kind(abc.ABC):
@@ -66,9 +68,19 @@ def workload_metadata(request: Request) -> Manifest:
     settings, made = request.settings, metadata(request)
     if settings.queue:
         made["labels"][_QUEUE_LABEL] = settings.queue
-    shown = settings.model_copy(update={"env": shown_variables(settings)})
-    stored = shown.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_STORED)
-    return made | {"annotations": {SETTINGS: json.dumps(stored)}}
+    return made | {"annotations": {SETTINGS: _stored(settings)}}
+
+
+def _stored(settings: Settings) -> str:
+    shown = without_secrets(settings)
+    if settings.baseline:  # `attach` may be called in another folder
+        shown = shown.model_copy(update={"baseline": settings.baseline.resolve()})
+    left_out = {*_NOT_STORED, *FLEET_OPTIONS}
+    stored = shown.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+    for long in ("node", "waivers"):
+        if len(json.dumps(stored)) > _MOST_STORED_BYTES:
+            stored.pop(long, None)
+    return json.dumps(stored)
 
 
 def suspension(settings: Settings) -> Manifest:

@@ -18,7 +18,7 @@ from meshproof.redaction import Redactor
 from meshproof.results import Verdict, fold
 from meshproof.typed import to_data
 from suite.harness import boot
-from suite.harness.node import layout
+from suite.harness.node import layout, shipped
 from suite.harness.node.environment import rank_environment
 from suite.harness.node.log import NodeLog
 from suite.harness.node.options import Options, parse
@@ -30,11 +30,13 @@ _DESCRIPTORS = 1 << 17
 
 
 def main() -> None:
-    options = parse(sys.argv[1:], os.environ)
+    options = shipped.located(parse(sys.argv[1:], os.environ))
     if options.mode == "run":
         _raise_descriptor_limit()
         sys.exit(asyncio.run(_Node(options).run()))
     try:
+        if options.shipped:
+            shipped.unpack(options.shipped)
         chosen = asyncio.run(layout.find(options)) if options.mode == "devices" else None
     except UsageError as error:
         print(error, file=sys.stderr)
@@ -101,6 +103,8 @@ class _Node:
     async def _work(self) -> int:
         in_step = False
         try:
+            if self._options.shipped:
+                shipped.unpack(self._options.shipped)
             await self._supervisor.run()
             problem, in_step = "", True
         except NodesLost as lost:

@@ -25,6 +25,7 @@ class Options:
     keyword: str
     marks: str
     checks: list[str]
+    shipped: str
     shared_dir: str
     seed: int
     repeat: int | None
@@ -129,6 +130,7 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("for launchers").add_argument
     add("--selftest", action="store_true", help="plant faults, for `meshproof selftest`")
+    add("--shipped", default="", help="an archive, within which --checks then names paths")
     add("--allow-cpu", action="store_true", help="let `--device auto` choose the CPU")
     add("--shared-machine", action="store_true", help="all nodes share this machine's devices")
     add("--slot", type=_whole(0), help="this node's share of them, by default its node rank")

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ import pytest
 
 from meshproof.text import some_of
 from suite.harness.messages import Collected, Job
+from suite.harness.rank.own_checks import OwnChecks
 
 JOB = pytest.StashKey[Job]()
 CASE_ID = pytest.StashKey[str]()
@@ -33,6 +33,7 @@ class Collection:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._errors: list[str] = []
+        self._files: set[Path] = set()
         self._found = 0
 
     def run(self, *plugins: object) -> str:
@@ -40,15 +41,13 @@ class Collection:
         for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
             os.environ.pop(name, None)
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        own = [Path(path) for path in self._job.checks]
-        sys.path += [str(path if path.is_dir() else path.parent) for path in own]
         arguments = [
             *("-c", str(_SUITE / "harness" / "pytest.ini"), "--rootdir", str(_SUITE.parent)),
-            *(f"--confcutdir={path if path.is_dir() else path.parent}" for path in own[:1]),
+            f"--confcutdir={_SUITE}",
             *(argument for plugin in _FIXTURES for argument in ("-p", plugin)),
             *(("-p", _SELFTEST) if self._job.selftest else ()),
             *("-k", self._job.keyword, "-m", self._job.marks),
-            *map(str, (*_FAMILIES, *own)),
+            *map(str, _FAMILIES),
         ]
         # The supervisor reports; pytest's own account would only repeat it once per rank.
         with (
@@ -64,6 +63,18 @@ class Collection:
         # Users' checks may carry marks of their own, which nothing here has registered.
         warnings.simplefilter("ignore", pytest.PytestUnknownMarkWarning)
 
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        session.perform_collect()
+        if own := [Path(path) for path in self._job.checks]:
+            OwnChecks(session, own).collect()
+        for path in own:
+            if not any(file.is_relative_to(path) for file in self._files):
+                self._errors.append(
+                    f"--checks {path} holds no check: name the files test_*.py and the "
+                    "functions test_*"
+                )
+        return True
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._errors.append(f"{report.nodeid or 'a check file'}: {report.longreprtext}")
@@ -77,12 +88,7 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        for path in map(Path, self._job.checks):
-            if not any(item.path.is_relative_to(path) for item in items):
-                self._errors.append(
-                    f"--checks {path} holds no check: name the files test_*.py and the "
-                    "functions test_*"
-                )
+        self._files |= {item.path for item in items}
         families = _family_names({item.path for item in items})
         for item in items:
             inner = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
@@ -91,7 +97,7 @@ class Collection:
             if item.path.stem.isidentifier() and not item.path.stem.startswith("_"):
                 item.add_marker(item.path.stem)
         items[:] = [item for item in items if self._in_profile(item)]
-        self._found = len(items)
+        self._found += len(items)
 
     def _in_profile(self, item: pytest.Item) -> bool:
         if item.get_closest_marker("burn_in"):

@@ -48,6 +48,7 @@ class Reading:
     facts: dict[str, str] = field(default_factory=dict)
     paths: tuple[BadPaths, ...] = ()
     slow_below: float = 0.0  # a figure under this share of its like peers' fails the case
+    like: str = ""  # what those peers have in common
 
 
 @dataclass(frozen=True)

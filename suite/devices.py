@@ -1,11 +1,15 @@
 """All that depends on the kind of device. CUDA, ROCm, XPU and the CPU share everything else."""
 
+import contextlib
+import functools
 import importlib.util
 import json
 import os
 import platform
 import re
 import shutil
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -38,10 +42,65 @@ def use_full_precision() -> None:
     torch.backends.cudnn.allow_tf32 = False
 
 
+def computes_in(device: torch.device, dtype: torch.dtype) -> bool:
+    if dtype is torch.float8_e4m3fn and device.type != "cpu":
+        nvidia = device.type == "cuda" and not torch.version.hip
+        return nvidia and torch.cuda.get_device_capability(device) >= (8, 9)
+    if dtype is torch.float64 and device.type == "xpu":
+        return bool(torch.xpu.get_device_properties(device).has_fp64)
+    if dtype is torch.bfloat16 and device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return True
+
+
+def training_dtype(device: torch.device) -> torch.dtype:
+    """What the device's fastest units take in ordinary training."""
+    if device.type == "cpu":
+        return torch.float32
+    return torch.bfloat16 if computes_in(device, torch.bfloat16) else torch.float16
+
+
+def free_bytes(device: torch.device) -> int:
+    release(device)
+    return int(torch.get_device_module(device).mem_get_info(device)[0])
+
+
+def release(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.empty_cache()
+
+
 def synchronize(device: torch.device) -> None:
     """Wait for queued work, so that its hang or its error lands in the case that queued it."""
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
+
+
+def meet(group: dist.ProcessGroup | None, device: torch.device) -> None:
+    """A barrier by the device's own back end. torch's would guess the device."""
+    dist.all_reduce(torch.zeros(1, device=device), group=group)
+    synchronize(device)
+
+
+@contextlib.contextmanager
+def raising_on_timeout() -> Iterator[None]:
+    """For the groups made meanwhile. They get no watchdog, which would abort the process."""
+    names = ("TORCH_NCCL_BLOCKING_WAIT", "TORCH_XCCL_BLOCKING_WAIT")
+    before = {name: os.environ[name] for name in names if name in os.environ}
+    os.environ.update(dict.fromkeys(names, "1"))
+    try:
+        yield
+    finally:
+        for name in names:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def wait_for(work: dist.Work, device: torch.device, deadline: float) -> None:
+    """NCCL's blocking wait sleeps between its looks, which would count as time on the wire."""
+    while device.type != "cpu" and not work.is_completed() and time.monotonic() < deadline:
+        pass
+    work.wait()
 
 
 def shares_through_gloo(device: torch.device, backend: str) -> bool:
@@ -80,6 +139,22 @@ def with_cpu_backend(device: torch.device, backend: str) -> str:
     return f"cpu:gloo,{device.type}:{backend}"
 
 
+def backend_of(device: torch.device, backend: str) -> str:
+    """Of a choice such as `cpu:gloo,cuda:nccl`, the one for this device."""
+    found = re.search(rf"\b{device.type}:(\w+)", backend)
+    return found[1] if found else backend
+
+
+@functools.cache
+def model(device: torch.device) -> str:
+    if device.type != "cpu":
+        return str(torch.get_device_module(device).get_device_properties(device).name)
+    with contextlib.suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.machine()
+
+
 def facts(device: torch.device, backend: str) -> dict[str, str]:
     """What this rank really loaded."""
     found = {
@@ -88,14 +163,16 @@ def facts(device: torch.device, backend: str) -> dict[str, str]:
         "backend": backend,
         "backend_version": _backend_version(backend),
         "matmul_precision": torch.get_float32_matmul_precision(),
+        "device_name": model(device),
     }
+    if "nccl" in backend:
+        found["nccl"] = found["backend_version"]
     if device.type == "cpu":
-        return {**found, "device_name": platform.machine(), "driver": "none"}
+        return {**found, "driver": "none"}
     properties = torch.get_device_module(device).get_device_properties(device)
     runtime = torch.version.hip or torch.version.cuda or getattr(torch.version, device.type, None)
     return {
         **found,
-        "device_name": str(properties.name),
         "device_uuid": str(getattr(properties, "uuid", "unknown")),
         "runtime": str(runtime or "unknown"),
         "driver": str(getattr(properties, "driver_version", "") or _kernel_driver()),

@@ -3,9 +3,10 @@
 One that is missing on a supported version is an error, never a skip.
 """
 
+import functools
 import json
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -18,6 +19,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement
 from torch.distributed.tensor.placement_types import _StridedShard
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def set_default_group_timeout(timeout: timedelta) -> None:
@@ -41,6 +43,53 @@ def joined_groups() -> dict[str, list[int]]:
     """The ranks of each group that this rank is in, by the group's name. torch 2.0 and later."""
     groups = list(distributed_c10d._world.pg_group_ranks.items())
     return {g.group_name: list(ranks) for g, ranks in groups if isinstance(g, dist.ProcessGroup)}
+
+
+def default_store() -> dist.Store:
+    """torch 2.0 and later."""
+    return distributed_c10d._get_default_store()
+
+
+def group_among(
+    ranks: Sequence[int], name: str, backend: str, seconds: float | None
+) -> dist.ProcessGroup:
+    """`new_group` needs every rank, or else reuses names, and meets the keys that they left in
+    the store. torch 2.2 and later."""
+    default = distributed_c10d.default_pg_timeout
+    group: dist.ProcessGroup
+    group, _ = distributed_c10d._new_process_group_helper(
+        len(ranks),
+        ranks.index(dist.get_rank()),
+        list(ranks),
+        dist.Backend(backend),
+        default_store(),
+        name,  # type: ignore[arg-type]
+        timeout=timedelta(seconds=seconds) if seconds else default,
+    )
+    distributed_c10d._world.pg_group_ranks[group] = {rank: n for n, rank in enumerate(ranks)}
+    return group
+
+
+def abandon_group(group: dist.ProcessGroup) -> None:
+    """Without waiting for work that may never end. torch 2.6 and later."""
+    distributed_c10d._abort_process_group(group)
+
+
+def float8_product(left: Tensor, right: Tensor, result: torch.dtype) -> Tensor:
+    """`right` is column-major. torch 2.5 and later, and 2.8 on the CPU."""
+    one = torch.ones((), device=left.device)
+    return torch._scaled_mm(left, right, one, one, out_dtype=result)
+
+
+def intercept(names: tuple[str, ...], run: Callable[[Callable[[], Any]], Any]) -> TorchDispatchMode:
+    """While entered, `run` makes the calls of the operators so named. torch 2.0 and later."""
+
+    class Intercepting(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            call = functools.partial(op, *args, **(kwargs or {}))
+            return run(call) if op.__name__.startswith(names) else call()
+
+    return Intercepting()  # type: ignore[no-untyped-call]
 
 
 def is_strided(placement: Placement) -> bool:
@@ -145,3 +194,8 @@ def site(name: str) -> tuple[object, str]:
     path, *attributes = _SITES[name]
     owner = pkgutil.resolve_name(path)
     return owner, next((each for each in attributes if hasattr(owner, each)), attributes[0])
+
+
+def function(name: str) -> Any:
+    """One of those that torch has renamed."""
+    return getattr(*site(name))

@@ -35,6 +35,11 @@ def blame(
         return Blame(Status.ERROR, _lead(crashed, " "), singled_out(crashed))
     if raised := own(Ending.RAISED):
         return Blame(Status.ERROR, _lead(raised, " raised "), singled_out(raised))
+    if alone := [outcome for outcome in own(Ending.FAILED) if outcome.own]:
+        # Each device stands for itself, unless all fail in the same words: that is the software.
+        alike = len({outcome.message for outcome in alone}) == 1
+        message = f"{alone[0].message} ({name_ranks(_ranks(alone))})"
+        return Blame(Status.FAILED, message, singled_out(alone) if alike else _ranks(alone))
     if failed := own(Ending.FAILED):
         # Wrong values spread with each collective, so only the earliest sighting tells anything.
         positions = [outcome.position for outcome in failed if outcome.position is not None]

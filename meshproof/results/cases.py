@@ -1,11 +1,13 @@
 """One case's status, from every node's record of it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from meshproof.records import CaseEnded, Ending, Outcome, Tally
 from meshproof.results.blame import blame, describe
+from meshproof.results.hardware import slowness
 from meshproof.results.model import Case, Status
 from meshproof.text import name_ranks, one_line, printable
 
@@ -30,7 +32,8 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
         notes=tuple(notes)[:_MOST_NOTES],
     )
     cut = next((part.cut for part in parts if part.cut), None)
-    if fault := blame(outcomes, world_size, cut, case.seconds, any(p.advancing for p in parts)):
+    advancing = any(part.advancing for part in parts)
+    if fault := blame(outcomes, world_size, cut, case.seconds, advancing) or slowness(parts):
         return replace(
             case,
             status=fault.status,
@@ -68,10 +71,11 @@ def _without_fault(
     return Status.PASSED, ""
 
 
-def judge_repeats(
-    case_id: str, repeats: Mapping[int, Sequence[CaseEnded]], world_size: int
-) -> Case:
+def judge_repeats(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
     """One bad repeat fails the case."""
+    repeats = defaultdict(list)
+    for part in parts:
+        repeats[part.repeat].append(part)
     first = judge(case_id, repeats.get(0, ()), world_size)
     if first.status.red:
         return first

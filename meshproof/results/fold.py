@@ -19,7 +19,7 @@ from meshproof.records import (
     RankReady,
     Setup,
 )
-from meshproof.results import waivers
+from meshproof.results import demands, hardware, waivers
 from meshproof.results.baseline import with_comparison
 from meshproof.results.cases import judge_repeats
 from meshproof.results.incidents import Incident, incidents
@@ -27,7 +27,7 @@ from meshproof.results.ledger import Ledger
 from meshproof.results.model import SCHEMA, Case, Node, Rank, Results, Status, Verdict
 from meshproof.results.problems import problems
 from meshproof.results.selftest import as_selftest
-from meshproof.results.suspects import node_verdicts, suspects
+from meshproof.results.suspects import Diagnosis
 from meshproof.text import counted, one_line
 
 
@@ -38,12 +38,19 @@ def fold(ledger: Ledger) -> Results:
     if runner_end and runner_end.told_to_stop:
         found = [incident for incident in found if not incident.removed]
     troubles = problems(ledger, found)
-    cases = _cases(ledger, found, troubles[0] if troubles else "")
+    parts: dict[str, list[CaseEnded]] = defaultdict(list)
+    for _, part in ledger.every(CaseEnded):
+        parts[part.case].append(part)
+    ranks = hardware.with_readings(_ranks(ledger, names), ledger)
+    cases = _cases(ledger, parts, found, troubles[0] if troubles else "")
+    cases += demands.cases([each for _, h in ledger.every(Hello) for each in h.expect], ranks)
     launched = ledger.first(Launched, RUNNER)
     granted, today = (launched.waivers, _timestamp(launched.started)[:10]) if launched else ((), "")
     cases = [waivers.waive(case, granted, today) for case in cases]
+    diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node)
+    cases = diagnosis.cases
     verdict, reason = _verdict(cases, troubles)
-    verdicts = node_verdicts(verdict, cases, found, len(names), ranks_per_node)
+    verdicts = [diagnosis.node_verdict(node, verdict, reason) for node in range(len(names))]
     setups = dict(ledger.every(Setup))
     ends = [end for writer, end in ledger.every(End) if writer != RUNNER]
     results = Results(
@@ -51,15 +58,21 @@ def fold(ledger: Ledger) -> Results:
         run=ledger.run,
         verdict=verdict,
         reason=reason,
-        ranks=tuple(_ranks(ledger, names)),
+        ranks=tuple(ranks),
         cases=tuple(cases),
-        suspects=tuple(suspects(cases, found, names, ranks_per_node)),
+        suspects=tuple(diagnosis.suspects),
         nodes=tuple(
-            Node(name, verdicts[node], setups[node].facts if node in setups else {})
-            for node, name in enumerate(names)
+            Node(names[node], own, setups[node].facts if node in setups else {}, why)
+            for node, (own, why) in enumerate(verdicts)
         ),
+        curves=tuple(hardware.curves(ledger)),
+        sweeps=tuple(hardware.sweeps(ledger, names)),
         problems=tuple(troubles),
-        caveats=(*_caveats(ledger), *waivers.caveats(cases, granted, today)),
+        caveats=(
+            *_caveats(ledger),
+            *hardware.odd_versions(ranks),
+            *waivers.caveats(cases, granted, today),
+        ),
         waivers=granted,
         signal=runner_end.signal if runner_end else 0,
         repeats=min((end.repeats for end in ends), default=0),
@@ -72,14 +85,13 @@ def fold(ledger: Ledger) -> Results:
     return with_comparison(results, compared) if compared else results
 
 
-def _cases(ledger: Ledger, found: Sequence[Incident], first_problem: str) -> list[Case]:
+def _cases(
+    ledger: Ledger, parts: dict[str, list[CaseEnded]], found: Sequence[Incident], first_problem: str
+) -> list[Case]:
     planned = [case for _, plan in ledger.every(Plan) for case in plan.cases]
-    parts: dict[str, dict[int, list[CaseEnded]]] = defaultdict(lambda: defaultdict(list))
-    for _, part in ledger.every(CaseEnded):
-        parts[part.case][part.repeat].append(part)
     world_size = ledger.node_count() * ledger.ranks_per_node()
     cases = {
-        case_id: judge_repeats(case_id, parts.get(case_id, {}), world_size)
+        case_id: judge_repeats(case_id, parts.get(case_id, ()), world_size)
         for case_id in dict.fromkeys([*planned, *parts])
     }
     for incident in reversed(found):
@@ -120,7 +132,8 @@ def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, s
     if troubles:
         return Verdict.INCOMPLETE, troubles[0]
     if counts[Status.NOT_RUN]:
-        return Verdict.INCOMPLETE, f"{counts[Status.NOT_RUN]} of {total} gave no result"
+        unrun = next(case.message for case in cases if case.status is Status.NOT_RUN)
+        return Verdict.INCOMPLETE, f"{counts[Status.NOT_RUN]} of {total} gave no result: {unrun}"
     others = "".join(
         f", {counts[status]} {status.value}"
         for status in (Status.SKIPPED, Status.KNOWN)

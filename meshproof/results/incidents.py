@@ -9,7 +9,7 @@ from meshproof.results.ledger import Ledger
 from meshproof.results.model import SuspectKind
 from meshproof.text import some_of
 
-_MOST_LINKS = 32  # a split fabric cuts a square number of pairs
+MOST_LINKS = 32  # a split fabric cuts a square number of pairs
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,6 @@ def _cuts(ledger: Ledger, names: list[str]) -> Iterator[Incident]:
         why = f"{names[node]} is cut off from every other node: {peers[node][0]}"
         yield Incident(why, (node,), SuspectKind.NODE)
     links = [(pair, why) for pair, why in sorted(pairs.items()) if not set(pair) & set(isolated)]
-    for (one, other), why in links[:_MOST_LINKS]:
+    for (one, other), why in links[:MOST_LINKS]:
         why = f"{names[one]} and {names[other]} cannot connect: {why}"
         yield Incident(why, (one, other), SuspectKind.LINK)

@@ -141,6 +141,27 @@ def broadcast(planting: Planting, deliver: Deliver) -> None:
     planting.wrap(dist, "broadcast", tapped)
 
 
+def all_to_all(planting: Planting, deliver: Deliver) -> None:
+    def tapped(real: Any, output: Tensor, *a: Any, group: Any, **k: Any) -> Any:
+        work = _finished(real(output, *a, group=group, **k))
+        deliver(Message(output, output, group.size()))
+        return work
+
+    planting.wrap(dist, "all_to_all_single", tapped)
+
+
+def point_to_point(planting: Planting, deliver: Deliver) -> None:
+    def tapped(real: Any, operations: list[dist.P2POp]) -> list[dist.Work]:
+        for work in real(operations):
+            work.wait()
+        for operation in operations:
+            if operation.op is dist.irecv:
+                deliver(Message(operation.tensor, operation.tensor, 1))
+        return []  # gloo's can be waited for only once
+
+    planting.wrap(dist, "batch_isend_irecv", tapped)
+
+
 def summed() -> Spoil:
     return lambda message: message.result * message.ranks
 
@@ -168,6 +189,17 @@ def one_element(factor: float) -> Spoil:
     def spoil(message: Message) -> Tensor:
         values = message.result.flatten().clone()
         values[values.abs().argmax()] *= factor
+        return values.view(message.result.shape)
+
+    return spoil
+
+
+def one_bit() -> Spoil:
+    """The lowest, of an element in the middle."""
+
+    def spoil(message: Message) -> Tensor:
+        values = message.result.flatten().clone()
+        values.view(torch.uint8)[len(values) // 2 * values.element_size()] ^= 1
         return values.view(message.result.shape)
 
     return spoil

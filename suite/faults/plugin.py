@@ -8,11 +8,13 @@ from typing import Any
 import pytest
 
 from meshproof.results.selftest import CHECK_FAMILY, DUE, FAULT_FAMILY, PLANTED, STRUCK, pair_id
-from suite.faults import checkpoints, collectives, features
+from suite.faults import checkpoints, collectives, features, hardware
 from suite.faults.planting import Fault, Planting
+from suite.harness.rank.collection import JOB
 from suite.harness.rank.fixtures import EVIDENCE
+from suite.training.layouts import Layout
 
-FAULTS = (*collectives.FAULTS, *features.FAULTS, *checkpoints.FAULTS)
+FAULTS = (*hardware.FAULTS, *collectives.FAULTS, *features.FAULTS, *checkpoints.FAULTS)
 
 _CHECKS = Path(__file__).parent.parent / "checks"
 _MARKER = "planted_fault"  # the parameter, and what stands for it in a name until it is renamed
@@ -62,8 +64,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
     item.stash[EVIDENCE].note(PLANTED + fault.effect)
     if item.path.parent == _CHECKS:
-        layout = _parameter(item, "mesh_layout")
-        if layout and not fault.needs(layout):
+        job = item.config.stash[JOB]
+        layout = _parameter(item, "mesh_layout") or Layout(job.nodes, job.ranks_per_node)
+        if not fault.needs(layout):
             pytest.skip(f"{layout} gives the fault nothing to spoil")
         # -k may have left only cases that the fault does not concern.
         if any(_fit(item.stash[_CASE][2], words) == len(words) for words in _wishes(fault, item)):
@@ -87,7 +90,7 @@ def _pairs(one_check: Sequence[pytest.Item]) -> Iterator[pytest.Item]:
 
 
 def _fit(name: str, words: list[str]) -> int:
-    return sum(word in name.partition("[")[2] for word in words)
+    return sum(word in "".join(name.partition("[")[1:]) for word in words)
 
 
 def _wishes(fault: Fault, check: pytest.Item) -> list[list[str]]:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from meshproof.measures import Measures
 from meshproof.records import Outcome, RankReady, Tally
 from meshproof.typed import from_data, to_data
 
 JOB_VARIABLE = "MESHPROOF_JOB"
+TRANSPORT_VARIABLE = "MESHPROOF_TRANSPORT_FILE"  # set in each rank
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Scratch:
     def stack(self, rank: int) -> Path:
         return self.folder / f"stack-{rank}"
 
+    def transport(self, rank: int) -> Path:
+        return self.folder / f"transport-{rank}"
+
 
 @dataclass(frozen=True)
 class Joined:
@@ -90,6 +95,12 @@ class Report:
     spoilt: bool = False  # its groups or its device cannot be used again
     groups: int = 0  # made so far; ranks that disagree on it can never meet in a new one
     ready: RankReady | None = None
+    measures: Measures | None = None
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """The case has finished one of its steps, each of which may take the case timeout."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +129,7 @@ class Finish:
     pass
 
 
-Message = Joined | Collected | Report | Died | RunCase | Look | Seen | Finish
+Message = Joined | Collected | Report | Stepped | Died | RunCase | Look | Seen | Finish
 _KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in Message.__args__}
 
 

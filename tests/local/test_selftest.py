@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import ROOT, STAGED, meshproof
 
-WORLD = ("--device=cpu", "--ranks-per-node=4")
+WORLD = ("--device=cpu", "--nodes=2", "--ranks-per-node=2")
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def test_it_says_so_in_its_reports_and_judges_no_node(ran):
     for report in ("results.json", "summary.md", "report.html"):
         assert "planted on purpose" in (ran.out / report).read_text()
     assert ran.results["suspects"] == []
-    assert [node["verdict"] for node in ran.results["nodes"]] == ["untested"]
+    assert [node["verdict"] for node in ran.results["nodes"]] == ["untested"] * 2
 
 
 def test_a_check_that_cannot_fail_is_found_out(tmp_path):

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from meshproof.measures import FIGURES
 from tests.support import meshproof
 
 WORLD = ("--device=cpu", "--nodes=2", "--ranks-per-node=2")
@@ -53,8 +54,21 @@ def test_only_the_listed_torch_faults_are_known_and_they_blame_nobody(ran):
 
 def test_each_comparison_records_its_error_well_within_its_bound(ran):
     for name, case in ran.cases.items():
-        if case["status"] == "passed" and not any(n in name for n in ("extension", "masks")):
+        exact = ("extension", "masks", "fabric::", "test_copies", "test_memory")
+        if case["status"] == "passed" and not any(part in name for part in exact):
             assert 0 < case["error"] < case["bound"] / 4, name
+
+
+def test_the_hardware_is_tested_first_and_its_figures_are_recorded(ran):
+    families = list(dict.fromkeys(name.partition("::")[0] for name in ran.cases))
+    assert families[:2] == ["device", "fabric"]
+    for rank in ran.results["ranks"]:
+        assert set(rank["figures"]) == set(FIGURES)
+        assert rank["facts"]["transport"] == "socket"
+    assert len(ran.results["curves"]) == 14
+    assert {curve["sizes"][-1] for curve in ran.results["curves"]} == {16 << 20}
+    (sweep,) = ran.results["sweeps"]
+    assert [[figure > 0 for figure in row] for row in sweep["bandwidths"]] == [[0, 1], [1, 0]]
 
 
 def test_checkpoints_say_that_no_storage_was_tested(ran):

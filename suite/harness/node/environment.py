@@ -15,7 +15,8 @@ _FORCED = {
     "PYTHONUNBUFFERED": "1",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # NVIDIA's images turn it on
 }
-_NEVER_PASSED = ("PYTHONOPTIMIZE", "MESHPROOF_TOKEN")  # the first would strip assertions
+# The first would strip assertions, and the second would take NCCL's log from the supervisor.
+_NEVER_PASSED = ("PYTHONOPTIMIZE", "NCCL_DEBUG_FILE", "MESHPROOF_TOKEN")
 
 
 def rank_environment(own: Mapping[str, str], job: Job, interface: str | None) -> dict[str, str]:
@@ -29,5 +30,17 @@ def rank_environment(own: Mapping[str, str], job: Job, interface: str | None) ->
         if interface
         else {}
     )
-    named = {"MESHPROOF_NODE_NAME": job.node_name}
+    named = {"MESHPROOF_NODE_NAME": job.node_name, **_nccl_log(own)}
     return {**_DEFAULTS, **chosen, **inherited, **_FORCED, **named, **job.as_environment()}
+
+
+def wants_nccl_info(own: Mapping[str, str]) -> bool:
+    return own.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE")
+
+
+def _nccl_log(own: Mapping[str, str]) -> dict[str, str]:
+    """NCCL names its transport only in its log, and that must reach the supervisor."""
+    if not wants_nccl_info(own):
+        return {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT"}
+    parts = own.get("NCCL_DEBUG_SUBSYS", "")
+    return {"NCCL_DEBUG_SUBSYS": f"{parts},INIT"} if parts and not parts.startswith("^") else {}

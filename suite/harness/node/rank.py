@@ -11,7 +11,17 @@ from pathlib import Path
 
 from meshproof.records import Ending, Outcome
 from meshproof.text import describe_exit
-from suite.harness.messages import Collected, Died, Look, Message, Report, Seen, pack
+from suite.harness.messages import (
+    Collected,
+    Died,
+    Look,
+    Message,
+    Report,
+    Scratch,
+    Seen,
+    Stepped,
+    pack,
+)
 from suite.harness.node.output import Output
 
 # NCCL's watchdog aborts the ranks that wait, which are not the ones at fault.
@@ -23,6 +33,8 @@ _WATCHDOG = re.compile(
 _OWN_DEVICE = re.compile(r"(CUDA|HIP) error: .*|ncclUnhandledCudaError.*")
 # A rank can die of a dropped connection too, where gloo throws in a thread of its own.
 _LOST_PEER = re.compile(r"what\(\):.*(by peer|gloo/transport)")
+_NETWORK = re.compile(r"NCCL INFO Using network ([\w /.-]{1,40})", re.ASCII)
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 _PLUMBING = re.compile(r'File ".*/(_pytest|pluggy|suite/harness)/|^Extension modules:')
 _LAST_LINES = 25
@@ -38,13 +50,25 @@ def memory_kills() -> int:
     return 0
 
 
+def _memory_limit() -> str:
+    for path in map(Path, _MEMORY_LIMITS):
+        with contextlib.suppress(OSError, ValueError):
+            if (limit := int(path.read_text())) < 2**60:
+                return (
+                    f", at its container's limit of {limit >> 20} MiB: raise it (on Kubernetes, "
+                    "with --resource memory=SIZE)"
+                )
+    return ""
+
+
 def _without_plumbing(lines: Iterable[str]) -> list[str]:
     return [line for line in lines if line and not _PLUMBING.search(line)]
 
 
 class Rank:
-    def __init__(self, number: int, output: Output, stack_file: Path) -> None:
-        self.number, self.output, self._stack_file = number, output, stack_file
+    def __init__(self, number: int, output: Output, scratch: Scratch) -> None:
+        self.number, self.output, self._scratch = number, output, scratch
+        self.steps = 0
         self.pid: int | None = None
         self.writer: asyncio.StreamWriter | None = None
         self.collected: Collected | None = None
@@ -73,6 +97,11 @@ class Rank:
         self._aborted_as_victim |= bool(_WATCHDOG.search(line) or _LOST_PEER.search(line))
         if not self._device_error and (found := _OWN_DEVICE.search(line)):
             self._device_error = found[0]
+        if network := _NETWORK.search(line):  # the rank itself cannot read what NCCL prints
+            told = self._scratch.transport(self.number)
+            with contextlib.suppress(OSError):
+                told.with_suffix(".new").write_text(network[1].strip())
+                told.with_suffix(".new").replace(told)
 
     def hear(self, message: Message) -> None:
         if isinstance(message, Collected):
@@ -82,6 +111,8 @@ class Rank:
                 self.report = Report(outcome, left_at="collection")
         elif isinstance(message, Report):
             self.report = message
+        elif isinstance(message, Stepped):
+            self.steps += 1
         elif isinstance(message, Seen):
             self.seen = message.outcome
             self._answered.set()
@@ -97,7 +128,7 @@ class Rank:
         elif victim:
             why += " from its communication library"
         elif code == -signal.SIGKILL and memory_kills() > self._memory_kills:
-            why += " for lack of memory"
+            why += f" for lack of memory{_memory_limit()}"
         self.lose(why, victim, self.output)
 
     def lose(self, why: str, victim: bool, last_words: Output) -> None:
@@ -133,7 +164,7 @@ class Rank:
             with contextlib.suppress(OSError):
                 os.kill(self.pid, signal.SIGUSR2)
                 await asyncio.sleep(0.3)
-                lines = self._stack_file.read_text(errors="replace").splitlines()
+                lines = self._scratch.stack(self.number).read_text(errors="replace").splitlines()
                 return replace(outcome, detail="\n".join(_without_plumbing(lines)))
         return outcome
 

@@ -131,8 +131,11 @@ class Supervisor:
             watched = await self._watch(world, options.case_timeout)
             # Hours of repeats must not outgrow the log, and one bad repeat decides a case.
             newly_red = watched.red and case not in self._red_cases
-            if repeat == 0 or newly_red or not watched.world_is_usable:
-                self._log.record(_case_record(case, watched, repeat, seed))
+            record = _case_record(case, watched, repeat, seed)
+            # Figures at ever wider intervals, since a device may slow down as it heats up.
+            measured = record.measures and record.measures.readings and repeat.bit_count() == 1
+            if repeat == 0 or newly_red or measured or not watched.world_is_usable:
+                self._log.record(record)
             if newly_red:
                 self._red_cases.add(case)
             if watched.lost:
@@ -156,6 +159,7 @@ class Supervisor:
 
 def _case_record(case: str, watched: Watched, repeat: int, seed: int) -> CaseEnded:
     tallies = [report.tally for report in watched.reports if report.tally]
+    measures = [report.measures for report in watched.reports if report.measures]
     return CaseEnded(
         case,
         watched.seconds,
@@ -166,4 +170,5 @@ def _case_record(case: str, watched: Watched, repeat: int, seed: int) -> CaseEnd
         advancing=watched.advancing,
         repeat=repeat,
         seed=seed,
+        measures=sum(measures[1:], measures[0]) if measures else None,
     )

@@ -15,6 +15,7 @@ from suite.harness.node.world import LocalWorld
 RUNNING = "running"
 MOVING = "moving"  # not seen to be stuck waiting for others
 ADVANCING = "advancing"  # issued a collective since the last look
+STEPPED = "stepped"  # finished a step, which starts the clock again
 RED = "red"
 LEFT = "left"  # an exception took it out of the check, so others may be waiting for it
 RAISED = "raised"
@@ -62,7 +63,8 @@ class Watched:
 class Watch:
     def __init__(self, world: LocalWorld, team: Team, timeout: float, patience: float) -> None:
         self._world, self._team, self._timeout, self._patience = world, team, timeout, patience
-        self._started = time.monotonic()
+        self._started = self._stepped_at = time.monotonic()
+        self._steps = self._count_steps()
         self._raised_at: float | None = None
 
     async def run(self) -> Watched:
@@ -82,6 +84,8 @@ class Watch:
                 return replace(told, words=words, cut=Cut.OVERDUE, advancing=True)
             if RUNNING not in words:
                 return replace(told, words=words)
+            if STEPPED in words and not overdue_rounds:
+                self._stepped_at = time.monotonic()
             stuck_rounds = 0 if MOVING in words else stuck_rounds + 1
             overdue_rounds += OVERDUE in words
             advancing |= OVERDUE in words and ADVANCING in words
@@ -90,6 +94,9 @@ class Watch:
                 return await self._cut(words, Cut.ABANDONED)
             if overdue_rounds > _LOOKS:
                 return replace(await self._cut(words, Cut.OVERDUE), advancing=advancing)
+
+    def _count_steps(self) -> int:
+        return sum(rank.steps for rank in self._world.ranks)
 
     def _settled(self) -> bool:
         ranks = self._world.ranks
@@ -108,7 +115,10 @@ class Watch:
         return words
 
     def _state(self) -> Iterator[str]:
-        now = time.monotonic()
+        now, before = time.monotonic(), self._steps
+        self._steps = self._count_steps()
+        if self._steps != before:
+            yield STEPPED
         for rank in self._world.ranks:
             if rank.death:
                 yield from (CRASHED, RED)
@@ -118,7 +128,7 @@ class Watch:
                     self._raised_at = self._raised_at or now
             else:
                 yield RUNNING
-                if now - self._started > self._timeout:
+                if now - self._stepped_at > self._timeout and self._steps == before:
                     yield OVERDUE
         if self._raised_at and now - self._raised_at > _GRACE_AFTER_EXCEPTION:
             yield ABANDON

@@ -13,6 +13,7 @@ from pathlib import Path
 from meshproof.text import describe_exit
 from suite.harness import boot
 from suite.harness.messages import Finish, Job, Joined, Scratch, unpack
+from suite.harness.node.environment import wants_nccl_info
 from suite.harness.node.log import NodeLog
 from suite.harness.node.network import Endpoint
 from suite.harness.node.output import Output
@@ -27,6 +28,7 @@ class LocalWorld:
         self._job, self._node, self._log = job, node, log
         roomy = len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER
         self._scratch = Scratch(Path(tempfile.mkdtemp("", "meshproof-", None if roomy else "/tmp")))
+        self._wants_nccl_info = wants_nccl_info(os.environ)
         self._changed = asyncio.Event()
         self._keepers: list[asyncio.StreamWriter] = []
         self._outputs: list[Output] = []
@@ -43,11 +45,12 @@ class LocalWorld:
     def _new_rank(self, number: int) -> Rank:
         def show(line: str) -> None:
             self._ranks[number].printed(line)
-            self._log.output(f"rank {number}", line)
+            if self._wants_nccl_info or " NCCL INFO " not in line:
+                self._log.output(f"rank {number}", line)
 
         os.mkfifo(self._scratch.output(number))
         self._outputs.append(Output(os.open(self._scratch.output(number), os.O_RDWR), show))
-        return Rank(number, self._outputs[-1], self._scratch.stack(number))
+        return Rank(number, self._outputs[-1], self._scratch)
 
     async def start(
         self,

@@ -23,7 +23,7 @@ _FAMILIES = sorted(
     (file for file in (_SUITE / "checks").glob("*.py") if not file.name.startswith("_")),
     key=lambda file: (file.stem not in ("device", "fabric"), file.name),
 )
-_FIXTURES = ("suite.harness.rank.fixtures", "suite.training.fixtures")
+_FIXTURES = ("suite.harness.rank.fixtures", "suite.training.fixtures", "suite.hardware.fixtures")
 _SELFTEST = "suite.faults.plugin"
 
 
@@ -105,7 +105,9 @@ class Collection:
         if self._job.profile == "smoke" and item.path in _FAMILIES:
             # With an argument, the mark takes only the cases whose parameters end so.
             mark = item.get_closest_marker("smoke")
-            return mark is not None and all(f"-{end}]" in item.name for end in mark.args)
+            return mark is not None and all(
+                f"-{end}]" in item.name.replace("[", "-") for end in mark.args
+            )
         return True
 
     def result(self, items: Sequence[pytest.Item]) -> Collected:

@@ -4,8 +4,11 @@ A mismatch is noted, not raised: a rank that left would keep the others waiting 
 """
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
+from meshproof import speed
+from meshproof.measures import BadPaths, Curve, Measures, Reading
 from meshproof.records import Tally
 
 
@@ -14,6 +17,7 @@ class Mismatch:
     position: int  # among this case's comparisons, which all ranks make in one order
     message: str
     hint: str = ""
+    own: bool = False  # it came about with no communication
 
 
 @dataclass(frozen=True)
@@ -28,18 +32,25 @@ class KnownFault:
 
 
 class Evidence:
-    def __init__(self) -> None:
+    def __init__(self, step: Callable[[], None] = lambda: None) -> None:
+        self.step = step  # starts the case's clock again, in a case whose length follows the world
         self.tally: Tally | None = None
         self.mismatches: list[Mismatch] = []
         self.notes: list[str] = []
         self.known_fault: KnownFault | None = None
+        self.facts: dict[str, str] = {}
+        self.figures: dict[str, float] = {}
+        self.paths: list[BadPaths] = []
+        self.curve: Curve | None = None
+        self.links: tuple[float, ...] = ()
+        self._slow_below = 0.0
         self._position = 0
 
-    def require(self, holds: bool, message: str, hint: str = "") -> bool:
+    def require(self, holds: bool, message: str, hint: str = "", *, own: bool = False) -> bool:
         """Like `assert`, but the check goes on and fails when it ends."""
         self._position += 1
         if not holds:
-            self.mismatches.append(Mismatch(self._position, message, hint))
+            self.mismatches.append(Mismatch(self._position, message, hint, own))
         return holds
 
     def pass_over(self) -> None:
@@ -53,3 +64,17 @@ class Evidence:
     def note(self, text: str) -> None:
         """Say something in the reports, whatever the result."""
         self.notes.append(text)
+
+    def compare_speed(self, name: str, figure: float, slow_below: float) -> None:
+        """The fold holds it against those of like devices."""
+        self.figures[name], self._slow_below = speed.rounded(figure), slow_below
+
+    def measures(self, rank: int, model: str) -> Measures | None:
+        peers: dict[BadPaths, set[int]] = {}
+        for bad in self.paths:
+            peers.setdefault(replace(bad, peers=()), set()).update(bad.peers)
+        paths = tuple(replace(bad, peers=tuple(sorted(each))) for bad, each in peers.items())
+        like = model if self._slow_below else ""
+        reading = Reading(rank, self.figures, self.facts, paths, self._slow_below, like)
+        readings = (reading,) if reading != Reading(rank) else ()
+        return Measures(readings, self.curve, self.links) if readings or self.curve else None

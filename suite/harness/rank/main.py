@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from suite.harness.messages import Died, Job, Joined, Scratch
+from suite.harness.messages import TRANSPORT_VARIABLE, Died, Job, Joined, Scratch
 from suite.harness.rank.link import Link
 
 
@@ -40,6 +40,7 @@ def _be_rank(scratch: Scratch, rank: int) -> None:
     faulthandler.enable()
     stack = os.open(scratch.stack(rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(signal.SIGUSR2, stack, all_threads=False)
+    os.environ[TRANSPORT_VARIABLE] = str(scratch.transport(rank))
     link = Link(scratch.socket, Joined(rank, os.getpid(), keeper=False))
 
     from suite.harness.rank.session import serve  # loads torch, which the keeper must not

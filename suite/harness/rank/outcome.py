@@ -13,7 +13,9 @@ from suite.harness.messages import Report
 from suite.harness.rank import stacks
 from suite.harness.rank.evidence import Evidence
 
-_LOST_PEER = re.compile(r"gloo/transport|by peer|NCCL communicator was aborted")
+_LOST_PEER = re.compile(
+    r"gloo/transport|by peer|NCCL communicator was aborted|Gloo connectFullMesh"
+)
 _OWN_DEVICE = re.compile(r"ncclUnhandledCudaError|ncclInvalidUsage|ncclInvalidArgument")
 _MOST_MISMATCHES_SHOWN = 8
 
@@ -54,7 +56,7 @@ def _of_mismatches(rank: int, evidence: Evidence) -> Outcome:
     if len(later) > _MOST_MISMATCHES_SHOWN:
         lines.append(f"and {len(later) - _MOST_MISMATCHES_SHOWN} more")
     message, detail = str(first.message), "\n".join(lines)
-    return Outcome((rank,), Ending.FAILED, message, detail, position=first.position)
+    return Outcome((rank,), Ending.FAILED, message, detail, position=first.position, own=first.own)
 
 
 def of_exception(rank: int, error: BaseException) -> Outcome:
@@ -71,7 +73,7 @@ def of_exception(rank: int, error: BaseException) -> Outcome:
     if _is_wrong_result(error, frames):
         message = text.partition(": ")[2] or f"assertion failed {stacks.place(frames[-1])}"
         return replace(outcome, ending=Ending.FAILED, message=message)
-    return replace(outcome, victim=any(map(_lost_its_peers, _with_causes(error))))
+    return replace(outcome, victim=any(map(lost_its_peers, _with_causes(error))))
 
 
 def _with_causes(error: BaseException) -> list[BaseException]:
@@ -82,7 +84,7 @@ def _with_causes(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def _lost_its_peers(error: BaseException) -> bool:
+def lost_its_peers(error: BaseException) -> bool:
     lost = isinstance(error, dist.DistError) or (
         type(error) is RuntimeError and _LOST_PEER.search(str(error))
     )

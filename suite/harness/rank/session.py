@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Generator
+from dataclasses import replace
 
 import pytest
 import torch
@@ -14,7 +15,8 @@ import torch.distributed as dist
 
 from meshproof.records import Ending, Outcome
 from suite import devices
-from suite.harness.messages import Collected, Job, Look, Message, Report, RunCase, Seen
+from suite.hardware.nvml import Sensors
+from suite.harness.messages import Collected, Job, Look, Message, Report, RunCase, Seen, Stepped
 from suite.harness.rank import outcome, stacks
 from suite.harness.rank.collection import Collection
 from suite.harness.rank.evidence import Evidence
@@ -39,6 +41,7 @@ class _Session:
         self._job, self._link, self._collection = job, link, collection
         self._errors: list[BaseException] = []
         self._called = False
+        self._sensors = Sensors()
         self.began = False
         self.orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -67,13 +70,15 @@ class _Session:
     def _join(self, config: pytest.Config) -> Report:
         try:
             world = config.stash[WORLD] = join(self._job)
-            return Report(Outcome((world.rank,), Ending.PASSED), ready=introduce(world))
+            self._sensors = Sensors.of(world.device)
+            ready = introduce(world, self._sensors.facts)
+            return Report(Outcome((world.rank,), Ending.PASSED), ready=ready)
         except Exception as error:
             return outcome.report(self._link.rank, Evidence(), error, 0.0)
 
     def _run(self, items: list[pytest.Item], order: RunCase) -> Report:
         item, started = items[order.index], time.monotonic()
-        evidence = item.stash[EVIDENCE] = Evidence()
+        evidence = item.stash[EVIDENCE] = Evidence(lambda: self._link.send(Stepped()))
         item.stash[SEED] = order.seed
         torch.manual_seed(order.seed)
         self._errors, self._called = [], False
@@ -81,14 +86,17 @@ class _Session:
         item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
         if not self._errors and not self._called:
             self._errors.append(RuntimeError("pytest never called the check"))
+        rank, device = self._link.rank, item.config.stash[WORLD].device
         try:
-            devices.synchronize(item.config.stash[WORLD].device)
+            devices.synchronize(device)
         except RuntimeError as error:
             self._errors = [outcome.BrokenDevice(str(error))]
         excuses = (pytest.skip.Exception, pytest.xfail.Exception)  # never hide a later failure
         first_error = min(self._errors, key=lambda e: isinstance(e, excuses), default=None)
         self._errors = []
-        return outcome.report(self._link.rank, evidence, first_error, time.monotonic() - started)
+        self._sensors.record_changes(evidence)
+        report = outcome.report(rank, evidence, first_error, time.monotonic() - started)
+        return replace(report, measures=evidence.measures(rank, devices.model(device)))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -16,7 +16,7 @@ from suite import torch_private
 
 TORCH = Path(torch.__file__).parent
 _PLUMBING = re.compile(r"/(_pytest|pluggy|suite/harness)/|^<frozen ")
-_WAITS = re.compile(r"\.wait\(|synchronize\(")
+_WAITS = re.compile(r"\.wait\(|synchronize\(|\.is_completed\(")
 _READS_THE_DEVICE = re.compile(r"\.(cpu|item|tolist|to|equal)\(|\b(int|float|bool)\(")
 _RECORDED = ("gloo", "nccl")  # one group can have both, and each counts for itself
 

@@ -47,6 +47,6 @@ def join(job: Job) -> World:
     return World(rank, size, local_rank, job.ranks_per_node, device, backend, job.profile, shared)
 
 
-def introduce(world: World) -> RankReady:
-    facts = devices.facts(world.device, world.backend)
+def introduce(world: World, sensed: dict[str, str]) -> RankReady:
+    facts = devices.facts(world.device, world.backend) | sensed
     return RankReady(world.rank, str(world.device), facts, *devices.accelerators())

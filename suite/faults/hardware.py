@@ -1,0 +1,207 @@
+"""Faults of one device, one NIC or one link, planted under torch's operators and messages."""
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from suite import devices, torch_private
+from suite.faults.messages import (
+    all_gather,
+    all_reduce,
+    all_to_all,
+    broadcast,
+    if_over,
+    on_rank,
+    one_bit,
+    only_call,
+    point_to_point,
+    reduce_scatter,
+    rotated,
+    spoiling,
+    summed,
+)
+from suite.faults.planting import Fault, Plant, Planting, several_ranks
+from suite.hardware import rdma, transport
+
+_PRODUCTS = ("mm", "_scaled_mm")
+_COLLECTIVE = "fabric::test_collective"
+_MIB = 1 << 20
+
+Run = Callable[[Planting, Callable[[], Any]], Any]  # gets the call that it is to spoil
+
+
+def _on_last_rank() -> bool:
+    return dist.get_rank() == dist.get_world_size() - 1
+
+
+def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Plant:
+    """On the last rank, for the operators whose names begin so."""
+
+    def plant(planting: Planting) -> None:
+        run = make()
+        if _on_last_rank():
+            planting.enter_context(torch_private.intercept(names, lambda call: run(planting, call)))
+
+    return plant
+
+
+def _changed(change: Callable[[Tensor], object], only_call: int = 0) -> Run:
+    calls = itertools.count(1)
+
+    def run(planting: Planting, call: Callable[[], Any]) -> Any:
+        result = call()
+        if only_call in (0, next(calls)):
+            values = result[0] if isinstance(result, tuple) else result
+            spoilt = values.clone(memory_format=torch.contiguous_format)
+            change(spoilt.view(-1))
+            planting.overwrite(values, spoilt)
+        return result
+
+    return run
+
+
+def _one_percent(values: Tensor) -> None:
+    values[values.abs().argmax()] *= 1.01
+
+
+def _lowest_bit(values: Tensor) -> None:
+    values.view(torch.uint8)[len(values) // 2 * values.element_size()] ^= 1
+
+
+def _stuck_bit(values: Tensor) -> None:
+    values.view(torch.uint8)[-1] |= 4
+
+
+def _slowed(planting: Planting, call: Callable[[], Any]) -> Any:
+    began, result = time.perf_counter(), call()
+    if isinstance(result, Tensor):
+        devices.synchronize(result.device)
+    done = began + 5 * (time.perf_counter() - began)
+    while time.perf_counter() < done:
+        planting.struck = True
+    return result
+
+
+def _slow_messages(planting: Planting) -> None:
+    def exchange(real: Any, operations: list[dist.P2POp]) -> list[dist.Work]:
+        _slowed(planting, lambda: [work.wait() for work in real(operations)])
+        return []
+
+    if _on_last_rank():
+        planting.wrap(dist, "batch_isend_irecv", exchange)
+
+
+def _link_down(planting: Planting) -> None:
+    def exchange(real: Any, operations: list[dist.P2POp]) -> Any:
+        if {dist.get_rank(), operations[0].peer} == {0, 1}:
+            planting.struck = True
+            raise dist.DistNetworkError("connection reset")
+        return real(operations)
+
+    planting.wrap(dist, "batch_isend_irecv", exchange)
+
+
+def _sockets_past_rdma(planting: Planting) -> None:
+    port = rdma.Port("mlx5_0/1", "ACTIVE", "400 Gb/sec (4X NDR)", "InfiniBand", True, {})
+    planting.disable(transport, "in_use", transport.SOCKET)
+    planting.disable(transport, "better_ports", [port])
+
+
+FAULTS = (
+    Fault(
+        "matmul-one-element",
+        "one element of each of the last rank's products is 1% too large",
+        _under(_PRODUCTS, lambda: _changed(_one_percent)),
+        (
+            *(f"device::test_matmul [{name}]" for name in ("float64", "float32", "tf32")),
+            *(f"device::test_matmul [{name}]" for name in ("float16", "bfloat16", "float8")),
+        ),
+    ),
+    Fault(
+        "matmul-one-bit-once",
+        "the lowest bit of one element is flipped, in the last rank's second product alone",
+        _under(_PRODUCTS, lambda: _changed(_lowest_bit, only_call=2)),
+        ("device::test_matmul [float32]",),
+    ),
+    Fault(
+        "attention-one-element",
+        "one element of the last rank's attention is 1% too large",
+        _under(("_scaled_dot_product",), lambda: _changed(_one_percent)),
+        ("device::test_attention float32",),
+    ),
+    Fault(
+        "attention-one-bit-once",
+        "the lowest bit of one element is flipped, in the last rank's third attention alone",
+        _under(("_scaled_dot_product",), lambda: _changed(_lowest_bit, only_call=3)),
+        ("device::test_attention bfloat16",),
+    ),
+    Fault(
+        "copy-one-bit-once",
+        "one bit is flipped in the last rank's fifth copy alone",
+        _under(("copy_",), lambda: _changed(_lowest_bit, only_call=5)),
+        ("device::test_copies",),
+    ),
+    Fault(
+        "memory-stuck-bit",
+        "one bit of each block that the last rank writes stays set",
+        _under(("copy_",), lambda: _changed(_stuck_bit)),
+        ("device::test_memory",),
+    ),
+    Fault(
+        "slow-device",
+        "the last rank's products and copies take five times as long",
+        _under((*_PRODUCTS, "copy_"), lambda: _slowed),
+        ("device::test_matmul_throughput", "device::test_memory_bandwidth"),
+        needs=several_ranks,
+    ),
+    Fault(
+        "large-message-one-bit",
+        "one bit is flipped in each message of over 1 MiB that the last rank receives",
+        spoiling(
+            lambda: on_rank(-1, if_over(_MIB, one_bit())),
+            *(all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, point_to_point),
+        ),
+        (
+            "fabric::test_pairs",
+            *(f"{_COLLECTIVE} {name}" for name in ("reduce_sum", "all_gather", "reduce_scatter")),
+            *(f"{_COLLECTIVE} {name}" for name in ("broadcast", "send_receive")),
+        ),
+    ),
+    Fault(
+        "all-to-all-one-bit-once",
+        "one bit is flipped in the first rank's third all-to-all alone",
+        spoiling(lambda: on_rank(0, only_call(3, one_bit())), all_to_all),
+        (f"{_COLLECTIVE} all_to_all",),
+    ),
+    Fault(
+        "all-to-all-swapped",
+        "an all-to-all's pieces arrive in their neighbours' places",
+        spoiling(rotated, all_to_all),
+        (f"{_COLLECTIVE} all_to_all",),
+    ),
+    Fault(
+        "average-sums",
+        "an all-reduce sums where it should average",
+        spoiling(summed, all_reduce),
+        (f"{_COLLECTIVE} average",),
+    ),
+    Fault(
+        "slow-nic",
+        "the last rank's messages take five times as long",
+        _slow_messages,
+        ("fabric::test_pairs",),
+        needs=lambda layout: layout.dp * layout.tp > 2,  # or its one pair has no peer
+    ),
+    Fault("link-down", "the first two ranks lose each other", _link_down, ("fabric::test_pairs",)),
+    Fault(
+        "sockets-past-rdma",
+        "the back end reports sockets, on nodes that seem to have InfiniBand",
+        _sockets_past_rdma,
+        ("fabric::test_transport",),
+    ),
+)

@@ -1,0 +1,1 @@
+"""What the `device` and `fabric` families stand on."""

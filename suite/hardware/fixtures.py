@@ -1,0 +1,55 @@
+"""The fixtures of the `device` and `fabric` families. None is public."""
+
+import zlib
+from collections.abc import Iterator
+
+import pytest
+
+from suite import devices
+from suite.hardware.answers import Answers
+from suite.hardware.board import Board
+from suite.hardware.effort import Effort, effort_for
+from suite.hardware.fabric import Fabric
+from suite.harness.messages import Job
+from suite.harness.rank.collection import JOB
+from suite.harness.rank.evidence import Evidence
+from suite.harness.rank.world import World
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """A case over the world, and one within each node where that is something else."""
+    if "within_node" in metafunc.fixturenames:
+        job = metafunc.config.stash[JOB]
+        ways = [True, False] if job.nodes > 1 and job.ranks_per_node > 1 else [False]
+        metafunc.parametrize("within_node", ways, ids=lambda way: "node" if way else "world")
+
+
+@pytest.fixture
+def job(pytestconfig: pytest.Config) -> Job:
+    return pytestconfig.stash[JOB]
+
+
+@pytest.fixture
+def effort(world: World) -> Iterator[Effort]:
+    yield effort_for(world)
+    devices.release(world.device)  # NCCL allocates outside torch's cache
+
+
+@pytest.fixture
+def answers(world: World, evidence: Evidence, effort: Effort) -> Answers:
+    return Answers(world.device, evidence, effort.repeats)
+
+
+@pytest.fixture
+def fabric(
+    request: pytest.FixtureRequest,
+    world: World,
+    evidence: Evidence,
+    effort: Effort,
+    job: Job,
+    seed: int,
+) -> Fabric:
+    if world.size == 1:
+        pytest.skip("one rank has nobody to talk to")
+    board = Board(world, f"{zlib.crc32(request.node.name.encode()):x}-{seed}")
+    return Fabric(world, evidence, board, effort, seed, job.max_bytes)

@@ -1,6 +1,7 @@
 """A throwaway cluster and Docker engine, named by variables that only these tests read."""
 
 import contextlib
+import fcntl
 import json
 import os
 import secrets
@@ -11,13 +12,25 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import ROOT, eventually, meshproof, outside_file
+from tests.support import ROOT, meshproof, outside_file
 
 pytest.register_assert_rewrite("tests.cluster.runs")
 
-from tests.cluster.runs import Runs  # noqa: E402
+from tests.cluster.runs import Runs, eventually  # noqa: E402
 
 NEEDED = ("TEST_KUBECONFIG", "TEST_DOCKER_HOST", "TEST_REGISTRY", "TEST_BASE_IMAGE")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "alone: changes the whole cluster, so none may run beside it"
+    )
+
+
+@pytest.fixture(autouse=True)
+def _alone_if_it_must_be(request):
+    if request.node.get_closest_marker("alone") and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.fail("this test cannot run beside others: use `make test-cluster`")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,11 +58,16 @@ def kubectl():
 
 
 @pytest.fixture(scope="session")
-def image(tmp_path_factory):
-    tag = f"{os.environ['TEST_REGISTRY']}/meshproof:test-{secrets.token_hex(4)}"
-    arguments = ["--base", os.environ["TEST_BASE_IMAGE"], "--tag", tag, "--push"]
-    built = meshproof("build", *arguments, folder=tmp_path_factory.mktemp("build"))
-    assert built.code == 0, built.output
+def image(tmp_path_factory, testrun_uid):
+    """Built by the first of the processes that test side by side."""
+    tag = f"{os.environ['TEST_REGISTRY']}/meshproof:test-{testrun_uid[:8]}"
+    with (tmp_path_factory.getbasetemp().parent / f"image-{testrun_uid}").open("a") as built:
+        fcntl.flock(built, fcntl.LOCK_EX)
+        if not built.seek(0, os.SEEK_END):
+            arguments = ["--base", os.environ["TEST_BASE_IMAGE"], "--tag", tag, "--push"]
+            ran = meshproof("build", *arguments, folder=tmp_path_factory.mktemp("build"))
+            assert ran.code == 0, ran.output
+            built.write(tag)
     return tag
 
 
@@ -128,3 +146,9 @@ def pytorchjob_crd():
 @pytest.fixture(scope="session")
 def node_names():
     return sorted(run_kubectl("get", "nodes", "-o=jsonpath={.items[*].metadata.name}").split())
+
+
+@pytest.fixture(scope="session")
+def on_two_nodes(node_names):
+    """The option that makes any cluster one of two nodes."""
+    return f"--selector=kubernetes.io/hostname in ({','.join(node_names[:2])})"

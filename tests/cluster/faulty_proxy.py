@@ -58,7 +58,7 @@ class FaultyProxy:
             self.warming_up = False
             return "403"
         faults = ["429", "503" if method == "GET" else "500"]
-        if method == "DELETE" or (method == "POST" and kind in ("jobs", "services")):
+        if method == "DELETE" or (method == "POST" and kind in ("jobs", "services", "configmaps")):
             faults += ["answer lost"]
         elif kind == "watch":
             faults += ["410", "410 in the stream"]

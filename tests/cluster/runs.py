@@ -1,12 +1,20 @@
 """Starts small runs in a test's namespace, and says how they must end."""
 
 import json
+import time
 from xml.etree import ElementTree
 
-from meshproof.launch import ENTRY_POINT
-from tests.support import MESHPROOF, REPORTS, Running, eventually
+from tests import support
+from tests.support import MESHPROOF, REPORTS, STAGED, Running
 
 SMALL = ("--device=cpu", "--ranks-per-node=1", "--profile=smoke")
+ENDLESS = (f"--checks={STAGED / 'endless.py'}", "-m", "endless")
+TINY = (f"--checks={STAGED / 'tiny.py'}", "-m", "tiny")
+
+
+def eventually(holds, what, seconds=300):
+    """At a slow pace, since each look starts kubectl on the cores that the cluster needs."""
+    return support.eventually(lambda: holds() or time.sleep(0.4), what, seconds)
 
 
 class Runs:
@@ -34,16 +42,10 @@ class Runs:
         path.write_text(json.dumps({"spec": spec | containers}))
         return f"--pod-patch={path}"
 
-    def staged(self, source, then=""):
-        """The options that run only the checks in `source`, and `then` a line of shell."""
-        script = (
-            'printf %s "$STAGED" > /tmp/staged.py; '
-            f'{"" if then else "exec "}{ENTRY_POINT} --checks=/tmp/staged.py "$@"; '
-            f"code=$?; {then or ':'}; exit $code"
-        )
-        variables = [{"name": "STAGED", "value": source}]
-        patch = self.patch({"command": ["sh", "-c", script, "sh"], "env": variables})
-        return patch, "--profile=standard", "-k", "staged.py or staged::"
+    def staged(self, source):
+        """The options that run only the checks in `source`."""
+        (self.folder / "staged.py").write_text(source)
+        return f"--checks={self.folder / 'staged.py'}", "-m", "staged"
 
     def pods(self, count, phases=("Running",)):
         def found():

@@ -6,9 +6,10 @@ import sys
 import yaml
 
 from tests.cluster.faulty_proxy import FaultyProxy
-from tests.support import ROOT
+from tests.support import ROOT, STAGED
 
-CASES = ("--nodes=2", "-k", "ddp_tp and test_training_parity", "--name=same")
+CHOSEN = "tiny or (ddp_tp and test_training_parity)"
+CASES = ("--nodes=2", "--name=same", f"--checks={STAGED / 'tiny.py'}", "-k", CHOSEN)
 # As in a run with more pods than there are streams: every log is read in turns.
 NO_STREAMS = """
 import threading
@@ -52,7 +53,7 @@ def test_a_run_survives_every_fault_and_loses_no_line(runs, node_names, tmp_path
 
         running.wait_for_log("Setup", node=1)
         assert len(namespace.get("jobs")) == 1
-        issue_token(namespace, credential)
+        second_token = issue_token(namespace, credential)
         proxy.expired_tokens.add(first_token)
         proxy.restart(seconds=5)
         stormy = running.finish()
@@ -67,5 +68,7 @@ def test_a_run_survives_every_fault_and_loses_no_line(runs, node_names, tmp_path
             lines = (ran.out / f"logs/node-{node}.log").read_text().splitlines()
             numbers = [int(line.split()[3]) for line in lines if line.startswith("@mp")]
             assert numbers == list(range(len(numbers)))
-    assert first_token not in stormy.output
+    written = [file.read_text() for file in stormy.out.rglob("*") if file.is_file()]
+    for token in (first_token, second_token):
+        assert token not in "".join([stormy.output, *written])
     namespace.assert_nothing_left()

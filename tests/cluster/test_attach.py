@@ -6,27 +6,37 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support import REPORTS, ROOT, eventually, meshproof
+from meshproof.launch import ENTRY_POINT
+from tests.cluster.runs import eventually
+from tests.support import REPORTS, ROOT, meshproof
 
 SECRET = "hunter2-$(HOME)-hunter2"
 WRONG_ON_RANK_1 = """
 import os
 
 def test_right():
-    print(os.environ["API_TOKEN"])
+    print(os.environ["API_TOKEN"], "and", os.environ["COLOUR"])
 
 def test_wrong():
-    assert os.environ["RANK"] != "1", "rank 1 is wrong"
+    assert os.environ["RANK"] != "1", "rank 1 is wrong: " + os.environ["COLOUR"]
 """
-LINGER = '[ "$JOB_COMPLETION_INDEX" = 0 ] || { sleep 6; echo "outlived it: $API_TOKEN"; }'
+LINGER = (
+    f'{ENTRY_POINT} "$@"; code=$?; '
+    '[ "$JOB_COMPLETION_INDEX" = 0 ] || { sleep 6; echo "outlived it: $API_TOKEN"; }; exit $code'
+)
 PENDING = ("--selector=no-such-label", "--detach")
 
 
 def test_attach_gives_the_whole_report_of_a_failing_run_whose_runner_was_killed(runs):
-    staged = runs.staged(WRONG_ON_RANK_1, then=LINGER)
-    running = runs.start("--nodes=2", "--name=orphan", f"--env=API_TOKEN={SECRET}", *staged)
+    runs.namespace.kubectl("create", "secret", "generic", "s", "--from-literal=COLOUR=hunter2-blue")
+    secrets = (f"--env=API_TOKEN={SECRET}", "--env-from-secret=s")
+    linger = runs.patch({"command": ["sh", "-c", LINGER, "sh"]})
+    running = runs.start(
+        "--nodes=2", "--name=orphan", *secrets, linger, *runs.staged(WRONG_ON_RANK_1)
+    )
     running.wait_for_log("Hello")
     running.process.kill()
+    (runs.folder / "staged.py").unlink()  # as on another machine
 
     # Node 0 ends first, and red. Its peer must still get to its own end.
     pods = runs.pods(2, phases=("Failed",))
@@ -35,6 +45,11 @@ def test_attach_gives_the_whole_report_of_a_failing_run_whose_runner_was_killed(
     assert f"outlived it: {SECRET}" in runs.namespace.kubectl("logs", pods[1]["metadata"]["name"])
     (job,) = runs.namespace.get("jobs")
     assert "hunter2" not in str([each["metadata"] for each in (job, *pods)])
+    assert "hunter2-blue" not in str([job, *pods])
+    (checks,) = (c for c in runs.namespace.get("configmaps") if c["metadata"]["name"] == "orphan")
+    assert [owner["uid"] for owner in checks["metadata"]["ownerReferences"]] == [
+        job["metadata"]["uid"]
+    ]
 
     kept = runs.command("attach", "orphan", "--keep").finish()
     assert len(runs.namespace.get("pods")) == 2
@@ -42,8 +57,9 @@ def test_attach_gives_the_whole_report_of_a_failing_run_whose_runner_was_killed(
     assert ran.code == 1, ran.output
     assert ran.results == kept.results
     assert ran.results["problems"] == []
-    assert ran.case("test_right")["status"] == "passed"
-    assert (ran.case("test_wrong")["status"], ran.case("test_wrong")["culprits"]) == ("failed", [1])
+    assert ran.statuses() == {"staged::test_right": "passed", "staged::test_wrong": "failed"}
+    assert ran.case("test_wrong")["culprits"] == [1]
+    assert "[hidden] and [hidden]" in (ran.out / "logs/node-0.log").read_text()
     assert "--nodes=2" in ran.results["command"]
     for file in (*REPORTS, *ran.out.glob("logs/*")):
         assert "hunter2" not in (ran.out / file).read_text()
@@ -63,7 +79,6 @@ def test_the_shipped_job_runs_with_kubectl_alone_while_another_run_shares_the_na
     container |= {"image": runs.image, "resources": {}}
     container["args"] += ["--device=cpu", "--ranks-per-node=1", "--profile=smoke", "-k", "ddp_tp"]
     runs.namespace.kubectl("apply", "--filename=-", stdin=yaml.safe_dump_all([job, service]))
-    runs.pods(2)
 
     other = runs.run("--nodes=2", runs.patch({"command": ["sh", "-c", "echo only mine; exit 7"]}))
     assert "exited with code 7: only mine" in other.results["reason"]

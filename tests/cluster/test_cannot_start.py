@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.support import eventually
+from tests.cluster.runs import TINY, eventually
 
 SOON = "--start-timeout=4"
 LATE = "--start-timeout=3000"  # a run that does not give up early outlasts the test
@@ -42,8 +42,8 @@ def test_an_image_for_another_processor_is_given_up_early(runs):
     runs.assert_incomplete(runs.run(patch, LATE), "exec format error", "--platform")
 
 
-def test_too_few_nodes_are_named_by_the_scheduler_and_the_half_gang_is_released(runs, node_names):
-    ran = runs.run(f"--nodes={len(node_names) + 1}", "--start-timeout=8")
+def test_too_few_nodes_are_named_by_the_scheduler_and_the_half_gang_is_released(runs, on_two_nodes):
+    ran = runs.run("--nodes=3", on_two_nodes, "--start-timeout=8")
     runs.assert_incomplete(ran, "anti-affinity", "lower --nodes")
     assert "waiting: Unschedulable" in ran.output
 
@@ -74,8 +74,10 @@ def test_a_full_quota_is_named_at_once(runs):
 def test_a_quota_that_cannot_be_read_is_unknown_and_is_then_named_from_events(runs):
     limit_pods(runs.namespace, 0)
     withdraw(runs.namespace, "resourcequotas")
-    preflight = runs.command("preflight", "--device=cpu").finish()
-    assert (preflight.code, row(preflight, "quota")[0]) == (0, "unknown")
+    preflight = runs.command("preflight", "--device=cpu", "--json").finish()
+    answer = json.loads(preflight.output)
+    (quota,) = (each for each in answer["findings"] if each["check"] == "quota")
+    assert (preflight.code, answer["ready"], quota["state"]) == (0, True, "unknown")
     runs.assert_incomplete(runs.run(SOON), "exceeded quota: small")
 
 
@@ -99,6 +101,11 @@ def test_a_pod_of_a_missing_priority_class_is_refused(runs):
     )
 
 
+def test_a_missing_secret_is_given_up_early(runs):
+    ran = runs.run("--env-from-secret=absent", *TINY, LATE)
+    runs.assert_incomplete(ran, 'secret "absent" not found', "--env-from-secret")
+
+
 def test_a_misspelt_field_in_a_patch_is_refused_and_not_dropped(runs):
     ran = runs.run(runs.patch(nodeSelecter={"pool": "gpu"}), LATE)
     runs.assert_incomplete(ran, "unknown field", "nodeSelecter")
@@ -113,6 +120,7 @@ def test_missing_rights_are_named(runs):
     runs.assert_incomplete(ran, 'cannot create resource "services"')
 
 
+@pytest.mark.alone  # others install its CRD
 def test_a_missing_operator_is_named(runs):
     runs.assert_incomplete(
         runs.run("--kind=pytorchjob", LATE), "PyTorchJob", "operator", "--kind job"
@@ -124,7 +132,7 @@ def test_a_queue_with_no_kueue_is_named(runs):
 
 
 def test_preflight_reports_what_the_role_does_not_allow_as_unknown(runs):
-    preflight = runs.command("preflight", "--nodes=2").finish()
+    preflight = runs.command("preflight", "--nodes=2", *TINY).finish()
     assert preflight.code == 0, preflight.output
     states = {check: row(preflight, check)[0] for check in ("rights", "admission", "nodes", "free")}
     assert states == {"rights": "ok", "admission": "ok", "nodes": "unknown", "free": "unknown"}

@@ -9,6 +9,7 @@ import signal
 import docker
 import pytest
 
+from tests.cluster.runs import ENDLESS
 from tests.support import Running, eventually, meshproof
 
 SMALL = ["--ranks-per-node=1", "--profile=smoke", "-k", "ddp_tp"]
@@ -26,25 +27,39 @@ def name():
 
 
 def containers(engine, name):
-    return engine.api.containers(all=True, filters={"label": f"app.kubernetes.io/instance={name}"})
+    """And their volumes."""
+    filters = {"label": f"app.kubernetes.io/instance={name}"}
+    return engine.api.containers(all=True, filters=filters) + engine.volumes.list(filters=filters)
 
 
 def test_without_an_image_it_builds_one_passes_and_leaves_nothing(engine, name, tmp_path):
     base = f"--base={os.environ['TEST_BASE_IMAGE']}"
-    selection = ["--profile=smoke", "-m", "core", "--device=cpu"]
-    ran = meshproof("run", "--on=docker", base, f"--name={name}", *selection, folder=tmp_path)
+    (tmp_path / "suite").mkdir()
+    (tmp_path / "suite/helper.py").write_text("SIZE = 2")
+    check = "from helper import SIZE\ndef test_size(world): assert world.size == SIZE"
+    (tmp_path / "suite/test_mine.py").write_text(check)
+    cases = ["--profile=smoke", "--checks=suite", "-k", "ddp_tp or test_mine"]
+    world = ["--device=cpu", "--ranks-per-node=2"]
+    ran = meshproof("run", "--on=docker", base, f"--name={name}", *world, *cases, folder=tmp_path)
     assert ran.code == 0, ran.output
-    assert len(ran.results["ranks"]) == 4
+    assert ran.statuses().pop("test_mine::test_size") == "passed"
+    assert len(ran.results["ranks"]) == 2
     assert all(rank["image_digest"].startswith("sha256:") for rank in ran.results["ranks"])
     assert not containers(engine, name)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name)
 def test_the_container_goes_with_the_runner(engine, image, name, number, tmp_path):
-    arguments = ["--on=docker", f"--image={image}", f"--name={name}", "--duration=1h", *SMALL]
+    arguments = [
+        "--on=docker",
+        f"--image={image}",
+        f"--name={name}",
+        "--ranks-per-node=1",
+        *ENDLESS,
+    ]
     run = Running(["run", "--device=cpu", *arguments], tmp_path)
     run.wait_for_log("CaseEnded")
-    assert containers(engine, name)
+    assert len(containers(engine, name)) == 2
     run.process.send_signal(number)
     assert run.finish().code == (143 if number == signal.SIGTERM else -number)
     eventually(lambda: not containers(engine, name), "the container to go", 60)

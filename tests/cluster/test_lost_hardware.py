@@ -1,37 +1,14 @@
 """Ranks, nodes and links that fail under a run on a real cluster."""
 
-import contextlib
 import os
-import shutil
 import subprocess
 
-import docker
 import pytest
 
-from tests.support import STAGED, Running
+from tests.cluster.runs import ENDLESS, TINY
+from tests.support import staged
 
-
-@pytest.fixture(scope="module")
-def staged_image(image, tmp_path_factory):
-    """The image, with the misbehaving checks as two more families."""
-    folder, tag = tmp_path_factory.mktemp("staged"), f"{image}-staged"
-    for family in ("troubles", "endless"):
-        shutil.copy(STAGED / f"{family}.py", folder)
-    (folder / "Dockerfile").write_text(f"FROM {image}\nCOPY *.py /opt/meshproof/src/suite/checks/")
-    with contextlib.closing(docker.from_env()) as engine:
-        engine.images.build(path=str(folder), tag=tag, rm=True)
-        assert "error" not in engine.images.push(tag)
-    return tag
-
-
-@pytest.fixture
-def start(staged_image, namespace, tmp_path):
-    def start_run(*arguments):
-        where = ["--on=k8s", f"--image={staged_image}", f"--namespace={namespace.name}"]
-        world = ["--device=cpu", "--nodes=2"]
-        return Running(["run", *where, *world, *arguments], tmp_path, namespace.env)
-
-    return start_run
+UNDER_WAY = ("--nodes=2", *ENDLESS, "--silence-timeout=8")
 
 
 @pytest.fixture
@@ -47,9 +24,9 @@ def node_of_rank(namespace, rank):
     return pods[str(rank)]["spec"]["nodeName"]
 
 
-def test_a_hang_and_a_kill_each_cost_one_case_on_the_same_pods(start, namespace):
-    selection = ["-m", "troubles", "-k", "hang-rank3 or kill-rank0"]
-    ran = start("--ranks-per-node=2", "--case-timeout=8", *selection).finish()
+def test_a_hang_and_a_kill_each_cost_one_case_on_the_same_pods(runs, namespace):
+    selection = [*staged("troubles"), "-k", "hang-rank3 or kill-rank0"]
+    ran = runs.run("--nodes=2", "--ranks-per-node=2", "--case-timeout=8", *selection, small=())
     assert ran.code == 1, ran.output
     found = [(case["status"], case["culprits"]) for case in ran.results["cases"]]
     assert found == [("error", [3]), ("passed", []), ("error", [0]), ("passed", [])]
@@ -57,8 +34,9 @@ def test_a_hang_and_a_kill_each_cost_one_case_on_the_same_pods(start, namespace)
     namespace.assert_nothing_left()
 
 
-def test_a_cut_in_mid_run_names_the_pair(start, namespace, lab):
-    run = start("--ranks-per-node=1", "-m", "endless", "--silence-timeout=8")
+@pytest.mark.alone
+def test_a_cut_in_mid_run_names_the_pair(runs, namespace, lab):
+    run = runs.start(*UNDER_WAY)
     run.wait_for_log("] under way")
     pair = [node_of_rank(namespace, rank) for rank in (0, 1)]
     try:
@@ -72,13 +50,12 @@ def test_a_cut_in_mid_run_names_the_pair(start, namespace, lab):
     namespace.assert_nothing_left()
 
 
-def test_a_cut_before_the_start_names_the_pair_and_the_port(start, namespace, lab, kubectl):
-    nodes = kubectl("get", "nodes", "--output=jsonpath={.items[*].metadata.name}").split()
-    if len(nodes) != 2:
-        pytest.skip("which pair the scheduler takes is known only on a cluster of two nodes")
+@pytest.mark.alone
+def test_a_cut_before_the_start_names_the_pair_and_the_port(runs, lab, node_names):
+    nodes = node_names[-2:]
     try:
         lab("partition", *nodes)
-        ran = start("--ranks-per-node=1", "--start-timeout=25").finish()
+        ran = runs.run(f"--node={','.join(nodes)}", *TINY, "--start-timeout=20")
     finally:
         lab("heal")
     assert ran.code == 3, ran.output
@@ -87,8 +64,9 @@ def test_a_cut_before_the_start_names_the_pair_and_the_port(start, namespace, la
     assert sorted(ran.results["suspects"][0]["nodes"]) == sorted(nodes)
 
 
-def test_node_0_losing_power_in_mid_run_is_named(start, namespace, lab):
-    run = start("--ranks-per-node=1", "-m", "endless", "--silence-timeout=8")
+@pytest.mark.alone
+def test_node_0_losing_power_in_mid_run_is_named(runs, namespace, lab):
+    run = runs.start(*UNDER_WAY)
     run.wait_for_log("] under way")
     victim = node_of_rank(namespace, 0)
     try:

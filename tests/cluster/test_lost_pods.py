@@ -5,30 +5,27 @@ import signal
 
 import pytest
 
-from tests.support import ROOT, eventually
-
-ENDLESS = (ROOT / "tests/staged/endless.py").read_text()
+from tests.cluster.runs import ENDLESS, eventually
 
 
-def waiting_for_a_peer(runs, node_names, *options):
+def waiting_for_a_peer(runs, on_two_nodes, *options):
     """A real node that never gets as far as importing torch: its peer finds no machine."""
-    everywhere = f"--nodes={len(node_names) + 1}"
-    running = runs.start(everywhere, *options)
-    pods = runs.pods(len(node_names))
+    running = runs.start("--nodes=3", on_two_nodes, *options)
+    pods = runs.pods(2)
     running.wait_for(lambda: len(list(running.out.glob("logs/node-*"))) == len(pods), "their logs")
     return running, pods[0]
 
 
 def test_a_pod_deleted_in_mid_run(runs):
-    running = runs.start("--nodes=2", *runs.staged(ENDLESS))
+    running = runs.start("--nodes=2", *ENDLESS)
     running.wait_for_log("CaseBegun", node=1)
     pod = runs.pods(2)[1]
     runs.namespace.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")
     runs.assert_incomplete(running.finish(), f"{pod['spec']['nodeName']} had its pod deleted")
 
 
-def test_an_evicted_pod(runs, node_names):
-    running, pod = waiting_for_a_peer(runs, node_names)
+def test_an_evicted_pod(runs, on_two_nodes):
+    running, pod = waiting_for_a_peer(runs, on_two_nodes)
     name = pod["metadata"]["name"]
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     path = f"/api/v1/namespaces/{runs.namespace.name}/pods/{name}/eviction"
@@ -43,10 +40,10 @@ def urgent(namespace, kubectl):
     kubectl("delete", "priorityclass", namespace.name)
 
 
-def test_a_preempted_pod(runs, node_names, urgent, kubectl):
+def test_a_preempted_pod(runs, node_names, on_two_nodes, urgent, kubectl):
     cores = kubectl("get", "node", node_names[0], "-o=jsonpath={.status.allocatable.cpu}")
     most = f"--resource=cpu={0.6 * int(cores):.1f}"
-    running, pod = waiting_for_a_peer(runs, node_names, most)
+    running, pod = waiting_for_a_peer(runs, on_two_nodes, most)
     node = pod["spec"]["nodeName"]
     sleeper = runs.patch({"command": ["true"]})
     other = ("--name=urgent", f"--priority-class={urgent}", f"--node={node}", "--detach")
@@ -59,7 +56,7 @@ def test_a_preempted_pod(runs, node_names, urgent, kubectl):
 def test_a_memory_kill_is_told_from_a_removal(runs):
     hog = runs.patch({"command": ["sh", "-c", "exec tail /dev/zero"]})
     ran = runs.run("--resource=memory=32Mi", hog)
-    runs.assert_incomplete(ran, "was killed for lack of memory")
+    runs.assert_incomplete(ran, "killed for lack of memory", "limit is 32Mi", "--resource memory")
     assert '"crashed":true,"removed":false' in (ran.out / "logs/runner.log").read_text()
 
 

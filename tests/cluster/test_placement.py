@@ -6,7 +6,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support import eventually, meshproof
+from tests.cluster.runs import eventually
+from tests.support import meshproof
 
 
 @pytest.fixture
@@ -22,7 +23,11 @@ def gpu_nodes(namespace, kubectl):
             "kind": "Node",
             "metadata": {"name": name, "labels": labels},
             "spec": {"taints": [{"key": "amd.com/gpu", "effect": "NoSchedule"}]},
-            "status": {"capacity": offers, "conditions": [{"type": "Ready", "status": "True"}]},
+            "status": {
+                "capacity": offers | {"amd.com/gpu": 4},
+                "allocatable": offers,
+                "conditions": [{"type": "Ready", "status": "True"}],
+            },
         }
         kubectl("create", "--filename=-", stdin=json.dumps(node))
     try:
@@ -35,6 +40,7 @@ def gpu_nodes(namespace, kubectl):
         namespace.kubectl("delete", "jobs,pods", "--all", "--force", "--grace-period=0")
 
 
+@pytest.mark.alone
 @pytest.mark.usefixtures("node_reader")
 def test_the_kind_and_number_of_accelerators_come_from_the_nodes(runs, gpu_nodes):
     short = runs.command("preflight", gpu_nodes, "--nodes=3")
@@ -52,7 +58,7 @@ def test_the_kind_and_number_of_accelerators_come_from_the_nodes(runs, gpu_nodes
     busy = runs.command("preflight", gpu_nodes).finish()
     assert busy.code == 3
     assert "0 of 2 nodes free" in busy.output
-    assert f"with too little amd.com/gpu: {runs.namespace.name}-c" in short.finish().output
+    assert f"with an unhealthy amd.com/gpu: {runs.namespace.name}-c" in short.finish().output
 
     # No kubelet will ever confirm that these pods are gone, and clean-up must not wait for one.
     attached = runs.command("attach", "gpus")

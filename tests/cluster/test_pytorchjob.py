@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from tests.cluster import stand_in_operator
-from tests.support import ROOT, eventually, meshproof
+from tests.cluster.runs import ENDLESS, TINY, eventually
+from tests.support import ROOT, meshproof
 
 pytestmark = pytest.mark.usefixtures("pytorchjob_crd")
 
@@ -17,6 +18,7 @@ EVERY_OPTION = (
     *("--queue=team", "--pull-secret=registry", "--priority-class=high", "--runtime-class=nvidia"),
     *("--service-account=meshproof", "--shared-dir=claim", "--annotation=a.b/c=1e3", "--env=A=n"),
     *("--resource=rdma/ib=1", "--resource=cpu=1.5", "--resource=memory=64Gi"),
+    *("--env-from-secret=tokens", *TINY),
 )
 
 
@@ -79,21 +81,17 @@ def test_that_dry_run_can_fail(namespace, tmp_path):
 
 @pytest.mark.usefixtures("operator")
 def test_it_passes_on_two_nodes_under_restricted_pod_security(runs, node_names):
-    ran = runs.run(KIND, *(f"--node={name}" for name in node_names[:2]), "-k", "ddp_tp")
+    ran = runs.run(KIND, *(f"--node={name}" for name in node_names[:2]), *TINY)
     assert ran.code == 0, ran.output
     assert sorted(rank["node"] for rank in ran.results["ranks"]) == node_names[:2]
     assert runs.namespace.get("pytorchjobs") == []
     eventually(lambda: not runs.namespace.get("pods,services"), "the operator's objects to go")
+    runs.namespace.assert_nothing_left()
 
 
 @pytest.mark.usefixtures("operator")
 def test_the_pod_that_replaces_a_deleted_one_is_not_taken_for_it(runs):
-    # Ranks that never come up keep the nodes, which have met, waiting at no cost.
-    stall = "import sys, time\n'torchrun' in str(sys.orig_argv) and time.sleep(600)"
-    script = 'printf %s "$STALL" > /tmp/sitecustomize.py; exec meshproof-node "$@"'
-    patch = runs.patch({"command": ["sh", "-c", script, "sh"]})
-    variables = (f"--env=STALL={stall}", "--env=PYTHONPATH=/tmp")
-    running = runs.start(KIND, "--nodes=2", "--name=cut", patch, *variables)
+    running = runs.start(KIND, "--nodes=2", "--name=cut", *ENDLESS)
     running.wait_for_log("Setup", node=1)
     runs.namespace.kubectl("delete", "pod", "cut-worker-1", "--force", "--grace-period=0")
     ran = running.finish()

@@ -2,6 +2,8 @@
 
 import json
 
+from tests.cluster.runs import TINY, eventually
+
 QUEUED = ("--queue=team", "--skip-preflight", "--name=queued")
 
 
@@ -36,11 +38,23 @@ def test_a_run_that_is_sent_back_before_it_starts_waits_again(runs):
     assert running.finish().code == 143
 
 
-def test_a_run_that_the_queue_preempts_condemns_no_node(runs, node_names):
-    running = runs.start(*QUEUED, f"--nodes={len(node_names) + 1}")
+def test_a_run_that_the_queue_preempts_condemns_no_node(runs, on_two_nodes):
+    running = runs.start(*QUEUED, "--nodes=3", on_two_nodes)
     running.wait_for(lambda: "queued: " in running.output, "the queue")
     assert runs.namespace.get("pods") == []
     suspend(runs, False)
     running.wait_for(lambda: list(running.out.glob("logs/node-*")), "a node's log")
     suspend(runs, True)
     runs.assert_incomplete(running.finish(), "was suspended")
+
+
+def test_a_second_attempt_that_no_runner_saw_begin_is_no_pass(runs):
+    assert runs.run(*QUEUED, *TINY, "--detach").code == 0
+    suspend(runs, False)
+    runs.pods(1)
+    suspend(runs, True)
+    eventually(lambda: not runs.namespace.get("pods"), "the first pod to go")
+    suspend(runs, False)
+    ran = runs.command("attach", "queued").finish()
+    runs.assert_incomplete(ran, "second attempt")
+    assert set(ran.statuses().values()) == {"passed"}

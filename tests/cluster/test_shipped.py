@@ -5,8 +5,8 @@ import subprocess
 
 import yaml
 
-from tests.cluster.runs import SMALL
-from tests.support import ROOT, Ran, eventually
+from tests.cluster.runs import SMALL, eventually
+from tests.support import ROOT, Ran
 
 
 def test_make_conformance_passes_on_two_nodes_and_leaves_nothing(namespace, image, tmp_path):

@@ -12,6 +12,7 @@ from meshproof.launch.kubernetes.nodes import HOSTNAME, REQUIRED, Node
 from meshproof.launch.kubernetes.pod import Request, container_of
 from meshproof.redaction import Redactor
 from meshproof.settings import load
+from suite.harness.node.options import parse
 from tests.support import ROOT, meshproof
 
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
@@ -89,6 +90,13 @@ def test_a_pytorchjob_has_workers_alone_and_never_restarts():
     assert "backoffLimit" not in policy  # with one, the operator deletes the pods and their logs
     assert workers["template"]["spec"]["activeDeadlineSeconds"] < policy["activeDeadlineSeconds"]
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team"
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_node_takes_the_arguments_of_its_pod(nodes):
+    arguments = container_of(kinds.pod_template(request(nodes=nodes))["spec"])["args"]
+    taken = parse(arguments, {"JOB_COMPLETION_INDEX": "0"})
+    assert (taken.nodes, taken.unknown) == (nodes, [])
 
 
 def test_runs_on_the_hosts_network_have_ports_of_their_own():

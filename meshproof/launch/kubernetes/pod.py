@@ -124,6 +124,7 @@ def _container(request: Request, address: str, variables: Sequence[Manifest]) ->
     if share:
         settings = settings.model_copy(update={"ranks_per_node": share.ranks})
     arguments = node_arguments(settings, request.run, request.checks)
+    arguments += ["--nodes=1"] * (settings.nodes == 1)  # beside an address, it is no default
     arguments += [f"--address={address}", f"--port={request.port}"]
     caveat = {"MESHPROOF_CAVEAT": share.caveat} if share and share.caveat else {}
     plain = (settings.environment | caveat).items()

@@ -20,7 +20,7 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
-        self._allowed = False
+        self._allowed = self._called_off = False
 
     def __enter__(self) -> "Interrupts":
         self._previous = {number: signal.signal(number, self._handle) for number in _SIGNALS}
@@ -43,13 +43,18 @@ class Interrupts:
         if main:
             self._allowed = True
         try:
-            if self.signal:
+            if self.signal or self._called_off:
                 raise Interrupted
             yield
         finally:
             if main:
                 self._allowed = False
 
+    def call_off(self) -> None:
+        """Interrupt every thread, as a signal would."""
+        self._called_off = True
+
     def as_end(self) -> End:
-        assert self.signal
+        if not self.signal:
+            return End("the runner called it off", told_to_stop=True)
         return End(f"interrupted by {self.signal.name}", True, self.signal.value)

@@ -1,13 +1,25 @@
 """Saves each line of a run as it folds it, so that `logs/` always gives the same results."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
 from meshproof import __version__
 from meshproof.launch import Behind, Created, Doubt, Event, Line, Progress
 from meshproof.launch.command import run_again
-from meshproof.records import RUNNER, End, Entry, Exited, Launched, Placed, Record, defuse, encode
+from meshproof.records import (
+    RUNNER,
+    Compared,
+    End,
+    Entry,
+    Exited,
+    Launched,
+    Placed,
+    Record,
+    defuse,
+    encode,
+)
 from meshproof.redaction import Redactor
 from meshproof.report.folder import Folder
 from meshproof.results import Ledger
@@ -45,11 +57,17 @@ class Recorder:
         where = (settings.on, settings.nodes, when, run_again(settings), settings.node)
         self.write(Launched(__version__, *where, settings.waivers))
 
-    def finish(self, end: End) -> None:
+    def finish(self, end: End, compare: Callable[[Ledger], Compared] | None = None) -> None:
+        """A comparison goes before the end, so that no log can lose it and still seem whole."""
         if not self.has_begun:
             self.begin()
         problem = self._redactor.text(end.problem or self._doubt)
-        self.write(replace(end, problem=one_line(problem)))
+        end = replace(end, problem=one_line(problem))
+        if compare:
+            with self.ledger.supposing(Entry(self._run, RUNNER, self._written, end)):
+                compared = compare(self.ledger)
+            self.write(compared)
+        self.write(end)
 
     def take(self, event: Event) -> None:
         if isinstance(event, Line | Placed):

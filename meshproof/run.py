@@ -59,7 +59,7 @@ class _Run:
         try:
             self._baseline = load_baseline(settings.baseline)
         except UsageError:
-            self._folder.clear(unless_it_holds=settings.baseline)
+            self._folder.clear(unless_it_holds=[settings.baseline])
             raise
         self._recorder = Recorder(name, settings, self._folder, terminal)
         self._interrupts = Interrupts()
@@ -84,7 +84,7 @@ class _Run:
     def _attempt(
         self, make: Callable[[], Launcher], started: float | None, follow: bool = True
     ) -> End:
-        self._folder.clear(unless_it_holds=self._settings.baseline)
+        self._folder.clear(unless_it_holds=[self._settings.baseline])
 
         def make_and_clear() -> Launcher:
             launcher = make()  # wrong usage must not cost the baseline
@@ -101,11 +101,9 @@ class _Run:
         try:
             if not self._recorder.has_begun:
                 self._folder.clear()
-            self._recorder.finish(end)
+            old = self._baseline
+            self._recorder.finish(end, (lambda new: compare(old, fold(new))) if old else None)
             results = fold(self._recorder.ledger)
-            if self._baseline:
-                self._recorder.write(compare(self._baseline, results))
-                results = fold(self._recorder.ledger)
             self._folder.write(results)
         finally:
             self._stop()

@@ -13,6 +13,7 @@ from meshproof.cli import (
     compare,
     listing,
     preflight,
+    qualify,
     render,
     report,
     run,
@@ -32,7 +33,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS = {
-    "Test": {"run": run, "selftest": selftest, "list": listing},
+    "Test": {"run": run, "qualify": qualify, "selftest": selftest, "list": listing},
     "Cluster": {
         "build": build,
         "preflight": preflight,

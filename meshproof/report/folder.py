@@ -5,7 +5,7 @@ import copy
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from meshproof.document import at_home
@@ -57,10 +57,13 @@ class Folder:
         return view
 
     def clear(
-        self, logs_too: bool = True, unless_it_holds: Path | None = None, for_fleet: bool = False
+        self,
+        logs_too: bool = True,
+        unless_it_holds: Iterable[Path | None] = (),
+        for_fleet: bool = False,
     ) -> None:
         """Remove an earlier run, so that CI never picks up its pass."""
-        if unless_it_holds and self._holds(unless_it_holds):
+        if any(map(self._holds, filter(None, unless_it_holds))):
             return
         lists = self._clear_node_lists()
         foreign = lists if for_fleet else []

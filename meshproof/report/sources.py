@@ -2,14 +2,20 @@
 
 import codecs
 import io
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from meshproof.errors import UsageError
+from meshproof.fleet.fold import fold_logs
 from meshproof.report import stored
 from meshproof.results import Ledger, Results, fold
+from meshproof.text import some_of
+
+_FLEET = re.compile(r"@mp\d+ (\S+) runner \d+ (?:Qualifying|Enrolled|Tried) ")
 
 
 @dataclass(frozen=True)
@@ -23,17 +29,16 @@ class Source:
 
 
 def read(names: Sequence[str]) -> Results:
-    ledger, found = Ledger(), []
-    for name in names:
-        for source in _sources(name):
-            if source.is_stored_results:
-                found.append(source)
-                continue
-            for line in io.StringIO(source.text):
-                ledger.read(line)
+    sources = [source for name in names for source in _sources(name)]
+    found = [source for source in sources if source.is_stored_results]
+    logs = [source for source in sources if not source.is_stored_results]
+    fleets = {run for source in logs for run in _FLEET.findall(source.text)}
+    if len(fleets) > 1:
+        raise UsageError(f"the logs of several fleets are mixed: {some_of(sorted(fleets))}")
+    ledger, groups = _ledgers(logs, next(iter(fleets), ""))
     logged = bool(ledger.run or ledger.damage or ledger.unreadable)
     if logged and not found:
-        return fold(ledger)
+        return fold_logs(ledger, groups) if fleets else fold(ledger)
     if len(found) == 1 and not logged:
         return stored.parse(found[0].text, found[0].name)
     if found:
@@ -42,6 +47,19 @@ def read(names: Sequence[str]) -> Results:
         f"there is no meshproof record in {', '.join(names)}. Give a results.json, or the saved "
         "output of every node."
     )
+
+
+def _ledgers(logs: Sequence[Source], fleet: str) -> tuple[Ledger, dict[str, Ledger]]:
+    """The run's own, and if it is a fleet's, one for each of its groups."""
+    own, groups = Ledger(), defaultdict[str, Ledger](Ledger)
+    of_group = re.compile(rf"@mp\d+ ({re.escape(fleet)}-r\S+) |@mp\d+ {re.escape(fleet)} ")
+    for source in logs:
+        ledger = own
+        for line in io.StringIO(source.text):
+            if fleet and (named := of_group.search(line)):
+                ledger = groups[named[1]] if named[1] else own
+            ledger.read(line)  # a line too damaged to tell is that of the run before it
+    return own, groups
 
 
 def _sources(name: str) -> Iterator[Source]:

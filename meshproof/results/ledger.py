@@ -1,5 +1,6 @@
 """The records of one run, whatever the order and however often they arrive."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeVar
@@ -70,6 +71,19 @@ class Ledger:
             of_kind = self._by_kind[type(entry.record)]
             of_kind.setdefault(entry.writer, {})[entry.number] = entry.record
         return True
+
+    @contextlib.contextmanager
+    def supposing(self, entry: Entry) -> Iterator[None]:
+        """With one more record, for a while."""
+        self.add(entry)
+        try:
+            yield
+        finally:
+            del self._numbered[entry.writer][entry.number]
+            of_kind = self._by_kind[type(entry.record)]
+            del of_kind[entry.writer][entry.number]
+            if not of_kind[entry.writer]:
+                del of_kind[entry.writer]
 
     def of(self, kind: type[R], writer: int) -> list[R]:
         records = self._by_kind[kind].get(writer, {})

@@ -1,0 +1,215 @@
+"""A fleet on Kubernetes. Its nodes are listed once a round, and only `--label` changes them."""
+
+import difflib
+import re
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+
+from meshproof.errors import LaunchError, UsageError
+from meshproof.fleet import previous
+from meshproof.fleet.inventory import Inventory
+from meshproof.fleet.names import in_order
+from meshproof.fleet.site import Room
+from meshproof.launch import Launcher
+from meshproof.launch.kubernetes import accelerators, findings, kinds, preflight, survey
+from meshproof.launch.kubernetes.cluster import ApiError, Cluster
+from meshproof.launch.kubernetes.launcher import KubernetesLauncher, Shared
+from meshproof.launch.kubernetes.nodes import Node
+from meshproof.launch.kubernetes.pod import Request
+from meshproof.launch.kubernetes.resources import NODES, QUOTAS, Manifest
+from meshproof.records import Enrolled, Member
+from meshproof.results import Node as Judged
+from meshproof.results import NodeVerdict, Results
+from meshproof.settings import Settings
+from meshproof.text import counted
+
+VERDICT_LABEL = "meshproof/verdict"
+
+_CORDON = "node.kubernetes.io/unschedulable:NoSchedule"
+_BIND = "Bind the ClusterRole in k8s/node-{}.yaml"
+_UNLISTED = "you may not list nodes, so none was held against its peers for missing devices"
+_GONE = "the cluster has no such node"
+_LABELS_AT_ONCE = 8
+_LABEL_SECONDS = 20
+_MOST_GUESSES = 5
+_QUOTA_LAG = 2  # seconds for which a quota may still count the pods of the round before
+
+
+class ClusterSite:
+    def __init__(self, settings: Settings, run: str) -> None:
+        self._given, self._run = settings, run
+        tolerated = (*settings.tolerate, *([_CORDON] if settings.include_cordoned else []))
+        self.settings = settings.model_copy(update={"node": (), "nodes": 1, "tolerate": tolerated})
+        shown = self.settings.image or (preflight.NO_IMAGE if settings.plan else None)
+        self._request = Request.of(self.settings.model_copy(update={"image": shown}), run)
+        kinds.manifests(self._request)  # a patch that does not fit is wrong usage
+        self._cluster = Cluster(settings.context, settings.namespace)
+        self._nodes: dict[str, Node] | None = None
+        self._kinds: dict[str, list[str]] = defaultdict(list)
+        self._has_quota = False
+
+    def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]:
+        self._list_nodes()
+        self._require_rights()
+        settings, proven = self.settings, previous.proven(earlier)
+        if earlier and not named and not settings.selector:
+            named = [node.name for node in earlier.nodes]
+        if self._nodes is None:
+            return self._enrol_unseen(named, proven)
+        nodes = list(self._nodes.values())
+        stock = Inventory(nodes, accelerators.candidates(settings), list(settings.resources))
+        chosen = {node.name: node for node in survey.fitted(self._request, nodes).nodes or ()}
+        wanted = stock.should_have_accelerators
+        named = named or [name for name in chosen if settings.selector or wanted(chosen[name])]
+        self._require_count(named)
+        names = sorted({*named, *(proven & chosen.keys())}, key=in_order)
+        for name in filter(chosen.__contains__, names):
+            self._kinds[stock.kind(chosen[name])].append(name)
+        room, strangers = self._room(), self._strangers(names, chosen)
+        members = [
+            Member(name, obstacle=strangers[name])
+            if name in strangers
+            else self._member(chosen[name], stock, room.away.get(name, ""))
+            for name in names
+        ]
+        return Enrolled(tuple(members)), room
+
+    def _member(self, node: Node, stock: Inventory, away: str) -> Member:
+        key = self.settings.topology_key
+        left_alone = not node.ready or (node.cordoned and not self._given.include_cordoned)
+        defect = "" if left_alone else stock.defect(node)
+        if left_alone:
+            away = "cordoned (see --include-cordoned)" if node.ready else "not ready"
+        return Member(node.name, stock.kind(node), node.labels.get(key or "", ""), away, defect)
+
+    def _strangers(self, names: Sequence[str], chosen: Collection[str]) -> dict[str, str]:
+        known, found = self._nodes or {}, dict[str, str]()
+        for name in (name for name in names if name not in chosen):
+            if name in known:
+                found[name] = "it does not match --selector or the pod's own placement"
+                continue
+            guessing = len(found) < _MOST_GUESSES
+            close = difflib.get_close_matches(name, known, 1, 0.5) if guessing else []
+            found[name] = _GONE + "".join(f" (is it {each}?)" for each in close)
+        return found
+
+    def _enrol_unseen(self, named: Sequence[str], proven: set[str]) -> tuple[Enrolled, Room]:
+        if not named or self.settings.topology_key:
+            other = "leave out --topology-key" if named else "name them with --node or --nodes-file"
+            raise LaunchError(f"you may not list nodes. {_BIND.format('reader')}, or {other}.")
+        self._require_count(named)
+        self._kinds[""] = names = sorted({*named, *proven}, key=in_order)
+        return Enrolled(tuple(map(Member, names)), (_UNLISTED,)), self._room()
+
+    def _require_count(self, names: Sequence[str]) -> None:
+        given, key = self._given, self.settings.topology_key
+        if not names:
+            sought = " or ".join(accelerators.candidates(given))
+            if given.selector or not sought:
+                raise LaunchError("no node matches. Check --selector and --context.")
+            raise LaunchError(
+                f"no node offers {sought}. Check the device plugin, name another --accelerator, "
+                "or use --device cpu."
+            )
+        if "nodes" in given.model_fields_set and given.nodes not in (len(given.node), len(names)):
+            raise UsageError(
+                f"--nodes is {given.nodes}, but the fleet has {counted(len(names), 'node')}, "
+                "and qualify tests them all. Leave it out, or choose with --node or --selector."
+            )
+        if key and not any(key in node.labels for node in (self._nodes or {}).values()):
+            raise UsageError(f"--topology-key {key}: no node has that label.")
+
+    def _require_rights(self) -> None:
+        if self._given.plan:
+            return
+        if not self.settings.skip_preflight:
+            preflight.require(
+                preflight.OF_ACCESS, self._cluster, survey.fitted(self._request, None)
+            )
+        if self._given.label and not preflight.may(self._cluster, "patch", NODES):
+            raise LaunchError(f"you may not label nodes. {_BIND.format('labeler')}.")
+
+    def _list_nodes(self) -> None:
+        try:
+            self._nodes = {node.name: node for node in map(Node.of, self._cluster.items(NODES))}
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN or "system:anonymous" in error.why:
+                raise
+
+    def look_again(self) -> Room:
+        if self._nodes is not None:
+            self._list_nodes()
+        if self._has_quota:
+            time.sleep(_QUOTA_LAG)
+        return self._room()
+
+    def _room(self) -> Room:
+        away: dict[str, str] = {}
+        surveys = []
+        for names in self._kinds.values():
+            surveys.append(each := survey.fitted(self._request, self._listed(names)))
+            if self._nodes is not None:
+                away |= {name: _GONE for name in names if name not in self._nodes}
+            unfit = ((node.name, findings.unfit(node, each)) for node in each.nodes or ())
+            away |= {name: re.sub("^with ", "it has ", why) for name, why in unfit if why}
+        # With a queue or a priority, the pods are meant to wait for others or to preempt them.
+        asking = [each for each in surveys if each.nodes and findings.demand(each.spec)]
+        if asking and not (self.settings.queue or asking[0].spec.get("priorityClassName")):
+            others = [
+                pod for pod in preflight.running_pods(self._cluster) or () if self._other(pod)
+            ]
+            busy = (name for each in asking for name in findings.busy(each, others))
+            away = dict.fromkeys(busy, "busy: other pods hold what it needs") | away
+        quotas = self._quotas()
+        limits = list(filter(None, (findings.pods_within(each, quotas) for each in surveys)))
+        self._has_quota = bool(limits)
+        return Room(away, min(limits, default=None))
+
+    def _other(self, pod: Manifest) -> bool:
+        return not pod["run"].startswith(f"{self._run}-r")
+
+    def _quotas(self) -> list[Manifest]:
+        try:
+            return self._cluster.items(QUOTAS)
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            return []
+
+    def _listed(self, names: Sequence[str]) -> list[Node] | None:
+        known = self._nodes
+        return None if known is None else [known[name] for name in names if name in known]
+
+    def placed(self, settings: Settings, nodes: Sequence[str]) -> Settings:
+        return settings.model_copy(update={"node": tuple(nodes), "nodes": len(nodes)})
+
+    def launcher(self, settings: Settings, run: str, nodes: Sequence[str]) -> Launcher:
+        return KubernetesLauncher(settings, run, shared=Shared(self._cluster, self._listed(nodes)))
+
+    def label(self, nodes: Collection[Judged]) -> list[str]:
+        """The bad ones first: a stale `qualified` on one of them does the most harm."""
+        ours = {name for names in self._kinds.values() for name in names}
+        due = [node for node in nodes if node.name in ours and not self._bears_verdict(node)]
+        due.sort(key=lambda node: node.verdict is NodeVerdict.QUALIFIED)
+        errors: list[str] = []
+
+        def put_on(node: Judged) -> None:
+            changes = {"metadata": {"labels": {VERDICT_LABEL: node.verdict.value}}}
+            try:
+                self._cluster.patch(NODES, node.name, changes, 0 if errors else _LABEL_SECONDS)
+            except ApiError as error:
+                errors.append(str(error))
+
+        pool = ThreadPoolExecutor(_LABELS_AT_ONCE)
+        try:
+            list(pool.map(put_on, due))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        return errors
+
+    def _bears_verdict(self, node: Judged) -> bool:
+        seen = (self._nodes or {}).get(node.name)
+        return seen is not None and seen.labels.get(VERDICT_LABEL) == node.verdict.value

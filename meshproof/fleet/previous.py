@@ -1,0 +1,84 @@
+"""What `--previous` carries over: the verdicts that stand, and each node's history."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from meshproof.errors import UsageError
+from meshproof.fleet.merge import FleetRanks, renumbered
+from meshproof.results import Node, NodeVerdict, Results, Suspect, SuspectKind
+from meshproof.results.model import Past
+from meshproof.text import counted
+from meshproof.typed import from_data, to_data
+
+_MOST_REMEMBERED = 20
+
+
+def pack(results: Results | None) -> str:
+    """As text for a record, so that the logs alone give the same results."""
+    if not results:
+        return ""
+    return json.dumps(to_data(replace(results, cases=(), sweeps=(), curves=(), comparison=None)))
+
+
+def unpack(text: str) -> Results | None:
+    try:
+        return from_data(Results, json.loads(text)) if text else None
+    except ValueError as error:
+        raise UsageError(f"the earlier results in this log cannot be read: {error}") from None
+
+
+def proven(earlier: Results | None) -> set[str]:
+    nodes = earlier.nodes if earlier else ()
+    return {node.name for node in nodes if node.verdict is NodeVerdict.QUALIFIED}
+
+
+def bad_links(earlier: Results | None) -> tuple[tuple[str, ...], ...]:
+    listed = earlier.suspects if earlier else ()
+    return tuple(suspect.nodes for suspect in listed if suspect.kind is SuspectKind.LINK)
+
+
+def under(judged: Mapping[str, Node], earlier: Results | None) -> list[Node]:
+    """A node that was bad stays so until a test says otherwise."""
+    nodes = dict(judged)
+    for old in earlier.nodes if earlier else ():
+        assert earlier
+        history = (*old.history, Past(earlier.run, old.verdict, old.why))[-_MOST_REMEMBERED:]
+        new = judged.get(old.name)
+        if not new:
+            nodes[old.name] = old
+        elif new.verdict is NodeVerdict.UNTESTED and _is_bad(old):
+            nodes[old.name] = replace(old, why=_still(old, earlier, new), history=history)
+        else:
+            nodes[old.name] = replace(new, facts=old.facts, history=history)
+    return list(nodes.values())
+
+
+def _is_bad(node: Node) -> bool:
+    return node.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
+
+
+def _still(old: Node, earlier: Results, new: Node) -> str:
+    mark = "; not tested again: "
+    found = old.why.partition(mark)[0] if mark in old.why else f"{earlier.run}: {old.why}"
+    return f"{found}{mark}{new.why}"
+
+
+def suspects(
+    earlier: Results | None, judged: Mapping[str, Node], ranks: FleetRanks
+) -> Iterator[Suspect]:
+    """Those with a node that has no newer result."""
+    if not earlier:
+        return
+    numbers = ranks.renumbering(earlier)
+    settled = {name for name, node in judged.items() if node.verdict is not NodeVerdict.UNTESTED}
+    standing = {node.name for node in earlier.nodes if _is_bad(node)} - settled
+    for suspect in earlier.suspects:
+        if standing.intersection(suspect.nodes):
+            yield replace(suspect, ranks=renumbered(suspect.ranks, numbers))
+
+
+def caveats(earlier: Results | None, judged: Mapping[str, Node], profile: str) -> Iterator[str]:
+    if earlier and (carried := proven(earlier) - judged.keys()):
+        other = f" under the {earlier.profile} profile" if earlier.profile != profile else ""
+        yield f"{counted(len(carried), 'node')} had qualified by {earlier.run}{other}"

@@ -1,0 +1,72 @@
+"""Speeds held against those of other groups. Within one, two slow nodes look alike."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from meshproof import speed
+from meshproof.fleet.trial import Trial
+from meshproof.measures import FIGURES, MATMUL, MEMORY, NODE_BUS, PAIR, PEER
+from meshproof.results import Rank
+
+# The share of the typical figure under which a node is slow. Groups run at different times, and
+# ranks on a CPU share its cores. The bus bandwidth across nodes depends on the size of the world.
+_ON_ACCELERATORS = {MATMUL: 0.75, MEMORY: 0.75, PEER: 0.7, NODE_BUS: 0.7, PAIR: 0.7}
+_ON_CPUS = {MATMUL: 0.25, MEMORY: 0.25}
+_FEWEST_PEERS = 3
+
+_Like = tuple[str, float, str]  # a figure, its share, and what makes nodes comparable in it
+
+
+@dataclass(frozen=True)
+class Slow:
+    why: str
+    confirmed: bool  # it was so in each of several runs
+    own: bool  # no other node had a part in the figure
+
+
+def slow_nodes(trials: Iterable[Trial], kinds: Mapping[str, str]) -> dict[str, Slow]:
+    """A node is as fast as its slowest rank, in its best run."""
+    measured: dict[_Like, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for trial in trials:
+        for (like, name), figure in _slowest(trial, kinds).items():
+            measured[like][name].append(figure)
+    found = [each for like, nodes in measured.items() for each in _below_the_rest(like, nodes)]
+    return dict(sorted(found, key=lambda each: (each[1].confirmed, each[1].own)))
+
+
+def _slowest(trial: Trial, kinds: Mapping[str, str]) -> dict[tuple[_Like, str], float]:
+    slowest: dict[tuple[_Like, str], float] = {}
+    # A speed that the user has waived must not come back by this way.
+    if any(case.waiver and case.family in ("device", "fabric") for case in trial.results.cases):
+        return slowest
+    for rank in trial.results.ranks:
+        for figure, share in _shares(rank).items():
+            if (value := rank.figures.get(figure)) and rank.node in kinds:
+                link = rank.facts.get("transport", "") if figure == PAIR else ""
+                alike = f"{kinds[rank.node]} {rank.facts.get('device_name', '')} {link}"
+                key = (figure, share, alike), rank.node
+                slowest[key] = min(value, slowest.get(key, value))
+    return slowest
+
+
+def _shares(rank: Rank) -> Mapping[str, float]:
+    if rank.device.startswith("cpu"):
+        return _ON_CPUS
+    return {} if rank.facts.get("backend") == "gloo" else _ON_ACCELERATORS  # they may share one
+
+
+def _below_the_rest(like: _Like, nodes: Mapping[str, list[float]]) -> Iterator[tuple[str, Slow]]:
+    if len(nodes) < _FEWEST_PEERS:
+        return
+    figure, share, _ = like
+    quantity, bests = FIGURES[figure], [max(figures) for figures in nodes.values()]
+    usual, limit = speed.typical(bests), speed.slow_limit(bests, share)
+    for name, figures in nodes.items():
+        if max(figures) < limit:
+            runs = f"at best in {len(figures)} runs" if len(figures) > 1 else "in its one run"
+            why = (
+                f"slow: its {quantity.title} was {max(figures):.3g} {quantity.unit} {runs}, "
+                f"where like nodes have {usual:.3g}"
+            )
+            yield name, Slow(why, len(figures) > 1, not quantity.between_nodes)

@@ -1,0 +1,43 @@
+"""The fleet's suspects: what to pull, with its ranks by their numbers in the fleet."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Mapping
+
+from meshproof.fleet.evidence import Evidence
+from meshproof.fleet.merge import FleetRanks, renumbered
+from meshproof.fleet.trial import Trial, brief
+from meshproof.results import Node, NodeVerdict, Suspect, SuspectKind
+
+
+def suspects(judged: Mapping[str, Node], evidence: Evidence, ranks: FleetRanks) -> list[Suspect]:
+    """The failed first. A doubt that several nodes share is one suspect."""
+    found: list[Suspect] = []
+    shared: dict[int, Suspect] = {}
+    of_the_guilty = functools.cache(lambda trial: _of_the_guilty(trial, ranks))
+    for verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT):
+        for node in (node for node in judged.values() if node.verdict is verdict):
+            charge = evidence.charge(node.name)
+            if not charge or not charge.doubt:
+                own = of_the_guilty(charge.trial)[node.name] if charge and charge.trial else []
+                found += own or [Suspect(SuspectKind.NODE, (node.name,), (), node.why)]
+                continue
+            for trial, doubt in evidence.open_doubts(node.name):
+                if id(doubt) not in shared:
+                    ends = renumbered(doubt.ranks, ranks.renumbering(trial.results))
+                    why = f"round {trial.round}: {doubt.why}"
+                    shared[id(doubt)] = Suspect(doubt.kind, doubt.nodes, ends, why)
+    return [*found, *shared.values()]
+
+
+def _of_the_guilty(trial: Trial, ranks: FleetRanks) -> dict[str, list[Suspect]]:
+    """A run's suspects, each cut down to one of its guilty nodes."""
+    numbers, found = ranks.renumbering(trial.results), defaultdict(list)
+    for suspect in trial.results.suspects:
+        if suspect.kind is not SuspectKind.LINK or len(suspect.nodes) == 1:
+            every = renumbered(suspect.ranks, numbers)
+            for name in filter(trial.guilty.__contains__, suspect.nodes):
+                own = tuple(number for number in every if ranks.ranks[number].node == name)
+                why = f"round {trial.round}: {brief(suspect.why)}"
+                found[name].append(Suspect(suspect.kind, (name,), own, why))
+    return found

@@ -42,6 +42,10 @@ class Dossier:
         return any(self.member.name in trial.with_bad_device for trial in self.guilt)
 
     @property
+    def is_end_of_a_bad_link(self) -> bool:
+        return any(doubt.kind is SuspectKind.LINK for _, doubt in self.doubts)
+
+    @property
     def fails_with_anyone(self) -> bool:
         """It is all that several failures have in common, and it never passed with another."""
         if not self.doubts or self.passed_in_company:
@@ -120,8 +124,8 @@ class Evidence:
         if dossier.fails_with_anyone:
             settings = " and ".join(t.setting(name) for t in dossier.trials if t.symptoms)
             trial, doubt = dossier.doubts[-1]
-            on_links = all(doubt.kind is SuspectKind.LINK for _, doubt in dossier.doubts)
-            hint = ", so look at its network" if dossier.passes or on_links else ""
+            in_network = dossier.passes or dossier.is_end_of_a_bad_link
+            hint = ", so look at its network" if in_network else ""
             return Charge(NodeVerdict.SUSPECT, f"failed {settings}{hint}: {doubt.why}", trial)
         return None
 

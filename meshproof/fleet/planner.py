@@ -86,7 +86,7 @@ def _first_round(members: Sequence[Member], rules: Rules) -> list[Group]:
                 groups.append(tuple(waiting.pop(end.name).name for end in ends))
         proven = [member for member in members if member.proven]
         pairs = _partnered(list(waiting.values()), proven, turns=1)
-        groups += [(partner, waiting.pop(name).name) for name, partner in pairs.items()]
+        groups += [(waiting.pop(name).name, partner) for name, partner in pairs.items()]
     size = rules.group_size
     if rules.most_groups:
         needed = math.ceil(len(waiting) / max(1, rules.most_groups - len(groups)))
@@ -108,11 +108,17 @@ def _second_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) 
     ]
     members = [each.member for each in again.values()]
     pairs = _partnered(members, proven, _MOST_TURNS) if rules.most_in_world != 1 else {}
+    # It takes two peers to tell a node's own NIC from its link to one of them.
+    on_links = [again[name].member for name in pairs if again[name].is_end_of_a_bad_link]
+    taken = set(pairs.values())
+    thirds = _partnered(on_links, [each for each in proven if each.name not in taken], turns=1)
     groups = []
     for name, each in again.items():
         timed = not each.member.proven and not each.has_endured(rules.duration)
-        if name in pairs:
-            groups.append(Group((pairs[name], name), timed))
+        if name in thirds and rules.most_in_world != 2:
+            groups.append(Group((name, pairs[name], thirds[name]), timed))
+        elif name in pairs:
+            groups.append(Group((name, pairs[name]), timed))
         elif each.slow or not any(t.alone and (t.passed or t.symptoms) for t in each.trials):
             groups.append(Group((name,), timed))
     return groups

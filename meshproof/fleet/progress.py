@@ -42,9 +42,9 @@ class Progress:
         members = {member.name: member for member in enrolled.members}
         self._say(f"round 1: {counted(len(first), 'group')}")
         for group in first:
-            last = members[group.nodes[-1]]
+            own = members[group.nodes[0]]
             names = (f"{name} (proven)" if members[name].proven else name for name in group.nodes)
-            traits = ", ".join(filter(None, [last.domain, last.kind]))
+            traits = ", ".join(filter(None, [own.domain, own.kind]))
             self._say(f"  {', '.join(names)}{f'  [{traits}]' if traits else ''}")
         self._say("round 2: each node that has yet to pass with another, beside a proven one")
         sizes = f"worlds of {some_of(map(str, worlds))}" if worlds else "nothing more"

@@ -73,7 +73,11 @@ class Trial:
     def guilty(self) -> dict[str, str]:
         """The nodes that fail on evidence of their own, with that evidence."""
         whys = {node.name: brief(node.why) for node in self.results.nodes}
-        return {name: whys[name] or self.why for name in self._with_verdict(NodeVerdict.FAILED)}
+        failed = {name: whys[name] or self.why for name in self._with_verdict(NodeVerdict.FAILED)}
+        # A run that ends before its first case fails no node, though it may know which was lost.
+        lost = [each for each in self.results.suspects if each.kind is SuspectKind.NODE]
+        named = {each.nodes[0]: brief(each.why) for each in lost if len(each.nodes) == 1}
+        return {name: why for name, why in named.items() if name in self._members} | failed
 
     @cached_property
     def with_bad_device(self) -> frozenset[str]:
@@ -118,7 +122,8 @@ class Trial:
         checks = {case.id.partition("[")[0] for case in self.results.cases if case.status.red}
         if checks or not (self.doubts or self.guilty):
             return frozenset(checks)
-        return frozenset([NO_START if self.start_failed else NO_CONNECTION])
+        on_links = any(doubt.kind is SuspectKind.LINK for doubt in self.doubts)
+        return frozenset([NO_CONNECTION if on_links else NO_START])
 
     def setting(self, name: str) -> str:
         """When, and in what company, a node ran."""

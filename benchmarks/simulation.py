@@ -1,0 +1,287 @@
+"""A simulated fleet. Only the nodes are made up: what they print goes through the real fold,
+planner and verdicts.
+
+    python -m benchmarks.simulation
+"""
+
+import argparse
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from meshproof.fleet import planner, previous
+from meshproof.fleet.evidence import Evidence
+from meshproof.fleet.fold import fold_fleet
+from meshproof.fleet.planner import Group, Rules
+from meshproof.fleet.trial import Trial
+from meshproof.measures import MATMUL, PAIR, BadPaths, Defect, Measures, Reading
+from meshproof.records import (
+    RUNNER,
+    Absent,
+    CaseBegun,
+    CaseEnded,
+    Cut,
+    End,
+    Ending,
+    Enrolled,
+    Entry,
+    Exited,
+    Hello,
+    Launched,
+    Lost,
+    Member,
+    Outcome,
+    Plan,
+    Probe,
+    Qualifying,
+    RankReady,
+    Record,
+    Setup,
+    Tried,
+    Waiver,
+)
+from meshproof.results import Ledger, NodeVerdict, Results
+from meshproof.settings import Settings
+
+# A device that miscomputes, is slow or kills its node. A NIC that corrupts or is slow. Then the
+# faults that only training shows: of a node, and of its network.
+NODE_FAULTS = ("wrong", "slow", "crash", "nic", "slow nic", "subtle", "subtle nic")
+LINK_FAULTS = ("cut", "corrupting")
+MISHAPS = ("unstarted", "evicted")  # no fault of the node's
+DEVICE, SPEED = "device::test_matmul[float32]", "device::test_matmul_throughput"
+PAIRS, TRAINING = "fabric::test_pairs", "fsdp2_tp::test_mlp_parity[dim17]"
+CASES = (DEVICE, SPEED, PAIRS, TRAINING)
+SIZES = (*range(1, 18), 31, 61, 64, 127, 232, 509, 1021, 4093, 4096)
+
+_RANKS = 2  # on each node, of which the first is the bad one
+_SECONDS = 10.0
+
+Streams = dict[int, list[Record]]
+Shows = Callable[[int], bool]  # whether a fault shows in a run of this round
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    shows: Shows = lambda _: True
+
+
+@dataclass
+class Fleet:
+    members: Sequence[Member]
+    faults: Mapping[str, Fault] = field(default_factory=dict)
+    links: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    waivers: tuple[Waiver, ...] = ()
+    logs: list[Ledger] = field(default_factory=list)  # of the last `qualify`; the runner's is last
+    trials: list[Trial] = field(default_factory=list)
+
+    def qualify(self, earlier: Results | None = None, rules: Rules | None = None) -> Results:
+        rules, proven = (
+            rules or planner.rules_of(Settings(), earlier, None),
+            previous.proven(earlier),
+        )
+        members = tuple(replace(each, proven=each.name in proven) for each in self.members)
+        own: list[Record] = [Launched("0", "simulation", 0, 0, waivers=self.waivers)]
+        own += [Qualifying(rules.duration, (), previous.pack(earlier)), Enrolled(members)]
+        self.logs, self.trials = [], []
+        for number in planner.ROUNDS:
+            groups = planner.plan(number, Evidence(members, tuple(self.trials)), rules)
+            for index, group in enumerate(groups, 1):
+                run = f"mp-r{number}-{index}"
+                self.logs.append(log := _ledger(run, _World(self, number, group, rules).streams()))
+                own.append(
+                    tried := Tried(run, number, group.nodes, log.record_count(), group.timed)
+                )
+                self.trials.append(Trial.of(tried, log))
+        self.logs.append(_ledger("mp", {RUNNER: [*own, End()]}))
+        return fold_fleet(self.logs[-1], self.trials)
+
+
+def _ledger(run: str, streams: Streams) -> Ledger:
+    ledger = Ledger()
+    for writer, records in streams.items():
+        for number, record in enumerate(records):
+            ledger.add(Entry(run, writer, number, record))
+    return ledger
+
+
+class _World:
+    """What one group's nodes print."""
+
+    def __init__(self, fleet: Fleet, number: int, group: Group, rules: Rules) -> None:
+        self._names, self._nodes = group.nodes, range(len(group.nodes))
+        self._seconds = max(_SECONDS, rules.duration if group.timed else 0)
+        place = {name: node for node, name in enumerate(group.nodes)}
+        self._with: dict[str, set[int]] = {kind: set() for kind in (*NODE_FAULTS, *MISHAPS)}
+        for node, name in enumerate(group.nodes):
+            if (fault := fleet.faults.get(name)) and fault.shows(number):
+                self._with[fault.kind].add(node)
+        self._links: dict[str, dict[int, set[int]]] = {kind: {} for kind in LINK_FAULTS}
+        for (one, other), kind in fleet.links.items():
+            if one in place and other in place:
+                self._links[kind].setdefault(place[one], set()).add(place[other])
+                self._links[kind].setdefault(place[other], set()).add(place[one])
+        self._runner: list[Record] = [
+            Launched("0", "simulation", len(place), 0, waivers=fleet.waivers)
+        ]
+
+    def streams(self) -> Streams:
+        count, cut = len(self._names), self._links["cut"]
+        said: Streams = {n: [Hello("0", self._names[n], count, 0)] for n in self._nodes}
+        if unstarted := self._with["unstarted"]:
+            late = End(f"{len(unstarted)} of {count} pods had not started after 600 s")
+            return {n: said[n] for n in said if n not in unstarted} | {
+                RUNNER: [*self._runner, late]
+            }
+        for node, records in said.items():
+            if 0 in cut and node == 0:
+                records += [Absent(tuple(cut[0])), End("some had not reached node 0")]
+            elif cut:
+                peers = cut.get(node, set()) & {0} if 0 in cut else cut.get(node, set())
+                probe = Probe({str(peer): "timed out" for peer in peers})
+                records += [probe, End("some nodes cannot connect to each other")]
+            else:
+                records += self._run(node)
+        self._runner += (Exited(n, "was killed", crashed=True) for n in self._with["crash"])
+        self._runner += (Exited(n, "was evicted", removed=True) for n in self._with["evicted"])
+        return said | {RUNNER: [*self._runner, End()]}
+
+    def _run(self, node: int) -> Iterator[Record]:
+        ranks, gone = _ranks_of(node), self._with["crash"] | self._with["evicted"]
+        yield from (Setup("cuda", _RANKS), Plan(CASES))
+        yield from (RankReady(rank, f"cuda:{rank % _RANKS}") for rank in ranks)
+        if gone:
+            yield CaseBegun(DEVICE)
+            if node not in gone:
+                waiting = Outcome(ranks, Ending.UNFINISHED, victim=True)
+                yield CaseEnded(DEVICE, 1, (waiting,), cut=Cut.LOST)
+                yield from (Lost(min(gone), 0, "silent"), End("lost a node"))
+            return
+        yield _ended(DEVICE, ranks, ranks[:1] if node in self._with["wrong"] else (), own=True)
+        speeds = [0.4 if node in self._with["slow"] else 1.0] * _RANKS
+        readings = (
+            Reading(r, {MATMUL: 700 * s}, slow_below=0.75)
+            for r, s in zip(ranks, speeds, strict=True)
+        )
+        yield replace(_ended(SPEED, ranks, ()), measures=Measures(tuple(readings)))
+        yield self._pairs(node)
+        sources = ("wrong", "subtle", *(("nic", "subtle nic") if len(self._names) > 1 else ()))
+        spoilt = self._links["corrupting"] or any(self._with[kind] for kind in sources)
+        yield _ended(TRAINING, ranks, ranks if spoilt else ())
+        yield End(repeats=1, seconds=self._seconds)
+
+    def _pairs(self, node: int) -> CaseEnded:
+        paths, ranks = [], _ranks_of(node)
+        for defect, kind in ((Defect.WRONG, "nic"), (Defect.SLOW, "slow nic")):
+            peers = (set(self._nodes) if node in self._with[kind] else self._with[kind]) - {node}
+            if defect is Defect.WRONG:
+                peers |= self._links["corrupting"].get(node, set())
+            if peers:
+                paths.append(BadPaths(defect, tuple(sorted(_RANKS * peer for peer in peers))))
+        slow = node in self._with["slow nic"] or self._with["slow nic"] == set(self._nodes) - {node}
+        figures = {PAIR: 15.0 if slow else 48.0} if len(self._names) > 1 else {}
+        measures = Measures((Reading(ranks[0], figures, paths=tuple(paths)),))
+        return replace(_ended(PAIRS, ranks, ranks[:1] if paths else ()), measures=measures)
+
+
+def _ranks_of(node: int) -> tuple[int, ...]:
+    return tuple(range(node * _RANKS, (node + 1) * _RANKS))
+
+
+def _ended(case: str, ranks: tuple[int, ...], bad: tuple[int, ...], own: bool = False) -> CaseEnded:
+    good = tuple(rank for rank in ranks if rank not in bad)
+    outcomes = (Outcome(good, Ending.PASSED), Outcome(bad, Ending.FAILED, "wrong", own=own))
+    return CaseEnded(case, 1, tuple(outcome for outcome in outcomes if outcome.ranks))
+
+
+def members(count: int) -> list[Member]:
+    return [Member(f"n{number}") for number in range(count)]
+
+
+@dataclass(frozen=True)
+class Drawn:
+    fleet: Fleet
+    steady: set[str]
+    intermittent: set[str]
+
+
+def draw(count: int, seed: int, hostile: bool) -> Drawn:
+    """Up to 10% of the nodes are bad, and in half of the fleets just that many.
+
+    A hostile fleet also has intermittent faults, bad links, lost pods, racks and two models."""
+    dice = random.Random(f"{count} {seed} {hostile}")
+    nodes = members(count)
+    most = max(count // 10, int(hostile))
+    bad = [each.name for each in dice.sample(nodes, dice.choice([most, dice.randint(0, most)]))]
+    faults = {name: Fault(dice.choice(NODE_FAULTS)) for name in bad}
+    if not hostile:
+        return Drawn(Fleet(nodes, faults), set(bad), set())
+    rack, other_model = dice.choice([1, 3, 8, 18, count]), dice.choice([0, 0, count // 3])
+    nodes = [
+        replace(each, domain=f"rack{n // rack}", kind="b" if n < other_model else "a")
+        for n, each in enumerate(nodes)
+    ]
+    chance = dice.choice([0.1, 0.5, 0.9])
+    flaky = set(bad[: dice.randint(0, len(bad))])
+    faults |= {name: replace(faults[name], shows=_by_chance(dice, chance)) for name in flaky}
+    for lost in dice.sample(nodes, dice.choice([0, 0, 1 + count // 100])):
+        faults.setdefault(lost.name, Fault(dice.choice(MISHAPS), _by_chance(dice, 0.5)))
+    links: dict[tuple[str, str], str] = {}
+    ends: Counter[int] = Counter()
+    for _ in range(dice.randint(0, most + 1) if count > 1 else 0):
+        one = dice.randrange(count)
+        other = (one + dice.choice([1, dice.randrange(1, count)])) % count  # often in its group
+        ends.update((one, other))
+        if ends[one] < 3 > ends[other]:  # a node with more bad links than that is itself bad
+            links[nodes[one].name, nodes[other].name] = dice.choice(LINK_FAULTS)
+    return Drawn(Fleet(nodes, faults, links), set(bad) - flaky, flaky)
+
+
+def _by_chance(dice: random.Random, chance: float) -> Shows:
+    return lambda _: dice.random() < chance
+
+
+def score(drawn: Drawn) -> Counter[str]:
+    results = drawn.fleet.qualify()
+    tally = Counter({"fleets": 1, "over three rounds": int(results.rounds > 3)})
+    for node in results.nodes:
+        truth = "intermittent" if node.name in drawn.intermittent else "healthy"
+        if node.name in drawn.steady:
+            # Its verdict says that the network was not judged, as nothing could.
+            unseen = "nic" in drawn.fleet.faults[node.name].kind and "alone" in node.caveat
+            truth = "bad network, no peer" if unseen else "steadily bad"
+        tally.update([truth, f"{truth}: {node.verdict.value}"])
+    return tally
+
+
+def catch_rate(kind: str, chance: float, fleets: int, count: int = 64) -> tuple[float, float]:
+    """The share of fleets whose one intermittent node does not qualify, and where it is failed."""
+    verdicts: Counter[NodeVerdict] = Counter()
+    for seed in range(fleets):
+        dice, nodes = random.Random(f"{kind} {chance} {seed}"), members(count)
+        bad = dice.randrange(count)
+        fleet = Fleet(nodes, {nodes[bad].name: Fault(kind, _by_chance(dice, chance))})
+        verdicts[fleet.qualify().nodes[bad].verdict] += 1
+    return 1 - verdicts[NodeVerdict.QUALIFIED] / fleets, verdicts[NodeVerdict.FAILED] / fleets
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=40, help="per size; fewer for large fleets")
+    parser.add_argument("--fleets", type=int, default=200, help="for each catch rate")
+    options = parser.parse_args()
+    for hostile, title in ((False, "steady node faults, from 16 nodes"), (True, "all faults")):
+        tally: Counter[str] = Counter()
+        for count in (count for count in SIZES if hostile or count >= 16):
+            for seed in range(min(options.seeds, max(2, 64 * options.seeds // count))):
+                tally.update(score(draw(count, seed, hostile)))
+        print(f"{title}:", *(f"  {tally[key]:>7}  {key}" for key in sorted(tally)), sep="\n")
+    print("one intermittent node of 64: not qualified (failed), by its chance to show in a run")
+    for kind in ("wrong", "nic", "subtle") if options.fleets else ():
+        rates = {p: catch_rate(kind, p, options.fleets) for p in (0.1, 0.5, 0.9)}
+        print(f"  {kind:<7}", *(f"{p:.0%}: {a:.0%} ({b:.0%})" for p, (a, b) in rates.items()))
+
+
+if __name__ == "__main__":
+    main()

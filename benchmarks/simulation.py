@@ -15,6 +15,7 @@ from meshproof.fleet.evidence import Evidence
 from meshproof.fleet.fold import fold_fleet
 from meshproof.fleet.planner import Group, Rules
 from meshproof.fleet.trial import Trial
+from meshproof.fleet.verdicts import ALONE
 from meshproof.measures import MATMUL, PAIR, BadPaths, Defect, Measures, Reading
 from meshproof.records import (
     RUNNER,
@@ -56,6 +57,7 @@ SIZES = (*range(1, 18), 31, 61, 64, 127, 232, 509, 1021, 4093, 4096)
 
 _RANKS = 2  # on each node, of which the first is the bad one
 _SECONDS = 10.0
+_NEED_A_PEER = ("slow", "nic", "slow nic", "subtle nic")
 
 Streams = dict[int, list[Record]]
 Shows = Callable[[int], bool]  # whether a fault shows in a run of this round
@@ -248,9 +250,9 @@ def score(drawn: Drawn) -> Counter[str]:
     for node in results.nodes:
         truth = "intermittent" if node.name in drawn.intermittent else "healthy"
         if node.name in drawn.steady:
-            # Its verdict says that the network was not judged, as nothing could.
-            unseen = "nic" in drawn.fleet.faults[node.name].kind and "alone" in node.caveat
-            truth = "bad network, no peer" if unseen else "steadily bad"
+            # With no peer, nothing can judge its network or its speed, and its verdict says so.
+            unseen = drawn.fleet.faults[node.name].kind in _NEED_A_PEER and node.caveat == ALONE
+            truth = "bad network or speed, and no peer" if unseen else "steadily bad"
         tally.update([truth, f"{truth}: {node.verdict.value}"])
     return tally
 

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from http import HTTPStatus
 
 from meshproof.errors import LaunchError, UsageError
@@ -49,6 +50,7 @@ class ClusterSite:
         self._cluster = Cluster(settings.context, settings.namespace)
         self._nodes: dict[str, Node] | None = None
         self._kinds: dict[str, list[str]] = defaultdict(list)
+        self._ours: set[str] = set()
         self._has_quota = False
 
     def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]:
@@ -66,26 +68,29 @@ class ClusterSite:
         named = named or [name for name in chosen if settings.selector or wanted(chosen[name])]
         self._require_count(named)
         names = sorted({*named, *(proven & chosen.keys())}, key=in_order)
-        for name in filter(chosen.__contains__, names):
-            self._kinds[stock.kind(chosen[name])].append(name)
-        room, strangers = self._room(), self._strangers(names, chosen)
+        strangers = self._strangers(names, chosen)
         members = [
-            Member(name, obstacle=strangers[name])
-            if name in strangers
-            else self._member(chosen[name], stock, room.away.get(name, ""))
+            self._member(chosen[name], stock) if name in chosen else strangers[name]
             for name in names
         ]
-        return Enrolled(tuple(members)), room
+        self._ours = chosen.keys() & names
+        for member in members:
+            if not (member.obstacle or member.defect):
+                self._kinds[member.kind].append(member.name)
+        room = self._room()
+        placed = (replace(m, obstacle=room.away.get(m.name, m.obstacle)) for m in members)
+        return Enrolled(tuple(placed)), room
 
-    def _member(self, node: Node, stock: Inventory, away: str) -> Member:
-        key = self.settings.topology_key
-        left_alone = not node.ready or (node.cordoned and not self._given.include_cordoned)
-        defect = "" if left_alone else stock.defect(node)
-        if left_alone:
-            away = "cordoned (see --include-cordoned)" if node.ready else "not ready"
-        return Member(node.name, stock.kind(node), node.labels.get(key or "", ""), away, defect)
+    def _member(self, node: Node, stock: Inventory) -> Member:
+        domain = node.labels.get(self.settings.topology_key or "", "")
+        member = Member(node.name, stock.kind(node), domain)
+        if not node.ready:
+            return replace(member, obstacle="not ready")
+        if node.cordoned and not self._given.include_cordoned:
+            return replace(member, obstacle="cordoned; --include-cordoned would test it")
+        return replace(member, defect=stock.defect(node))
 
-    def _strangers(self, names: Sequence[str], chosen: Collection[str]) -> dict[str, str]:
+    def _strangers(self, names: Sequence[str], chosen: Collection[str]) -> dict[str, Member]:
         known, found = self._nodes or {}, dict[str, str]()
         for name in (name for name in names if name not in chosen):
             if name in known:
@@ -94,7 +99,7 @@ class ClusterSite:
             guessing = len(found) < _MOST_GUESSES
             close = difflib.get_close_matches(name, known, 1, 0.5) if guessing else []
             found[name] = _GONE + "".join(f" (is it {each}?)" for each in close)
-        return found
+        return {name: Member(name, obstacle=why) for name, why in found.items()}
 
     def _enrol_unseen(self, named: Sequence[str], proven: set[str]) -> tuple[Enrolled, Room]:
         if not named or self.settings.topology_key:
@@ -102,6 +107,7 @@ class ClusterSite:
             raise LaunchError(f"you may not list nodes. {_BIND.format('reader')}, or {other}.")
         self._require_count(named)
         self._kinds[""] = names = sorted({*named, *proven}, key=in_order)
+        self._ours = set(names)
         return Enrolled(tuple(map(Member, names)), (_UNLISTED,)), self._room()
 
     def _require_count(self, names: Sequence[str]) -> None:
@@ -164,7 +170,8 @@ class ClusterSite:
             busy = (name for each in asking for name in findings.busy(each, others))
             away = dict.fromkeys(busy, "busy: other pods hold what it needs") | away
         quotas = self._quotas()
-        limits = list(filter(None, (findings.pods_within(each, quotas) for each in surveys)))
+        usable = [each for each in surveys if each.nodes is None or findings.fitting(each)]
+        limits = list(filter(None, (findings.pods_within(each, quotas) for each in usable)))
         self._has_quota = bool(limits)
         return Room(away, min(limits, default=None))
 
@@ -191,8 +198,7 @@ class ClusterSite:
 
     def label(self, nodes: Collection[Judged]) -> list[str]:
         """The bad ones first: a stale `qualified` on one of them does the most harm."""
-        ours = {name for names in self._kinds.values() for name in names}
-        due = [node for node in nodes if node.name in ours and not self._bears_verdict(node)]
+        due = [node for node in nodes if node.name in self._ours and not self._bears_verdict(node)]
         due.sort(key=lambda node: node.verdict is NodeVerdict.QUALIFIED)
         errors: list[str] = []
 

@@ -9,8 +9,8 @@ from meshproof.fleet.trial import LAST_ROUND, Doubt, Trial
 from meshproof.records import Member
 from meshproof.results import NodeVerdict, SuspectKind, Verdict
 
-# In a world no larger, two bad links look just like the one node that they share.
-_SMALL_WORLD = 3
+# In a world no larger, a few bad links or bad peers look just like the one node that they meet.
+_SMALL_WORLD = 7
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,14 @@ class Dossier:
     @property
     def has_bad_device(self) -> bool:
         return any(self.member.name in trial.with_bad_device for trial in self.guilt)
+
+    @property
+    def is_proved_guilty(self) -> bool:
+        """A device's wrong answer is final. Any other fault must be its own, and not go away."""
+        clear = [t for t in self.guilt if len(t.guilty) == 1 or len(t.nodes) > _SMALL_WORLD]
+        at_last = any(t.round == LAST_ROUND and len(t.nodes) > _SMALL_WORLD for t in clear)
+        lasting = len(self.guilt) > 1 or at_last or not self.passes
+        return self.has_bad_device or (bool(clear) and lasting)
 
     @property
     def is_end_of_a_bad_link(self) -> bool:
@@ -113,8 +121,7 @@ class Evidence:
             guilt = dossier.guilt
             trial = next((each for each in guilt if name in each.with_bad_device), guilt[-1])
             why = f"{trial.setting(name)}: {trial.guilty[name]}"
-            among_many = trial.round == LAST_ROUND and len(trial.nodes) > _SMALL_WORLD
-            if dossier.has_bad_device or len(guilt) > 1 or among_many or not dossier.passes:
+            if dossier.is_proved_guilty:
                 return Charge(NodeVerdict.FAILED, why, trial)
             return Charge(NodeVerdict.SUSPECT, why + _sequel(dossier, trial), trial)
         for trial, doubt in dossier.doubts:

@@ -85,7 +85,7 @@ def cases(trials: Sequence[Trial], ranks: FleetRanks) -> Iterator[Case]:
                 case,
                 message=one_line(f"{where}: {case.message}"),
                 culprits=tuple(sorted(culprits)),
-                detail=f"{_legend(trial, case)}\n{wording.evidence(case, trial.results)}".strip(),
+                detail=_detail(trial, case),
             )
         else:
             yield replace(case, culprits=())
@@ -98,12 +98,14 @@ def _gravity(case: Case) -> tuple[int, float]:
     return _GRAVEST_FIRST.index(case.status), -nearness
 
 
-def _legend(trial: Trial, case: Case) -> str:
+def _detail(trial: Trial, case: Case) -> str:
     """A message speaks of ranks by the numbers that they had in their own world."""
     by_node, culprits = _by_node(trial.results), set(case.culprits)
     names = sorted(by_node, key=lambda name: culprits.isdisjoint(r.rank for r in by_node[name]))
     places = (f"{name} had {name_ranks(r.rank for r in by_node[name])}" for name in names)
-    return one_line(f"In {trial.run}, {some_of(places, 4) or 'no rank came up'}.")
+    legend = one_line(f"In {trial.run}, {some_of(places, 4) or 'no rank came up'}.")
+    command = wording.again(case, trial.results)
+    return "\n".join(filter(None, [legend, command and f"again: {command}", case.detail]))
 
 
 def sweeps(trials: Sequence[Trial]) -> tuple[Sweep, ...]:

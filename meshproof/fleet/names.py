@@ -13,6 +13,7 @@ from meshproof.values import OBJECT_NAME
 
 MOST_NAMES = 100_000
 
+_MOST_TITLE_LINES = 4
 _HEADING = re.compile(
     r"(node|host|server|machine)?[ _-]?(name|list)s?|nodes?|hosts?", re.IGNORECASE
 )
@@ -67,24 +68,38 @@ def _from_json(text: str) -> str:
 
 def _cells(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """Under a heading only the column of names counts. Without one, every word does."""
-    first = lines[0][1] if lines else ""
-    delimiter = next((each for each in "\t;,|" if each in first.strip()), "")
-    heads = [head.strip().strip(_QUOTES) for head in _columns(first, delimiter)]
-    if _HEADING.fullmatch(first.strip().strip(_QUOTES)):
-        yield from lines[1:]
-    elif named := [n for n, head in enumerate(heads) if _HEADING.fullmatch(head)]:
-        # `kubectl get pods -o wide` has both, and there NAME is the pod's.
-        column = next((n for n in named if heads[n].lower() != "name"), named[0])
-        for number, line in lines[1:]:
-            cells = _columns(line, delimiter)
-            if column >= len(cells) or not cells[column].strip():
-                raise ValueError(f"line {number} has nothing under '{heads[column]}'")
+    for titles, (_, line) in enumerate(lines[:_MOST_TITLE_LINES]):
+        if _HEADING.fullmatch(line.strip().strip(_QUOTES)) and not titles:
+            yield from lines[1:]
+            return
+        delimiter = next((each for each in "\t;,|" if each in line.strip()), "")
+        heads = [head.strip().strip(_QUOTES) for head in _columns(line, delimiter)]
+        named = [number for number, head in enumerate(heads) if _HEADING.fullmatch(head)]
+        # Words above a heading could be names, unless they are a table's title.
+        if named and all(_is_title(above, delimiter) for _, above in lines[:titles]):
+            # `kubectl get pods -o wide` has both, and there NAME is the pod's.
+            column = next((n for n in named if heads[n].lower() != "name"), named[0])
+            yield from _column(lines[titles + 1 :], delimiter, column, heads[column])
+            return
+    for number, line in lines:
+        words = line.split()
+        of_a_tool = len(words) > 1 and re.match(r"(Not)?Ready|Unknown|slots=", words[1])
+        yield number, words[0] if of_a_tool else line
+
+
+def _is_title(line: str, delimiter: str) -> bool:
+    return bool(delimiter) and sum(bool(c.strip()) for c in _columns(line, delimiter)) == 1
+
+
+def _column(
+    lines: list[tuple[int, str]], delimiter: str, column: int, head: str
+) -> Iterator[tuple[int, str]]:
+    for number, line in lines:
+        cells = _columns(line, delimiter)
+        if column >= len(cells) or not cells[column].strip():
+            raise ValueError(f"line {number} has nothing under '{head}'")
+        if cells[column].strip() != head:  # as where two exports are joined
             yield number, cells[column]
-    else:
-        for number, line in lines:
-            words = line.split()
-            of_kubectl = len(words) > 1 and re.match(r"(Not)?Ready|Unknown|slots=", words[1])
-            yield number, words[0] if of_kubectl else line
 
 
 def _columns(line: str, delimiter: str) -> list[str]:

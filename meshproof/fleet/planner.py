@@ -112,7 +112,7 @@ def _second_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) 
     on_links = [again[name].member for name in pairs if again[name].is_end_of_a_bad_link]
     taken = set(pairs.values())
     thirds = _partnered(on_links, [each for each in proven if each.name not in taken], turns=1)
-    groups = []
+    groups, unmatched = [], []
     for name, each in again.items():
         timed = not each.member.proven and not each.has_endured(rules.duration)
         if name in thirds and rules.most_in_world != 2:
@@ -121,6 +121,12 @@ def _second_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) 
             groups.append(Group((name, pairs[name]), timed))
         elif each.slow or not any(t.alone and (t.passed or t.symptoms) for t in each.trials):
             groups.append(Group((name,), timed))
+        elif each.passes:
+            unmatched.append(each.member)
+    # Those that passed alone meet each other, before one bad network can spoil the last round.
+    for names in _names_by(unmatched, lambda member: member.kind):
+        met = _split(names, max(1, len(names) // 2), rules.most_in_world)
+        groups += (Group(nodes) for nodes in met if len(nodes) > 1)
     return groups
 
 

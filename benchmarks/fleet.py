@@ -1,0 +1,125 @@
+"""What `qualify` costs the API server and the runner, over 100 and 1,000 Node objects.
+
+    KUBECONFIG=... python -m benchmarks.fleet
+
+It needs an administrator's rights on a throwaway cluster. The nodes are objects only, so no pod
+starts: this measures the survey and one round of jobs, from their creation to their removal.
+"""
+
+import argparse
+import contextlib
+import json
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from meshproof.launch.kubernetes.cluster import Cluster
+from meshproof.launch.kubernetes.resources import NAMESPACES, NODES, Manifest
+
+_LABEL = "meshproof-benchmark"
+_GPU = "nvidia.com/gpu"
+_START_TIMEOUT = 5
+
+# The runner itself, with each request that it sends counted.
+_COUNTING_RUNNER = """
+import atexit, itertools, sys, urllib3
+from meshproof.cli import main
+calls, send = itertools.count(), urllib3.PoolManager.urlopen
+urllib3.PoolManager.urlopen = lambda *a, **k: (next(calls), send(*a, **k))[1]
+atexit.register(lambda: print(next(calls), file=sys.stderr))
+main()
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    nodes: int
+    jobs: int
+    calls: int
+    connections: int  # the most at once
+    threads: int  # the most at once
+    seconds: float
+
+
+def measure(sizes: tuple[int, ...] = (100, 1000), options: tuple[str, ...] = ()) -> list[Cost]:
+    """On the kubeconfig's current cluster. `options` go to `qualify`."""
+    cluster, name = Cluster(None, None), f"{_LABEL}-{secrets.token_hex(3)}"
+    costs: list[Cost] = []
+    with _removed_after(cluster, name):
+        cluster.create(NAMESPACES, _named("Namespace", name, name))
+        for size in sorted(sizes):
+            made = (_node(name, n) for n in range(costs[-1].nodes if costs else 0, size))
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(lambda node: cluster.create(NODES, node), made))
+            costs.append(_qualify(name, size, options))
+    return costs
+
+
+@contextlib.contextmanager
+def _removed_after(cluster: Cluster, name: str) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for resource in (NODES, NAMESPACES):
+            with ThreadPoolExecutor(4) as pool:
+                ours = cluster.items(resource, labelSelector=f"{_LABEL}={name}")
+                list(pool.map(lambda each, r=resource: cluster.delete(r, each, 60), ours))
+
+
+def _named(kind: str, name: str, benchmark: str) -> Manifest:
+    metadata = {"name": name, "labels": {_LABEL: benchmark, "kubernetes.io/hostname": name}}
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata}
+
+
+def _node(benchmark: str, number: int) -> Manifest:
+    offers = {"cpu": "8", "memory": "64Gi", "pods": "110", _GPU: "8"}
+    ready = [{"type": "Ready", "status": "True"}]
+    status = {"capacity": offers, "allocatable": offers, "conditions": ready}
+    return _named("Node", f"{benchmark}-{number}", benchmark) | {"status": status}
+
+
+def _qualify(name: str, size: int, options: tuple[str, ...]) -> Cost:
+    with tempfile.TemporaryDirectory() as out:
+        arguments = [
+            *("qualify", "--image=meshproof:never-pulled", f"--namespace={name}", f"--out={out}"),
+            *(f"--selector={_LABEL}={name}", f"--start-timeout={_START_TIMEOUT}", *options),
+            "--tolerate=node.kubernetes.io/not-ready",  # as each new node is for a while
+        ]
+        began, connections, threads = time.monotonic(), 0, 0
+        runner = psutil.Popen(
+            [sys.executable, "-c", _COUNTING_RUNNER, *arguments],
+            cwd=Path(__file__).parent.parent,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+        )
+        while runner.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                connections = max(connections, len(runner.net_connections("tcp")))
+                threads = max(threads, runner.num_threads())
+            time.sleep(0.2)
+        calls = int(runner.communicate()[1].split()[-1])
+        nodes = json.loads((Path(out) / "results.json").read_text())["nodes"]
+        if (tried := sum(node["why"].startswith("never started") for node in nodes)) != size:
+            raise RuntimeError(f"only {tried} of {size} nodes were given a job: {nodes[-1:]}")
+        jobs = len(list(Path(out).glob("logs/r?-*")))
+        return Cost(size, jobs, calls, connections, threads, round(time.monotonic() - began, 1))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to qualify.")
+    small, large = measure(options=tuple(parser.parse_known_args()[1]))
+    for figure in ("nodes", "jobs", "calls", "connections", "threads", "seconds"):
+        few, many = getattr(small, figure), getattr(large, figure)
+        print(f"{figure:<12}{few:>8}{many:>8}{many / few:>7.1f} times")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""`qualify` on all the nodes of a real cluster, of which there must be two or more."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.support import STAGED
+
+pytestmark = pytest.mark.alone
+
+CASES = ("-k", "test_matmul[float32] or test_pairs", "--max-bytes=64KiB")
+
+
+@pytest.fixture
+def start(runs):
+    def start_qualify(*options, **how):
+        world = ("--device=cpu", "--ranks-per-node=1", *CASES)
+        return runs.command("qualify", "--image", runs.image, *world, *options, **how)
+
+    return start_qualify
+
+
+def unqualified(ran):
+    assert ran.results["rounds"] <= 3
+    return {n["name"]: n["verdict"] for n in ran.results["nodes"] if n["verdict"] != "qualified"}
+
+
+@pytest.mark.usefixtures("node_reader")
+def test_a_miscomputing_node_alone_fails_and_is_labelled(start, runs, node_names, kubectl):
+    spoilt = (f"--checks={STAGED / 'bad_node.py'}", f"--env=BAD_NODE={node_names[1]}", "--label")
+    refused = start(*spoilt).finish()
+    assert (refused.code, "k8s/node-labeler.yaml" in refused.results["reason"]) == (3, True)
+    try:
+        ran = start(*spoilt, env={"KUBECONFIG": os.environ["KUBECONFIG"]}).finish()
+        labelled = {
+            verdict: kubectl("get", "nodes", "-o=name", f"-lmeshproof/verdict={verdict}").split()
+            for verdict in ("failed", "qualified")
+        }
+    finally:
+        kubectl("label", "nodes", "--all", "meshproof/verdict-")
+    assert (ran.code, unqualified(ran)) == (1, {node_names[1]: "failed"}), ran.output
+    assert labelled["failed"] == [f"node/{node_names[1]}"]
+    assert len(labelled["qualified"]) == len(node_names) - 1
+    runs.namespace.assert_nothing_left()
+
+
+@pytest.mark.usefixtures("node_reader")
+def test_a_cordoned_node_is_untested_until_it_is_included(start, node_names, kubectl):
+    cordoned = node_names[-1]
+    kubectl("cordon", cordoned)
+    try:
+        first = start().finish()
+        second = start(f"--previous={first.out / 'results.json'}", "--include-cordoned").finish()
+        assert json.loads(kubectl("get", "node", cordoned, "-o=json"))["spec"]["unschedulable"]
+    finally:
+        kubectl("uncordon", cordoned)
+    assert (first.code, unqualified(first)) == (3, {cordoned: "untested"}), first.output
+    assert "cordoned" in first.results["reason"]
+    assert (second.code, unqualified(second)) == (0, {}), second.output
+
+
+def test_named_nodes_qualify_without_the_right_to_list_them(start, node_names, tmp_path):
+    refused = start().finish()
+    assert (refused.code, "--nodes-file" in refused.results["reason"]) == (3, True), refused.output
+    (tmp_path / "nodes.txt").write_text("\r\n".join(["NAME", *node_names]), encoding="utf-16")
+    ran = start(f"--nodes-file={tmp_path / 'nodes.txt'}").finish()
+    assert ran.code == 0, ran.output
+    assert (ran.out / "good-nodes.txt").read_text().split() == node_names
+    assert any("may not list nodes" in caveat for caveat in ran.results["caveats"])
+
+
+@pytest.mark.usefixtures("node_reader")
+def test_a_cut_link_is_named_and_the_other_nodes_qualify(start, node_names):
+    if not (lab := os.environ.get("TEST_LAB")):
+        pytest.skip("set TEST_LAB to a command that can stop nodes and cut links")
+    ends = [node_names[0], node_names[-1]]
+    try:
+        subprocess.run([lab, "partition", *ends], check=True, timeout=300)
+        ran = start("--start-timeout=40").finish()
+    finally:
+        subprocess.run([lab, "heal"], check=True, timeout=300)
+    assert (ran.code, unqualified(ran)) == (1, dict.fromkeys(ends, "suspect")), ran.output
+    assert [(s["kind"], sorted(s["nodes"])) for s in ran.results["suspects"]] == [("link", ends)]
+
+
+@pytest.mark.usefixtures("node_reader")
+def test_a_signal_removes_every_job_and_an_unknown_name_is_told(start, runs, node_names):
+    running = start(f"--node={','.join(node_names)},{node_names[0]}x", "--duration=1h")
+    runs.pods(len(node_names))
+    running.process.send_signal(signal.SIGINT)
+    ran = running.finish()
+    assert not runs.namespace.get("jobs")
+    assert (ran.code, set(unqualified(ran).values())) == (130, {"untested"}), ran.output
+    assert f"no such node (is it {node_names[0]}?)" in ran.case(f"{node_names[0]}x")["message"]
+    runs.namespace.assert_nothing_left()

@@ -8,6 +8,7 @@ from meshproof.fleet.evidence import Evidence
 from meshproof.fleet.merge import FleetRanks, renumbered
 from meshproof.fleet.trial import Trial, brief
 from meshproof.results import Node, NodeVerdict, Suspect, SuspectKind
+from meshproof.text import name_ranks
 
 
 def suspects(judged: Mapping[str, Node], evidence: Evidence, ranks: FleetRanks) -> list[Suspect]:
@@ -25,7 +26,7 @@ def suspects(judged: Mapping[str, Node], evidence: Evidence, ranks: FleetRanks) 
             for trial, doubt in evidence.open_doubts(node.name):
                 if id(doubt) not in shared:
                     ends = renumbered(doubt.ranks, ranks.renumbering(trial.results))
-                    why = f"round {trial.round}: {doubt.why}"
+                    why = _dated(trial, doubt.ranks, doubt.why)
                     shared[id(doubt)] = Suspect(doubt.kind, doubt.nodes, ends, why)
     return [*found, *shared.values()]
 
@@ -38,6 +39,11 @@ def _of_the_guilty(trial: Trial, ranks: FleetRanks) -> dict[str, list[Suspect]]:
             every = renumbered(suspect.ranks, numbers)
             for name in filter(trial.guilty.__contains__, suspect.nodes):
                 own = tuple(number for number in every if ranks.ranks[number].node == name)
-                why = f"round {trial.round}: {brief(suspect.why)}"
+                why = _dated(trial, suspect.ranks, brief(suspect.why))
                 found[name].append(Suspect(suspect.kind, (name,), own, why))
     return found
+
+
+def _dated(trial: Trial, ranks: tuple[int, ...], why: str) -> str:
+    """The evidence speaks of ranks by the numbers that they had in their own world."""
+    return f"in round {trial.round}{f', as {name_ranks(ranks)}' if ranks else ''}: {why}"

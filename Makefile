@@ -8,10 +8,13 @@ ON ?= $(if $(IMAGE)$(NAMESPACE),k8s,local)
 # Only a local run needs torch on this machine.
 NEEDED := $(VENV)/$(if $(filter local,$(shell echo '$(ON)' | tr A-Z a-z)),.suite,.runner)
 
+# A choice of tests in ARGS may leave one of the two cluster runs with none.
+OR_NONE := $(if $(ARGS),|| [ $$? = 5 ])
+
 quoted = '$(subst ','\'',$(1))'
 option = $(if $($(2)),--$(1) $(call quoted,$(value $(2))))
 
-.PHONY: help conformance test test-cluster lint image bench
+.PHONY: help conformance test test-cluster lint image bench versions
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -30,15 +33,19 @@ test: $(VENV)/.dev ## Run the unit tests, and those with real torchrun processes
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-cluster: $(VENV)/.dev ## Test on a throwaway cluster [TEST_KUBECONFIG TEST_DOCKER_HOST TEST_REGISTRY TEST_BASE_IMAGE ARGS]
-	$(BIN)/pytest tests/cluster $(ARGS)
+	$(BIN)/pytest tests/cluster --numprocesses 4 --dist loadfile -m 'not alone' $(ARGS) $(OR_NONE)
+	$(BIN)/pytest tests/cluster -m alone $(ARGS) $(OR_NONE)
 
 lint: $(VENV)/.dev ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.dev ## Measure how soon crashes and hangs are named
-	$(BIN)/python -m benchmarks.recovery
+bench: $(VENV)/.dev ## Measure speed and scale; on a cluster too, with test-cluster's variables [ARGS]
+	$(BIN)/python -m benchmarks $(ARGS)
+
+versions: ## Run the suite and its selftest on the oldest and newest torch, and the tests on Python 3.10
+	scripts/versions $(VENV)/versions
 
 $(VENV)/.runner: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -2,28 +2,26 @@
 
 import json
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
-from rich.console import Console
-from rich.table import Table
+from benchmarks.table import MESHPROOF, STAGED, Row
 
-RUNS = 3
 CASE_TIMEOUT = 5
-TROUBLES = ("crash", "exception", "hang")
+TROUBLES = {"crash": 5, "exception": 5, "hang": CASE_TIMEOUT + 10}  # seconds to name each
+START_UP = "the first world's start-up"
 
 
 def measure(out: Path) -> dict[str, float]:
     """Seconds, from the times at which the runner prints its lines."""
     command = [
-        *(sys.executable, "-m", "meshproof", "run", "--device=cpu", f"--out={out}"),
+        *(*MESHPROOF, "run", "--device=cpu", f"--out={out}"),
         *("--nodes=2", "--ranks-per-node=2", f"--case-timeout={CASE_TIMEOUT}"),
-        *(f"--checks={Path(__file__).with_name('staged.py')}", "-mstaged"),
+        *(f"--checks={STAGED / 'troubles.py'}", "-mtroubles"),
     ]
     launched = time.time()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as runner:
@@ -37,34 +35,21 @@ def measure(out: Path) -> dict[str, float]:
     log = (out / "logs" / "node-1.log").read_text()
     struck = [float(at) for at in re.findall(r"\] struck at ([\d.]+)", log)]
     begun = [*struck, named[-1] - cases[-1]["seconds"]]
-    seconds = {"first world's start-up": begun[0] - launched}
+    seconds = {START_UP: begun[0] - launched}
     for index, trouble in enumerate(TROUBLES):
         seconds[f"{trouble} named"] = named[index] - struck[index]
         seconds[f"next case after the {trouble}"] = begun[index + 1] - named[index]
     return seconds
 
 
-def limit(what: str, start_up: float) -> float:
-    if what.startswith("next case"):
-        return 2 * start_up
-    return CASE_TIMEOUT + 10 if what.startswith("hang") else 5
-
-
-def main() -> None:
-    seconds, ratios = defaultdict(list), defaultdict(list)
-    for _ in range(RUNS):
+def rows(runs: int) -> Iterator[Row]:
+    found = []
+    for _ in range(runs):
         with tempfile.TemporaryDirectory() as out:
-            (baseline, start_up), *figures = measure(Path(out)).items()
-        seconds[baseline].append(start_up)
-        for what, figure in figures:
-            seconds[what].append(figure)
-            ratios[what].append(figure / limit(what, start_up))
-    table = Table(f"median of {RUNS} runs", "seconds", "share of its limit", "worst share")
-    for what, values in seconds.items():
-        shares = [f"{pick(ratios[what]):.2f}" for pick in (statistics.median, max) if ratios[what]]
-        table.add_row(what, f"{statistics.median(values):.1f}", *shares)
-    Console().print(table)
-
-
-if __name__ == "__main__":
-    main()
+            found.append(measure(Path(out)))
+    start_ups = [each[START_UP] for each in found]
+    for trouble, limit in TROUBLES.items():
+        named = [each[f"{trouble} named"] for each in found]
+        yield Row(f"{trouble} named, against its limit", "s", named, [limit] * runs, 1)
+        what = f"next case after the {trouble}"
+        yield Row(f"{what}, against {START_UP}", "s", [each[what] for each in found], start_ups, 2)

@@ -197,4 +197,5 @@ def _kernel_driver() -> str:
 
 def main() -> None:
     """Tell a supervisor, which does not load torch, what accelerators there are."""
-    print(json.dumps(accelerators()))
+    print(json.dumps(accelerators()), flush=True)
+    os._exit(0)  # unloading torch takes a while

@@ -3,6 +3,7 @@
 `python -m` would let a user's own folder called `suite` take the place of this package.
 """
 
+import gc
 import importlib
 import importlib.util
 import sys
@@ -22,7 +23,11 @@ def _start() -> None:
     spec = importlib.util.spec_from_file_location("suite", _PACKAGE / "__init__.py")
     assert spec is not None
     sys.modules["suite"] = importlib.util.module_from_spec(spec)
-    importlib.import_module(sys.argv.pop(1)).main()
+    gc.disable()  # importing torch makes a million objects and no garbage
+    module = importlib.import_module(sys.argv.pop(1))
+    gc.freeze()
+    gc.enable()
+    module.main()
 
 
 if __name__ == "__main__":

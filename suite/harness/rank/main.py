@@ -6,6 +6,7 @@ It sees only keepers, which stay until the supervisor has looked at the other ra
 
 import contextlib
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -43,9 +44,21 @@ def _be_rank(scratch: Scratch, rank: int) -> None:
     os.environ[TRANSPORT_VARIABLE] = str(scratch.transport(rank))
     link = Link(scratch.socket, Joined(rank, os.getpid(), keeper=False))
 
+    job = Job.from_environment()
+    if job.device == "cpu":
+        _let_threads_finish_their_turn()
+    gc.disable()  # until the checks are loaded, as in boot.py
+
     from suite.harness.rank.session import serve  # loads torch, which the keeper must not
 
-    serve(Job.from_environment(), link)
+    serve(job, link)
+
+
+def _let_threads_finish_their_turn() -> None:
+    """Where ranks share cores, gloo's reader otherwise preempts the writer whose lock it needs."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _keep(scratch: Scratch, rank: int, pid: int) -> NoReturn:

@@ -1,6 +1,7 @@
 """A rank's pytest session. It runs each case when the supervisor says, and reports back."""
 
 import contextlib
+import gc
 import os
 import queue
 import sys
@@ -56,6 +57,8 @@ class _Session:
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.began = True
+        gc.freeze()
+        gc.enable()
         collected = self._collection.result(session.items)
         self._link.send(collected)
         with contextlib.redirect_stdout(sys.__stdout__), contextlib.redirect_stderr(sys.__stderr__):

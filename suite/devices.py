@@ -62,7 +62,10 @@ def training_dtype(device: torch.device) -> torch.dtype:
 
 def free_bytes(device: torch.device) -> int:
     release(device)
-    return int(torch.get_device_module(device).mem_get_info(device)[0])
+    module = torch.get_device_module(device)
+    # An integrated device's memory is the host's, which the ranks themselves need.
+    integrated = getattr(module.get_device_properties(device), "is_integrated", False)
+    return int(module.mem_get_info(device)[0]) // (4 if integrated else 1)
 
 
 def release(device: torch.device) -> None:

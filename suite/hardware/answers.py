@@ -1,5 +1,6 @@
 """Holds what a device computes against the answer, with no communication."""
 
+import statistics
 import time
 from collections.abc import Callable
 
@@ -71,6 +72,7 @@ class Answers:
 
     def _require(self, what: str, flaw: Callable[[], str], times: int) -> None:
         """One wrong answer fails the device. Running it again only says what kind of fault."""
+        self._evidence.step()
         for _ in range(times):
             if found := flaw():
                 again = sum(bool(flaw()) for _ in range(_RETRIES))
@@ -81,10 +83,12 @@ class Answers:
 
     def best_seconds(self, work: Callable[[], object], samples: int) -> float:
         """Of one call. A device is slow only if it is so in each of several passes."""
-        calls = 1 if self._device.type == "cpu" else 10  # a launch must not count
+        # A CPU's cores are shared, so only its best sample tells. An accelerator's launch must not
+        # count, and nor must the boost that its first calls enjoy.
+        calls, pick = (1, min) if self._device.type == "cpu" else (10, statistics.median)
         best = []
         for _ in range(_PASSES):
-            best.append(min(seconds_of(work, calls, self._device) for _ in range(samples)))
+            best.append(pick([seconds_of(work, calls, self._device) for _ in range(samples)]))
             time.sleep(_PAUSE_SECONDS)
         return min(best)
 

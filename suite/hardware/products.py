@@ -79,7 +79,7 @@ def dense_product(precision: Precision, side: int, device: torch.device) -> Prod
     """Of random numbers, which keep every bit of the multipliers busy."""
     left, right = (torch.randn(side, side).to(precision.dtype) for _ in range(2))
     rows, wide = torch.randperm(side)[:_SAMPLED_ROWS], right.double()
-    answer = torch.stack([(left[row].double()[:, None] * wide).sum(0) for row in rows.tolist()])
+    answer = torch.stack([torch.mv(wide.t(), left[row].double()) for row in rows.tolist()])
     return Product(_on(device, precision, left, right), answer, rows)
 
 

@@ -37,7 +37,7 @@ def test_every_check_that_the_world_holds_catches_a_fault(catches, tmp_path):
 
 
 def test_the_manual_names_every_check(ran):
-    manual = (ROOT / "docs/checks.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("checks.md", "hardware.md"))
     checks = [name.removeprefix("checks::") for name in ran.cases if name.startswith("checks::")]
     assert checks
     assert [check for check in checks if f"`{check}`" not in manual] == []

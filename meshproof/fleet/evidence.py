@@ -46,7 +46,9 @@ class Dossier:
         """A device's wrong answer is final. Any other fault must be its own, and not go away."""
         clear = [t for t in self.guilt if len(t.guilty) == 1 or len(t.nodes) > _SMALL_WORLD]
         at_last = any(t.round == LAST_ROUND and len(t.nodes) > _SMALL_WORLD for t in clear)
-        lasting = len(self.guilt) > 1 or at_last or not self.passes
+        once = len(self.guilt) + len(self.doubts) == 1
+        may_be_links = once and any(len(t.nodes) <= _SMALL_WORLD and t.in_network for t in clear)
+        lasting = len(self.guilt) > 1 or at_last or not (self.passes or may_be_links)
         return self.has_bad_device or (bool(clear) and lasting)
 
     @property

@@ -21,7 +21,9 @@ _RANGES = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:, ?\d{1,9}(?:-\d{1,9})?)*)\]")
 _WORD = re.compile(rf"(?:{_RANGES.pattern}|[^\s,;|])+")
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
-_NO_CONTENT = re.compile(r"[\s,;|\"=:-]*|sep=.|\s*\w+:\s*")  # a rule, Excel's hint, a YAML key
+# A rule, Excel's hint, a YAML key, or Markdown's fence.
+_NO_CONTENT = re.compile(r"[\s,;|\"=:-]*|sep=.|\s*\w+:\s*|```\w*\s*")
+_QUOTED_CELL = re.compile(r'(?<=[,;\t])"[^"]*"(?=[,;\t\r\n]|$)')  # it may run over several lines
 _BULLET = re.compile(r"^\s*([-*\u2022]|\d+[.)])\s+")
 
 
@@ -34,7 +36,7 @@ def read(path: Path) -> tuple[str, ...]:
 
 def parse(text: str) -> tuple[str, ...]:
     """Each name once, in small letters. Raises ValueError, and never passes a word over."""
-    text = _INVISIBLE.sub("", text)
+    text = _QUOTED_CELL.sub(lambda cell: " ".join(cell[0].split()), _INVISIBLE.sub("", text))
     if text.lstrip().startswith("[") and not _RANGES.match(text.lstrip()):
         text = _from_json(text)
     lines = [

@@ -125,6 +125,12 @@ class Trial:
         on_links = any(doubt.kind is SuspectKind.LINK for doubt in self.doubts)
         return frozenset([NO_CONNECTION if on_links else NO_START])
 
+    @property
+    def in_network(self) -> bool:
+        """Whether its links could be why it failed."""
+        others = (each.startswith(("fabric::", NO_START)) for each in self.symptoms)
+        return not self.alone and any(others)
+
     def setting(self, name: str) -> str:
         """When, and in what company, a node ran."""
         if len(self.nodes) > 4:

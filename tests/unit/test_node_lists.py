@@ -24,6 +24,7 @@ NAMES = st.lists(st.builds("{}{}".format, STEMS, st.integers(0, 999)), min_size=
         "Node name\n---------\ngpu-01\ngpu-02\ngpu-03",
         'sep=;\n"Rack";"Hostname";"Note"\nr1;gpu-01;"new; spare"\n;;\nr1;gpu-02;\nr2;gpu-03;x',
         "Rack 12 delivery,,\n,,\nrack,node,note\nr1,gpu-01,\nr1,gpu-02,\nr2,gpu-03,",
+        '```csv\nnode,note\ngpu-01,"two\nlines"\ngpu-02,\ngpu-03,\n```',
         "rack\tnode\nr1\tgpu-01\nr1\tgpu-02\nr2\tgpu-03",
         "| node | rack |\n|---|---|\n| gpu-01 | r1 |\n| gpu-02 | r1 |\n| gpu-03 | r2 |",
         "NAME     STATUS   ROLES    AGE   VERSION\ngpu-01   Ready    <none>   3d    v1.34.0\n"

@@ -24,7 +24,7 @@ import psutil
 from meshproof.launch.kubernetes.cluster import Cluster
 from meshproof.launch.kubernetes.resources import NAMESPACES, NODES, Manifest
 
-_LABEL = "meshproof-benchmark"
+LABEL = "meshproof-benchmark"
 _GPU = "nvidia.com/gpu"
 _START_TIMEOUT = 5
 
@@ -51,12 +51,12 @@ class Cost:
 
 def measure(sizes: tuple[int, ...] = (100, 1000), options: tuple[str, ...] = ()) -> list[Cost]:
     """On the kubeconfig's current cluster. `options` go to `qualify`."""
-    cluster, name = Cluster(None, None), f"{_LABEL}-{secrets.token_hex(3)}"
+    cluster, name = Cluster(None, None), f"{LABEL}-{secrets.token_hex(3)}"
     costs: list[Cost] = []
     with _removed_after(cluster, name):
         cluster.create(NAMESPACES, _named("Namespace", name, name))
         for size in sorted(sizes):
-            made = (_node(name, n) for n in range(costs[-1].nodes if costs else 0, size))
+            made = (fake_node(name, n) for n in range(costs[-1].nodes if costs else 0, size))
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(lambda node: cluster.create(NODES, node), made))
             costs.append(_qualify(name, size, options))
@@ -70,17 +70,17 @@ def _removed_after(cluster: Cluster, name: str) -> Iterator[None]:
     finally:
         for resource in (NODES, NAMESPACES):
             with ThreadPoolExecutor(4) as pool:
-                ours = cluster.items(resource, labelSelector=f"{_LABEL}={name}")
+                ours = cluster.items(resource, labelSelector=f"{LABEL}={name}")
                 list(pool.map(lambda each, r=resource: cluster.delete(r, each, 60), ours))
 
 
 def _named(kind: str, name: str, benchmark: str) -> Manifest:
-    metadata = {"name": name, "labels": {_LABEL: benchmark, "kubernetes.io/hostname": name}}
+    metadata = {"name": name, "labels": {LABEL: benchmark, "kubernetes.io/hostname": name}}
     return {"apiVersion": "v1", "kind": kind, "metadata": metadata}
 
 
-def _node(benchmark: str, number: int) -> Manifest:
-    offers = {"cpu": "8", "memory": "64Gi", "pods": "110", _GPU: "8"}
+def fake_node(benchmark: str, number: int, gpus: int = 8) -> Manifest:
+    offers = {"cpu": "8", "memory": "64Gi", "pods": "110", _GPU: str(gpus)}
     ready = [{"type": "Ready", "status": "True"}]
     status = {"capacity": offers, "allocatable": offers, "conditions": ready}
     return _named("Node", f"{benchmark}-{number}", benchmark) | {"status": status}
@@ -90,7 +90,7 @@ def _qualify(name: str, size: int, options: tuple[str, ...]) -> Cost:
     with tempfile.TemporaryDirectory() as out:
         arguments = [
             *("qualify", "--image=meshproof:never-pulled", f"--namespace={name}", f"--out={out}"),
-            *(f"--selector={_LABEL}={name}", f"--start-timeout={_START_TIMEOUT}", *options),
+            *(f"--selector={LABEL}={name}", f"--start-timeout={_START_TIMEOUT}", *options),
             "--tolerate=node.kubernetes.io/not-ready",  # as each new node is for a while
         ]
         began, connections, threads = time.monotonic(), 0, 0

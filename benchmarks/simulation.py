@@ -271,7 +271,7 @@ def catch_rate(kind: str, chance: float, fleets: int, count: int = 64) -> tuple[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=40, help="per size; fewer for large fleets")
-    parser.add_argument("--fleets", type=int, default=200, help="for each catch rate")
+    parser.add_argument("--fleets", type=int, default=100, help="for each catch rate")
     options = parser.parse_args()
     for hostile, title in ((False, "steady node faults, from 16 nodes"), (True, "all faults")):
         tally: Counter[str] = Counter()

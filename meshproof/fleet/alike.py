@@ -33,10 +33,10 @@ def _common_symptom(trials: Sequence[Trial]) -> str:
     tested = {name for trial in trials if trial.passed or trial.symptoms for name in trial.nodes}
     if len(shown_by[symptom]) < max(2, _NEARLY_ALL * len(tested)):
         return ""
-    if not any(trial.passed for trial in trials):
-        return symptom
-    # Nodes pass alone. It is then the network's settings, unless a few nodes could explain it.
     failures = [trial for trial in trials if symptom in trial.symptoms]
+    if not any(trial.passed for trial in trials):
+        return symptom if len(failures) > 1 or failures[0].guilty else ""
+    # Nodes pass alone. It is then the network's settings, unless a few nodes could explain it.
     most_of_one = max(Counter(name for trial in failures for name in trial.nodes).values())
     in_company_only = not any(trial.alone for trial in failures)
     return symptom if in_company_only and most_of_one < len(failures) else ""

@@ -1,5 +1,6 @@
 """A fleet on Kubernetes. Its nodes are listed once a round, and only `--label` changes them."""
 
+import contextlib
 import difflib
 import re
 import time
@@ -36,6 +37,7 @@ _GONE = "the cluster has no such node"
 _LABELS_AT_ONCE = 8
 _LABEL_SECONDS = 20
 _MOST_GUESSES = 5
+_DESCRIPTORS = 8192
 _QUOTA_LAG = 2  # seconds for which a quota may still count the pods of the round before
 
 
@@ -47,6 +49,7 @@ class ClusterSite:
         shown = self.settings.image or (preflight.NO_IMAGE if settings.plan else None)
         self._request = Request.of(self.settings.model_copy(update={"image": shown}), run)
         kinds.manifests(self._request)  # a patch that does not fit is wrong usage
+        _allow_many_connections()
         self._cluster = Cluster(settings.context, settings.namespace)
         self._nodes: dict[str, Node] | None = None
         self._kinds: dict[str, list[str]] = defaultdict(list)
@@ -219,3 +222,14 @@ class ClusterSite:
     def _bears_verdict(self, node: Judged) -> bool:
         seen = (self._nodes or {}).get(node.name)
         return seen is not None and seen.labels.get(VERDICT_LABEL) == node.verdict.value
+
+
+def _allow_many_connections() -> None:
+    """Each job in flight needs two, and macOS starts a process with room for 256."""
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _DESCRIPTORS:
+            wanted = _DESCRIPTORS if hard < 0 else min(hard, _DESCRIPTORS)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

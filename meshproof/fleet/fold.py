@@ -71,6 +71,14 @@ def fold_fleet(ledger: Ledger, trials: Iterable[Trial]) -> Results:
         cases = [case for case in cases if case.status is not Status.NOT_RUN]
     fresh = [node.name for node in judged.values() if node.verdict is NodeVerdict.QUALIFIED]
     origin, longest = _origin(ledger, evidence.trials), list(_longest_runs(fresh, evidence))
+    caveats = (
+        *enrolled.caveats,
+        *_of_nodes(nodes),
+        *_of_worlds(fresh, evidence),
+        *odd_versions(ranks.ranks),
+        *waivers.caveats(cases, origin.waivers, origin.started[:10]),
+        *previous.caveats(earlier, judged, origin.profile),
+    )
     results = replace(
         origin,
         verdict=verdict,
@@ -80,14 +88,7 @@ def fold_fleet(ledger: Ledger, trials: Iterable[Trial]) -> Results:
         cases=(*cases, *map(_case_of, nodes)),
         suspects=(*suspects(judged, evidence, ranks), *previous.suspects(earlier, judged, ranks)),
         problems=tuple(_problems(cut_short, evidence.trials)),
-        caveats=(
-            *enrolled.caveats,
-            *_of_nodes(nodes),
-            *_of_worlds(fresh, evidence),
-            *odd_versions(ranks.ranks),
-            *waivers.caveats(cases, origin.waivers, origin.started[:10]),
-            *previous.caveats(earlier, judged, origin.profile),
-        ),
+        caveats=tuple(dict.fromkeys(caveats)),
         sweeps=merge.sweeps(evidence.trials),
         curves=merge.curves(evidence.trials),
         seconds_tested=min((each.seconds_tested for each in longest), default=0.0),

@@ -7,11 +7,13 @@ from dataclasses import replace
 from meshproof.errors import UsageError
 from meshproof.fleet.merge import FleetRanks, renumbered
 from meshproof.results import Node, NodeVerdict, Results, Suspect, SuspectKind
+from meshproof.results.hardware import odd_versions
 from meshproof.results.model import Past
 from meshproof.text import counted
 from meshproof.typed import from_data, to_data
 
 _MOST_REMEMBERED = 20
+_CARRIED = "had qualified by"
 
 
 def pack(results: Results | None) -> str:
@@ -41,8 +43,9 @@ def bad_links(earlier: Results | None) -> tuple[tuple[str, ...], ...]:
 def under(judged: Mapping[str, Node], earlier: Results | None) -> list[Node]:
     """A node that was bad stays so until a test says otherwise."""
     nodes = dict(judged)
-    for old in earlier.nodes if earlier else ():
-        assert earlier
+    if not earlier:
+        return list(nodes.values())
+    for old in earlier.nodes:
         history = (*old.history, Past(earlier.run, old.verdict, old.why))[-_MOST_REMEMBERED:]
         new = judged.get(old.name)
         if not new:
@@ -79,6 +82,10 @@ def suspects(
 
 
 def caveats(earlier: Results | None, judged: Mapping[str, Node], profile: str) -> Iterator[str]:
-    if earlier and (carried := proven(earlier) - judged.keys()):
-        other = f" under the {earlier.profile} profile" if earlier.profile != profile else ""
-        yield f"{counted(len(carried), 'node')} had qualified by {earlier.run}{other}"
+    """What the earlier run did not show is still not shown of the nodes that it qualified."""
+    if not earlier or not (carried := proven(earlier) - judged.keys()):
+        return
+    other = f" under the {earlier.profile} profile" if profile not in ("", earlier.profile) else ""
+    yield f"{counted(len(carried), 'node')} {_CARRIED} {earlier.run}{other}"
+    anew = {_CARRIED, *odd_versions(earlier.ranks), *(n.caveat for n in earlier.nodes if n.caveat)}
+    yield from (each for each in earlier.caveats if not any(part in each for part in anew))

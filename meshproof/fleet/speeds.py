@@ -11,7 +11,8 @@ from meshproof.results import Rank
 
 # The share of the typical figure under which a node is slow. Groups run at different times, and
 # ranks on a CPU share its cores. The bus bandwidth across nodes depends on the size of the world.
-_ON_ACCELERATORS = {MATMUL: 0.75, MEMORY: 0.75, PEER: 0.7, NODE_BUS: 0.7, PAIR: 0.7}
+_ON_ACCELERATORS = dict.fromkeys((MATMUL, MEMORY), speed.OF_DEVICES)
+_ON_ACCELERATORS |= dict.fromkeys((PEER, NODE_BUS, PAIR), speed.OF_LINKS)
 _ON_CPUS = {MATMUL: 0.25, MEMORY: 0.25}
 _FEWEST_PEERS = 3
 

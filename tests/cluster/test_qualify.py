@@ -7,9 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.support import STAGED
-
-pytestmark = pytest.mark.alone
+from benchmarks.fleet import LABEL, fake_node
+from tests.support import STAGED, eventually
 
 CASES = ("-k", "test_matmul[float32] or test_pairs", "--max-bytes=64KiB")
 
@@ -29,6 +28,7 @@ def unqualified(ran):
 
 
 @pytest.mark.usefixtures("node_reader")
+@pytest.mark.alone
 def test_a_miscomputing_node_alone_fails_and_is_labelled(start, runs, node_names, kubectl):
     spoilt = (f"--checks={STAGED / 'bad_node.py'}", f"--env=BAD_NODE={node_names[1]}", "--label")
     refused = start(*spoilt).finish()
@@ -48,6 +48,7 @@ def test_a_miscomputing_node_alone_fails_and_is_labelled(start, runs, node_names
 
 
 @pytest.mark.usefixtures("node_reader")
+@pytest.mark.alone
 def test_a_cordoned_node_is_untested_until_it_is_included(start, node_names, kubectl):
     cordoned = node_names[-1]
     kubectl("cordon", cordoned)
@@ -73,6 +74,7 @@ def test_named_nodes_qualify_without_the_right_to_list_them(start, node_names, t
 
 
 @pytest.mark.usefixtures("node_reader")
+@pytest.mark.alone
 def test_a_cut_link_is_named_and_the_other_nodes_qualify(start, node_names):
     if not (lab := os.environ.get("TEST_LAB")):
         pytest.skip("set TEST_LAB to a command that can stop nodes and cut links")
@@ -96,3 +98,34 @@ def test_a_signal_removes_every_job_and_an_unknown_name_is_told(start, runs, nod
     assert (ran.code, set(unqualified(ran).values())) == (130, {"untested"}), ran.output
     assert f"no such node (is it {node_names[0]}?)" in ran.case(f"{node_names[0]}x")["message"]
     runs.namespace.assert_nothing_left()
+
+
+@pytest.mark.alone
+@pytest.mark.usefixtures("node_reader")
+def test_short_and_busy_nodes_are_known_at_once_and_jobs_take_turns_under_a_quota(runs, kubectl):
+    """These nodes are objects only, so no pod starts."""
+    name, namespace = runs.namespace.name, runs.namespace
+    nodes = [fake_node(name, number, gpus=7 if number == 4 else 8) for number in range(6)]
+    # Its scope keeps the runner from knowing its size beforehand.
+    quota = ("create", "quota", "few", "--hard=pods=3", "--scopes=NotTerminating")
+    holder = {"name": "c", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    spec = {"nodeName": f"{name}-5", "containers": [holder], "terminationGracePeriodSeconds": 0}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "holder"}, "spec": spec}
+    options = ("--image=none:1", f"--selector={LABEL}={name}", "--start-timeout=4")
+    options += ("--tolerate=node.kubernetes.io/not-ready",)
+    try:
+        kubectl("create", "--filename=-", stdin="".join(map(json.dumps, nodes)))
+        kubectl("label", "namespace", name, "pod-security.kubernetes.io/enforce-")
+        namespace.kubectl("create", "--filename=-", stdin=json.dumps(pod))
+        namespace.kubectl(*quota)
+        eventually(lambda: namespace.get("quota")[0]["status"].get("used"), "the quota to count")
+        plan = runs.command("qualify", *options, "--plan").finish()
+        ran = runs.command("qualify", *options).finish()
+    finally:
+        kubectl("delete", "nodes", f"--selector={LABEL}={name}")
+    assert f"  {name}-2, {name}-3  [8 nvidia.com/gpu]" in plan.output
+    whys = [f"{node['verdict']}: {node['why']}" for node in ran.results["nodes"]]
+    assert all("had not started after 4 s" in why for why in whys[:4]), ran.output
+    assert whys[4] == "failed: offers 7 nvidia.com/gpu, where its like peers offer 8"
+    assert whys[5].startswith("untested: busy")
+    assert (ran.code, ran.results["rounds"]) == (1, 1)

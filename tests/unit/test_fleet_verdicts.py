@@ -228,6 +228,14 @@ def test_after_a_repair_only_that_node_is_tested_and_keeps_its_history():
     assert unqualified(fleet(8, n5="subtle").qualify(before)) == {"n5": "failed"}
 
 
+def test_the_caveats_of_an_earlier_run_stay_with_the_nodes_that_it_qualified():
+    before = fleet(8, n5="wrong").qualify(rules=Rules(most_in_world=4))
+    after = fleet(8).qualify(fleet(8).qualify(before))
+    assert (after.verdict, after.rounds) == (Verdict.PASS, 0)
+    assert after.caveats == ("8 nodes had qualified by mp", *before.caveats)
+    assert before.caveats
+
+
 def test_a_bad_node_that_cannot_be_tested_again_stays_bad():
     before, made = fleet(4, n1="wrong").qualify(), fleet(4)
     made.members[1] = Member("n1", obstacle="cordoned")
@@ -245,11 +253,9 @@ def test_the_ends_of_a_bad_link_are_tested_together_again():
 
 
 def lines_of(ledger):
-    kinds = {type(record) for records in ledger._numbered.values() for record in records.values()}
-    writers = {writer for kind in kinds for writer, _ in ledger.every(kind)}
     return [
         encode(ledger.run, writer, number, record) + "\n"
-        for writer in sorted(writers, key=lambda writer: writer == RUNNER)
+        for writer in sorted(ledger._numbered, key=lambda writer: writer == RUNNER)
         for number, record in ledger._numbered[writer].items()
     ]
 

@@ -96,3 +96,12 @@ def test_own_settings_touch_only_own_checks_here_and_as_shipped(checks, tmp_path
         text=True,
     )
     assert listed.stdout.split() == list(ran.cases), listed.stderr
+
+
+def test_a_file_is_never_replaced_by_a_module_of_its_name(tmp_path):
+    (tmp_path / "suite/checks").mkdir(parents=True)
+    for name in ("__init__.py", "checks/__init__.py", "checks/ddp_tp.py"):
+        (tmp_path / "suite" / name).write_text("def test_theirs(): pass")
+    ran = meshproof("list", *ONE_RANK, "--checks=suite/checks/ddp_tp.py", folder=tmp_path)
+    assert ran.code == 2
+    assert "are both the module suite.checks.ddp_tp: rename one" in ran.output

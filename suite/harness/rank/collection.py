@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ _FAMILIES = sorted(
 )
 _FIXTURES = ("suite.harness.rank.fixtures", "suite.training.fixtures", "suite.hardware.fixtures")
 _SELFTEST = "suite.faults.plugin"
+_PYTESTS_FRAMES = re.compile(r'  File ".*/_pytest/.*\n(    .*\n)*')
 
 
 class Collection:
@@ -77,7 +79,8 @@ class Collection:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._errors.append(f"{report.nodeid or 'a check file'}: {report.longreprtext}")
+            why = _PYTESTS_FRAMES.sub("", report.longreprtext)
+            self._errors.append(f"{report.nodeid or 'a check file'}: {why}")
         elif report.skipped and isinstance(report.longrepr, tuple):
             # Its cases would be in no plan, so the run could pass without a word of them.
             file, _, reason = report.longrepr

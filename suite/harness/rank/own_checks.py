@@ -5,7 +5,7 @@ pytest has no public way to bound where it looks for one, so this file sets two 
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +47,25 @@ class OwnChecks:
     def _is_theirs(self, path: Path) -> bool:
         return any(path.is_relative_to(folder) for folder in self._folders)
 
+    def pytest_pycollect_makemodule(self, module_path: Path, parent: pytest.Collector) -> Any:
+        return _Module.from_parent(parent, path=module_path)
+
     def pytest_plugin_registered(self, plugin: object) -> None:
         """The session has started before them."""
         if plugin not in self._ours and hasattr(plugin, "pytest_sessionstart"):
             others = self._manager.get_plugins() - {plugin}
             self._manager.subset_hook_caller("pytest_sessionstart", others)(session=self._session)
+
+
+class _Module(pytest.Module):
+    def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
+        """pytest takes a module that is already loaded under the same name for this file."""
+        loaded = Path(getattr(self.obj, "__file__", None) or "")
+        if loaded.resolve() != self.path.resolve():
+            raise self.CollectError(
+                f"{self.path} and {loaded} are both the module {self.obj.__name__}: rename one"
+            )
+        return super().collect()
 
 
 class _Hooks:

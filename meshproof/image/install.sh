@@ -51,8 +51,8 @@ install_rdma_libraries() {
   fi
 }
 
-install_pytest() {
-  set -- install --no-cache-dir --target "$root/dependencies" 'pytest>=8.2'
+install_package() {
+  set -- install --no-cache-dir --target "$root/dependencies" "$1"
   export PIP_CONSTRAINT='' PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
   if "$python" -m pip --version >/dev/null 2>&1; then
     "$python" -m pip "$@"
@@ -60,8 +60,32 @@ install_pytest() {
     uv pip "$@" --python "$python"
   else
     "$python" -m venv /tmp/pip-only && /tmp/pip-only/bin/python -m pip "$@" && rm -rf /tmp/pip-only
-  fi || "$python" -c 'import pytest; assert pytest.version_tuple >= (8, 2)' 2>/dev/null ||
+  fi
+}
+
+install_packages() {
+  install_package 'pytest>=8.2' ||
+    "$python" -c 'import pytest; assert pytest.version_tuple >= (8, 2)' 2>/dev/null ||
     fail "pytest could not be installed. The build needs a Python package index, or a base with pytest 8.2."
+  "$python" -c 'import pynvml' 2>/dev/null || install_package nvidia-ml-py ||
+    echo "meshproof: warning: nvidia-ml-py could not be installed," \
+      "so this image cannot read the health counters of NVIDIA's GPUs."
+}
+
+# The root will be read-only, so every rank would compile at each start what is not compiled now.
+compile_packages() {
+  "$python" - "$root/dependencies" <<'END' >/dev/null || true
+import compileall
+import importlib.util as util
+import sys
+from pathlib import Path
+
+specs = filter(None, map(util.find_spec, ("torch", "numpy", "sympy", "mpmath", "networkx")))
+for folder in (*sys.argv[1:], *(Path(spec.origin).parent for spec in specs if spec.origin)):
+    for file in map(str, Path(folder).rglob("*.py")):
+        if not Path(util.cache_from_source(file)).exists():
+            compileall.compile_file(file, quiet=2)
+END
 }
 
 write_entry_point() {
@@ -79,7 +103,8 @@ case $1 in
   dependencies)
     check_versions
     install_rdma_libraries
-    install_pytest
+    install_packages
+    compile_packages
     ;;
   suite)
     write_entry_point

@@ -100,6 +100,7 @@ def test_the_bases_own_python_and_torch_are_kept(engine, name, tmp_path):
     recipe = f"""FROM {os.environ["TEST_BASE_IMAGE"]}
         RUN python3 -m venv --system-site-packages --without-pip /opt/vendor && touch \
             $(python3 -c 'import sysconfig as s; print(s.get_path("stdlib"))')/EXTERNALLY-MANAGED
+        RUN rm -r $(python3 -B -c 'import mpmath; print(*mpmath.__path__)')/__pycache__
         ENV PATH=/opt/vendor/bin:$PATH
         USER 1000"""
     base, _ = engine.images.build(fileobj=io.BytesIO(recipe.encode()), tag=f"{name}:base", rm=True)
@@ -112,6 +113,9 @@ def test_the_bases_own_python_and_torch_are_kept(engine, name, tmp_path):
     packages = "python -m pip freeze --all 2>/dev/null"
     assert inside(f"{name}:suite", packages) == inside(base.id, packages)
     assert b"/opt/vendor/bin/python" in inside(f"{name}:suite", "cat $(which meshproof-node)")
+    compiled = "import mpmath, os; print(os.path.exists(mpmath.__cached__))"
+    assert inside(f"{name}:suite", f"python -B -c '{compiled}'") == b"True\n"
+    assert b"pynvml.py" in inside(f"{name}:suite", "ls /opt/meshproof/dependencies")
     for tag in ("suite", "base"):
         engine.images.remove(f"{name}:{tag}")
 

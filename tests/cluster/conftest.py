@@ -19,9 +19,17 @@ pytest.register_assert_rewrite("tests.cluster.runs")
 from tests.cluster.runs import Runs, eventually  # noqa: E402
 
 NEEDED = ("TEST_KUBECONFIG", "TEST_DOCKER_HOST", "TEST_REGISTRY", "TEST_BASE_IMAGE")
+SLOWEST = ("test_shipped", "test_docker", "test_lost_hardware", "test_api_faults", "test_attach")
+
+
+def pytest_collection_modifyitems(items):
+    """So that no long file is left to run by itself at the end."""
+    order = {name: number for number, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(order)))
 
 
 def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would put the files with most tests first
     config.addinivalue_line(
         "markers", "alone: changes the whole cluster, so none may run beside it"
     )

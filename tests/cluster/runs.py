@@ -8,6 +8,7 @@ from tests import support
 from tests.support import MESHPROOF, REPORTS, STAGED, Running
 
 SMALL = ("--device=cpu", "--ranks-per-node=1", "--profile=smoke")
+ONE_CASE = ("-k", "test_matmul[float32]")  # a built-in one, for where --checks cannot be given
 ENDLESS = (f"--checks={STAGED / 'endless.py'}", "-m", "endless")
 TINY = (f"--checks={STAGED / 'tiny.py'}", "-m", "tiny")
 

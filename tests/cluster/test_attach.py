@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from meshproof.launch import ENTRY_POINT
-from tests.cluster.runs import eventually
+from tests.cluster.runs import ONE_CASE, SMALL, eventually
 from tests.support import REPORTS, ROOT, meshproof
 
 SECRET = "hunter2-$(HOME)-hunter2"
@@ -77,7 +77,7 @@ def test_the_shipped_job_runs_with_kubectl_alone_while_another_run_shares_the_na
     job, service = yaml.safe_load_all((ROOT / "k8s/job.yaml").read_text())
     (container,) = job["spec"]["template"]["spec"]["containers"]
     container |= {"image": runs.image, "resources": {}}
-    container["args"] += ["--device=cpu", "--ranks-per-node=1", "--profile=smoke", "-k", "ddp_tp"]
+    container["args"] += [*SMALL, *ONE_CASE]
     runs.namespace.kubectl("apply", "--filename=-", stdin=yaml.safe_dump_all([job, service]))
 
     other = runs.run("--nodes=2", runs.patch({"command": ["sh", "-c", "echo only mine; exit 7"]}))

@@ -9,10 +9,8 @@ import signal
 import docker
 import pytest
 
-from tests.cluster.runs import ENDLESS
+from tests.cluster.runs import ENDLESS, ONE_CASE, SMALL
 from tests.support import Running, eventually, meshproof
-
-SMALL = ["--ranks-per-node=1", "--profile=smoke", "-k", "ddp_tp"]
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +83,7 @@ def test_a_missing_image_is_named(tmp_path):
 def test_the_image_runs_as_any_user_with_a_read_only_root(engine, image):
     output = engine.containers.run(
         image,
-        ["--device=cpu", *SMALL],
+        [*SMALL, *ONE_CASE],
         user="12345:54321",
         read_only=True,
         tmpfs={"/tmp": ""},

@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from tests.cluster.runs import SMALL, eventually
+from tests.cluster.runs import ONE_CASE, SMALL, eventually
 from tests.support import ROOT, Ran
 
 
@@ -42,7 +42,7 @@ def test_the_cronjobs_pod_runs_a_passing_suite(namespace, image):
     (nightly,) = (each for each in shipped if each["kind"] == "CronJob")
     (container,) = nightly["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
     container["image"] = runner
-    container["args"] += [f"--image={image}", *SMALL, "-k", "ddp_tp"]
+    container["args"] += [f"--image={image}", *SMALL, *ONE_CASE]
     strictly = ("--validate=strict", "--warnings-as-errors")
     namespace.kubectl("apply", *strictly, "--filename=-", stdin=yaml.safe_dump_all(shipped))
     namespace.kubectl("create", "job", "tonight", "--from=cronjob/meshproof-nightly")

@@ -1,5 +1,6 @@
 """The command line: one thin file per command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -69,6 +70,8 @@ def _overview(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a name's letters
     try:
         app(prog_name="meshproof")
     except (UsageError, LaunchError) as error:

@@ -11,7 +11,6 @@ from meshproof.settings import FLAGS, flag_of, repeats
 
 _PREFIX = "MESHPROOF_"
 _CONFIG = _PREFIX + "CONFIG"
-_OF_PODS = tuple(_PREFIX + each for each in ("TOKEN", "NODE_NAME", "JOB", "CAVEAT"))
 _WITH_COMMAS = ("env", "annotation")  # in their values
 _SECOND_ASSIGNMENT = re.compile(r"=.*[,;\s][\w./-]+=")
 _CHOOSING_NODES = ("node", "nodes_file", "selector")
@@ -45,7 +44,7 @@ def misspelt(environment: Mapping[str, str]) -> Iterator[str]:
     known = [each.removeprefix(_PREFIX) for each in (*map(name, FLAGS), _CONFIG)]
     for variable in environment:
         rest = variable.upper().removeprefix(_PREFIX)
-        ours = variable in _OF_PODS or variable.removeprefix(_PREFIX) in known
+        ours = variable.removeprefix(_PREFIX) in known
         if variable.upper().startswith(_PREFIX) and not ours:
             for close in difflib.get_close_matches(rest, known, n=1, cutoff=0.8):
                 yield f"{variable} is no option, and is ignored. Did you mean {_PREFIX}{close}?"

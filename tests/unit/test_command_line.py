@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import typer.main
@@ -44,6 +45,12 @@ def test_no_color_is_respected(tmp_path, monkeypatch, variables, coloured):
     terminal = {"FORCE_COLOR": "1", "TERM": "xterm"}
     ran = meshproof("report", "r.json", folder=tmp_path, env=terminal | variables)
     assert bool(re.search(r"\x1b\[(\d+;)*3\dm", ran.output)) is coloured
+
+
+def test_a_terminal_without_unicode_still_gets_the_verdict(tmp_path):
+    (tmp_path / "r.json").write_text(stored.render(replace(healthy(1), reason="café")))
+    ran = meshproof("report", "r.json", folder=tmp_path, env={"PYTHONIOENCODING": "ascii"})
+    assert (ran.code, ran.output.splitlines()[-1]) == (0, "PASS caf\\xe9")
 
 
 def test_with_json_standard_output_is_the_results_alone(tmp_path):

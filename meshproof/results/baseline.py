@@ -29,4 +29,7 @@ def with_comparison(results: Results, compared: Compared) -> Results:
     results = replace(results, cases=(*results.cases, case), comparison=compared)
     if verdict not in (Verdict.PASS, results.verdict) and results.verdict is not Verdict.FAIL:
         return replace(results, verdict=verdict, reason=case.message)
+    if results.verdict is Verdict.PASS:
+        said = f"{results.reason}; no regression since {compared.baseline}"
+        return replace(results, reason=one_line(said))
     return results

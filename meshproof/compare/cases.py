@@ -20,20 +20,20 @@ def comparable(results: Results) -> list[Case]:
 def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:
     """Unless the runs are `alike`, a case that only one of them has tells nothing."""
     before, after = ({c.id: c for c in run.cases if c.id != baseline.CASE} for run in (old, new))
-    same_worlds = alike and len(old.ranks) == len(new.ranks)  # two fleets need not have them
+    checks = set(map(_check, after))
     for case_id in before | after:
         was, now = before.get(case_id), after.get(case_id)
         if was and now:
             if was.status is not now.status:
                 worse = _is_worse(was.status, now.status)
                 yield Change(STATUS, case_id, was.status.value, now.status.value, worse)
-            elif same_worlds and now.status is Status.PASSED:
+            elif alike and now.status is Status.PASSED:
                 yield from _error(was, now, same_data=old.seed == new.seed)
         elif now and alike and (now.family != PER_NODE or now.status.red):
             yield Change(STATUS, case_id, _ABSENT, now.status.value, now.status.red)
         elif was and alike and was.family != PER_NODE:
-            # In a world of another size, the same check has other parameters.
-            gone = same_worlds or not any(_check(other) == _check(case_id) for other in after)
+            # A fleet's worlds vary in size, and with them the parameters of a check.
+            gone = not new.of_fleet or _check(case_id) not in checks
             worse = gone and was.status is Status.PASSED
             yield Change(STATUS, case_id, was.status.value, _ABSENT, worse)
 

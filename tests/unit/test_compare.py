@@ -117,6 +117,12 @@ def test_fleets_of_other_sizes_compare_and_a_node_that_now_fails_is_named():
     assert regressions(as_fleet(OLD), as_fleet(replace(OLD, nodes=nodes))) == ["nodes::gpu-002"]
 
 
+def test_in_a_fleet_a_check_may_change_its_parameters_but_not_vanish():
+    resized = with_case(OLD, 0, id="family0::test_parity[dp9]")
+    assert regressions(as_fleet(OLD), as_fleet(resized)) == []
+    assert len(regressions(as_fleet(OLD), as_fleet(replace(OLD, cases=OLD.cases[20:])))) == 20
+
+
 def test_a_baseline_that_had_its_own_baseline_serves_again():
     assert not compare(with_comparison(OLD, compare(OLD, OLD)), OLD).changes
 

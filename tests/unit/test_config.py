@@ -62,7 +62,16 @@ def test_a_home_that_does_not_exist_is_a_missing_file():
 
 
 def test_only_a_near_miss_among_the_variables_gets_a_warning():
-    names = ("RANK_PER_NODE", "NODES", "NODE_NAME", "TOKEN", "JOB", "CAVEAT", "PORT_80_TCP", "SERVICE_HOST")
+    names = (
+        "RANK_PER_NODE",
+        "NODES",
+        "NODE_NAME",
+        "TOKEN",
+        "JOB",
+        "CAVEAT",
+        "PORT_80_TCP",
+        "SERVICE_HOST",
+    )
     (warning,) = variables.misspelt({f"MESHPROOF_{name}": "1" for name in names})
     assert warning.endswith("Did you mean MESHPROOF_RANKS_PER_NODE?")
 

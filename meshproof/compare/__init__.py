@@ -19,8 +19,8 @@ def load_baseline(path: Path | None) -> Results | None:
         baseline = sources.read([str(path)])
     except UsageError as error:
         raise UsageError(f"--baseline: {error}") from None
-    if why := "it is a selftest" if baseline.selftest else _unfinished(baseline):
-        raise UsageError(f"--baseline {path}: {why}. Give the results of a run that finished.")
+    if why := "is a selftest" if baseline.selftest else _unfinished(baseline):
+        raise UsageError(f"--baseline {path} {why}. Give the results of a run that finished.")
     return baseline
 
 
@@ -43,7 +43,7 @@ def _obstacle(old: Results, new: Results) -> str:
         return "one was made by `qualify`, and the other by `run`"
     for which, results in (("earlier", old), ("later", new)):
         if why := _unfinished(results):
-            return f"the {which} run will not do, as {why}"
+            return f"the {which} run {why}"
     if _shape(old) != _shape(new):
         return f"the earlier run had {_shape(old)}, and the later one {_shape(new)}"
     passed = {case.id for case in cases.comparable(old) if case.status is Status.PASSED}
@@ -54,10 +54,10 @@ def _obstacle(old: Results, new: Results) -> str:
 
 def _unfinished(results: Results) -> str:
     if all(case.status is Status.NOT_RUN for case in cases.comparable(results)):
-        return f"no case in it has a result ({results.reason})"
+        return f"has no result for any case ({results.reason})"
     # A fleet is incomplete whenever one node is away.
     if results.verdict is Verdict.INCOMPLETE and results.problems and not results.of_fleet:
-        return f"it is incomplete ({results.reason})"
+        return f"is incomplete ({results.reason})"
     return ""
 
 

@@ -129,7 +129,7 @@ def test_a_baseline_that_had_its_own_baseline_serves_again():
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("hello", "no meshproof record"), (stored.render(CUT_SHORT), "it is incomplete .evicted")],
+    [("hello", "no meshproof record"), (stored.render(CUT_SHORT), "is incomplete .evicted")],
     ids=["no result", "cut short"],
 )
 def test_a_bad_baseline_is_refused(tmp_path, text, said):

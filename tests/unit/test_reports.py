@@ -120,7 +120,9 @@ def test_reports_stay_small_when_4096_ranks_fail_every_case():
         results,
         verdict=Verdict.FAIL,
         cases=tuple(replace(case, **failed, culprits=everyone) for case in results.cases),
-        nodes=tuple(Node(n.name, NodeVerdict.FAILED, why=noisy[:1000]) for n in results.nodes),
+        nodes=tuple(
+            Node(n.name, NodeVerdict.FAILED, why=n.name + noisy[:990]) for n in results.nodes
+        ),
         suspects=tuple(
             Suspect(SuspectKind.RANK, (r.node,), (r.rank,), noisy[:1000]) for r in results.ranks
         ),

@@ -24,6 +24,8 @@ class Row:
         error, bound = self.case.error, self.case.bound
         if error is None or not bound:
             return None
+        if self.case.status.red and error <= bound:  # it failed in another way
+            return None
         decades = math.log10(min(max(error / bound, 10**-_DECADES_BELOW), 10**_DECADES_ABOVE))
         return round(100 * (decades + _DECADES_BELOW) / (_DECADES_BELOW + _DECADES_ABOVE))
 

@@ -33,8 +33,7 @@ class Fleet:
         for rank in results.ranks:
             self.on_node[rank.node].append(rank)
         self.dense = len(results.nodes) > _MOST_LARGE_TILES
-        self.explained = [node for node in wording.unqualified(results) if node.why]
-        self.explained += filter(_qualified_with_remarks, results.nodes)
+        self.explained = _explained(results)
         own = (SuspectKind.RANK, SuspectKind.NIC)
         self.named = {rank for s in results.suspects if s.kind in own for rank in s.ranks}
         self.identity = [n for n in _IDENTITY if any(n in rank.facts for rank in results.ranks)]
@@ -59,6 +58,15 @@ class Fleet:
         ranks = [self._ranks[number] for number in suspect.ranks if number in self._ranks]
         shared = set(environment.RANK_FACTS) - set(_IDENTITY)
         return [(r, {n: v for n, v in r.facts.items() if n not in shared}) for r in ranks]
+
+
+def _explained(results: Results) -> list[tuple[Node, list[str]]]:
+    """Each thing that there is to say of a node, and all the nodes that it is said of."""
+    alike: dict[object, list[Node]] = defaultdict(list)
+    with_cause = (node for node in wording.unqualified(results) if node.why)
+    for node in (*with_cause, *filter(_qualified_with_remarks, results.nodes)):
+        alike[node.verdict, node.why, node.caveat, node.history].append(node)
+    return [(nodes[0], [node.name for node in nodes]) for nodes in alike.values()]
 
 
 def _qualified_with_remarks(node: Node) -> bool:

@@ -8,6 +8,7 @@ from meshproof.results import NodeVerdict, Results, Status
 from meshproof.text import counted, one_line, some_of
 
 _MOST_REASONS = 6
+_HARDWARE = {"device": "each device on its own", "fabric": "the links and collectives on their own"}
 
 
 def tested(results: Results) -> Iterator[str]:
@@ -40,6 +41,12 @@ def untested(results: Results) -> Iterator[str]:
         away = [node.name for node in results.nodes if node.verdict is NodeVerdict.UNTESTED]
         yield from [f"{counted(len(away), 'node')}: {some_of(away)}"] if away else ()
     cases = wording.check_cases(results)
+    if cases and not results.selftest:
+        chosen = {case.family for case in cases} - set(wording.MADE_BY_THE_FOLD)
+        for family, what in _HARDWARE.items():
+            yield from [] if family in chosen else [f"{what}: no {family} case was chosen"]
+        if chosen <= _HARDWARE.keys():
+            yield "training: no case of it was chosen"
     if unrun := sum(case.status is Status.NOT_RUN for case in cases):
         yield f"{counted(unrun, 'case')} gave no result"
     if known := sum(case.status is Status.KNOWN and not case.waiver for case in cases):

@@ -22,8 +22,8 @@ from meshproof.text import counted, name_ranks, one_line, some_of
 
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
 PER_NODE = "nodes"  # the family of a fleet's case per node
-# The fold makes these cases, so -k cannot choose them.
-_NOT_CHOSEN_BY_ID = ("expect", "baseline", "faults", "checks", PER_NODE)
+# Families that -k cannot choose.
+MADE_BY_THE_FOLD = ("expect", "baseline", "faults", "checks", PER_NODE)
 _LONGEST_COMMAND = 2000
 _ROOM_FOR_DETAILS = 600_000  # characters in one report. results.json has them whole
 
@@ -60,7 +60,7 @@ def _node_of(rank: int, results: Results) -> str:
 def again(case: Case, results: Results) -> str:
     """The command that runs one case again, or nothing if there is none."""
     keyword = _KEYWORD.match(case.id)
-    if not results.command or not keyword or case.family in _NOT_CHOSEN_BY_ID:
+    if not results.command or not keyword or case.family in MADE_BY_THE_FOLD:
         return ""
     seed = case.seed if case.seed is not None else results.seed
     parts = [*results.command, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]

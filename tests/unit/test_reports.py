@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 from meshproof.compare import compare
 from meshproof.errors import UsageError
 from meshproof.records import RUNNER, End, Ending, Launched, Waiver
-from meshproof.report import html, junit, markdown, schema, sources, stored, wording
+from meshproof.report import coverage, html, junit, markdown, schema, sources, stored, wording
 from meshproof.report.folder import REPORTS, Folder
 from meshproof.report.html import heatmap
 from meshproof.report.terminal import Terminal
@@ -156,6 +156,16 @@ def test_the_terminal_names_each_kind_of_suspect(kind, nodes, ranks, name, capsy
     shown = capsys.readouterr().out
     assert f"suspect: {name}: slow\n" in shown
     assert "suspect   gpu-002: 4.1 GB/s" in shown
+
+
+@pytest.mark.parametrize(
+    ("families", "left_out"),
+    [(["device", "fabric", "ddp_tp"], []), (["fabric", "expect"], ["each device", "training"])],
+)
+def test_what_a_selection_leaves_out_is_said(families, left_out):
+    results = fold_streams(whole_run({f"{family}::test": [] for family in families}))
+    said = [line for line in coverage.untested(results) if "was chosen" in line]
+    assert [line[: len(start)] for line, start in zip(said, left_out, strict=True)] == left_out
 
 
 def test_the_published_schema_is_current():

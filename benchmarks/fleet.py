@@ -51,16 +51,18 @@ class Cost:
 
 def measure(sizes: tuple[int, ...] = (100, 1000), options: tuple[str, ...] = ()) -> list[Cost]:
     """On the kubeconfig's current cluster. `options` go to `qualify`."""
-    cluster, name = Cluster(None, None), f"{LABEL}-{secrets.token_hex(3)}"
-    costs: list[Cost] = []
+    cluster = Cluster(None, None)
+    return [_cost(cluster, size, options) for size in sizes]
+
+
+def _cost(cluster: Cluster, size: int, options: tuple[str, ...]) -> Cost:
+    """On fresh nodes: with no kubelet, one is taken for not ready within a minute."""
+    name = f"{LABEL}-{secrets.token_hex(3)}"
     with _removed_after(cluster, name):
         cluster.create(NAMESPACES, _named("Namespace", name, name))
-        for size in sorted(sizes):
-            made = (fake_node(name, n) for n in range(costs[-1].nodes if costs else 0, size))
-            with ThreadPoolExecutor(4) as pool:
-                list(pool.map(lambda node: cluster.create(NODES, node), made))
-            costs.append(_qualify(name, size, options))
-    return costs
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda n: cluster.create(NODES, fake_node(name, n)), range(size)))
+        return _qualify(name, size, options)
 
 
 @contextlib.contextmanager
@@ -115,7 +117,9 @@ def _qualify(name: str, size: int, options: tuple[str, ...]) -> Cost:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to qualify.")
-    small, large = measure(options=tuple(parser.parse_known_args()[1]))
+    parser.add_argument("--sizes", type=int, nargs=2, default=(100, 1000), metavar="N")
+    own, others = parser.parse_known_args()
+    small, large = measure(tuple(own.sizes), tuple(others))
     for figure in ("nodes", "jobs", "calls", "connections", "threads", "seconds"):
         few, many = getattr(small, figure), getattr(large, figure)
         print(f"{figure:<12}{few:>8}{many:>8}{many / few:>7.1f} times")

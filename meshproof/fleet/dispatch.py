@@ -19,8 +19,8 @@ from meshproof.report.folder import Folder
 from meshproof.settings import FLEET_OPTIONS, Settings
 
 _TICK_SECONDS = 0.25
-_QUOTA_SECONDS = 10  # in which a quota's count catches up with what was removed
-_QUOTA_PAUSE = 1.0
+_MOST_REFUSALS = 5  # with nothing else in flight: a quota's count lags behind what was removed
+_QUOTA_PAUSE = 2.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Dispatcher:
         self, pool: ThreadPoolExecutor, waiting: list[_Job], most_pods: int | None
     ) -> Iterator[tuple[Tried, Trial]]:
         running: dict[Future[tuple[Tried, Trial, bool]], _Job] = {}
-        room, freed_at, resume_at = self._most_jobs, time.monotonic(), 0.0
+        room, refusals, resume_at = self._most_jobs, 0, 0.0
         while running or (waiting and not self._interrupts.signal):
             if not self._interrupts.signal and time.monotonic() >= resume_at:
                 for job in _next_jobs(waiting, list(running.values()), room, most_pods):
@@ -73,12 +73,12 @@ class Dispatcher:
                 job, now = running.pop(ended), time.monotonic()
                 tried, trial, over_quota = ended.result()
                 # A quota that could not be read beforehand shows its size by refusing.
-                if over_quota and (running or now < freed_at + _QUOTA_SECONDS):
+                refusals = refusals + (not running) if over_quota else 0
+                if over_quota and refusals <= _MOST_REFUSALS:
                     waiting.insert(0, replace(job, refusals=job.refusals + 1))
                     room, resume_at = max(1, len(running)), now + _QUOTA_PAUSE
                     continue
-                if not over_quota:
-                    room, freed_at = min(room + 1, self._most_jobs), now
+                room = min(room + 1, self._most_jobs)
                 yield tried, trial
 
     def _fly(self, job: _Job) -> tuple[Tried, Trial, bool]:

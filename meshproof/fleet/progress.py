@@ -45,7 +45,7 @@ class Progress:
             own = members[group.nodes[0]]
             names = (f"{name} (proven)" if members[name].proven else name for name in group.nodes)
             traits = ", ".join(filter(None, [own.domain, own.kind]))
-            self._say(f"  {', '.join(names)}{f'  [{traits}]' if traits else ''}")
+            self._say(f"  {', '.join(names)}{f' [{traits}]' if traits else ''}")
         self._say("round 2: each node that has yet to pass with another, beside a proven one")
         sizes = f"worlds of {some_of(map(str, worlds))}" if worlds else "nothing more"
         self._say(f"round 3, if all pass: {sizes}")

@@ -112,18 +112,21 @@ def test_short_and_busy_nodes_are_known_at_once_and_jobs_take_turns_under_a_quot
     spec = {"nodeName": f"{name}-5", "containers": [holder], "terminationGracePeriodSeconds": 0}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "holder"}, "spec": spec}
     options = ("--image=none:1", f"--selector={LABEL}={name}", "--start-timeout=4")
-    options += ("--tolerate=node.kubernetes.io/not-ready",)
+    options += (
+        "--tolerate=node.kubernetes.io/not-ready",
+        runs.patch(terminationGracePeriodSeconds=0),
+    )
     try:
         kubectl("create", "--filename=-", stdin="".join(map(json.dumps, nodes)))
         kubectl("label", "namespace", name, "pod-security.kubernetes.io/enforce-")
         namespace.kubectl("create", "--filename=-", stdin=json.dumps(pod))
         namespace.kubectl(*quota)
         eventually(lambda: namespace.get("quota")[0]["status"].get("used"), "the quota to count")
-        plan = runs.command("qualify", *options, "--plan").finish()
-        ran = runs.command("qualify", *options).finish()
+        both = [runs.command("qualify", *options, *more) for more in (["--plan"], [])]
+        plan, ran = (each.finish() for each in both)
     finally:
         kubectl("delete", "nodes", f"--selector={LABEL}={name}")
-    assert f"  {name}-2, {name}-3  [8 nvidia.com/gpu]" in plan.output
+    assert f"  {name}-2, {name}-3 [8 nvidia.com/gpu]" in plan.output
     whys = [f"{node['verdict']}: {node['why']}" for node in ran.results["nodes"]]
     assert all("had not started after 4 s" in why for why in whys[:4]), ran.output
     assert whys[4] == "failed: offers 7 nvidia.com/gpu, where its like peers offer 8"

@@ -1,4 +1,4 @@
-"""Folding and reporting 4,096 ranks against 410, from a real `standard` run's records."""
+"""Folding and reporting 4,096 ranks against 408, from a real `standard` run's records."""
 
 import json
 import random
@@ -27,7 +27,7 @@ from meshproof.records import (
 from meshproof.report import sources
 from meshproof.report.folder import Folder
 
-_WORLDS = ((512, 8), (41, 10))  # nodes, and ranks on each
+_WORLDS = ((512, 8), (51, 8))  # nodes, and ranks on each
 _LIMITS = {"peak memory": 1024.0, "junit.xml": 5.0, "report.html": 5.0}  # MB
 
 
@@ -103,7 +103,7 @@ def rows(runs: int) -> Iterator[Row]:
         for what, unit in (("time", "s"), ("peak memory", "MB")):
             figures, baselines = ([each[what] for each in found] for found in (large, small))
             yield Row(
-                f"{name}: {what} to fold and report, against 410", unit, figures, baselines, 12
+                f"{name}: {what} to fold and report, against 408", unit, figures, baselines, 12
             )
         for what, limit in _LIMITS.items():
             figures = [each[what] for each in large]

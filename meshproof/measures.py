@@ -14,6 +14,7 @@ class Quantity:
 MATMUL, MEMORY = "matmul_throughput", "memory_bandwidth"
 PAIR, PEER = "pair_bandwidth", "peer_bandwidth"
 BUS, NODE_BUS = "bus_bandwidth", "node_bus_bandwidth"
+RDMA_RATE = "rdma_rate"
 
 # The figures that each rank has, by the names that `--expect` and `results.json` use.
 FIGURES = {
@@ -23,6 +24,7 @@ FIGURES = {
     PAIR: Quantity("bandwidth to other nodes", "GB/s", between_nodes=True),
     NODE_BUS: Quantity("all-reduce bus bandwidth within the node", "GB/s"),
     BUS: Quantity("all-reduce bus bandwidth across nodes", "GB/s", between_nodes=True),
+    RDMA_RATE: Quantity("rate of the node's active RDMA ports", "Gb/s", between_nodes=True),
 }
 
 

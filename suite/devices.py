@@ -184,7 +184,8 @@ def facts(device: torch.device, backend: str) -> dict[str, str]:
 
 def _backend_version(backend: str) -> str:
     if "nccl" in backend:
-        return ".".join(map(str, torch.cuda.nccl.version()))
+        # Not `torch.cuda.nccl.version`, which is the one that torch was built with.
+        return ".".join(map(str, dist.ProcessGroupNCCL.get_runtime_nccl_version()))  # type: ignore[call-arg]
     return f"as in torch {torch.__version__}"
 
 

@@ -70,6 +70,12 @@ def group_among(
     return group
 
 
+def forget_nccl_id(name: str, device: torch.device) -> None:
+    """Remove the key through which the members of such a group met. torch 2.0 and later."""
+    own = dist.PrefixStore(f"{name}/", default_store())
+    dist.PrefixStore(f"{device.type}/", own).delete_key("0")
+
+
 def abandon_group(group: dist.ProcessGroup) -> None:
     """Without waiting for work that may never end. torch 2.6 and later."""
     distributed_c10d._abort_process_group(group)

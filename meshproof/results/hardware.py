@@ -33,8 +33,8 @@ def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
         figures, quantity = [figure for figure, _ in found], FIGURES[name]
         limit, usual = speed.slow_limit(figures, found[0][1].slow_below), speed.typical(figures)
         slow |= {
-            reading.rank: f"{quantity.title} of {figure:.3g} {quantity.unit} at best, "
-            f"where like devices have {usual:.3g}"
+            reading.rank: f"{quantity.title} of {figure:g} {quantity.unit} at best, "
+            f"where like ones have {usual:g}"
             for figure, reading in found
             if figure < limit
         }
@@ -45,12 +45,13 @@ def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
 
 
 def with_readings(ranks: Sequence[Rank], ledger: Ledger) -> list[Rank]:
-    """Of several repeats, the latest: a device that has run hot shows there."""
+    """Of several repeats, the latest facts and the worst figures."""
     facts: dict[int, dict[str, str]] = defaultdict(dict)
     figures: dict[int, dict[str, float]] = defaultdict(dict)
     for reading in readings(part for _, part in ledger.every(CaseEnded)):
         facts[reading.rank] |= reading.facts
-        figures[reading.rank] |= reading.figures
+        own = figures[reading.rank]
+        own |= {name: min(now, own.get(name, now)) for name, now in reading.figures.items()}
     return [replace(r, facts=r.facts | facts[r.rank], figures=figures[r.rank]) for r in ranks]
 
 

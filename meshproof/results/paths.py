@@ -38,8 +38,16 @@ def locate(
         for other in peers[one] - hubs.keys():
             ends = {one // ranks_per_node, other // ranks_per_node}
             links[tuple(sorted(ends))].add(one)
+    rails = defaultdict(list)
+    for rank in sorted(hubs):
+        if hubs[rank] is SuspectKind.NIC:
+            rails[rank % ranks_per_node].append(rank)
+    # Most of one rail: its switch, or a few bad NICs that make their peers look bad too.
+    broken = [tuple(ranks) for ranks in rails.values() if 2 * len(ranks) > nodes]
+    unsure = {rank for ranks in broken for rank in ranks}
     return [
-        *_by_node(hubs, peers, ranks_per_node),
+        *_by_node({rank: hubs[rank] for rank in hubs.keys() - unsure}, peers, ranks_per_node),
+        *(Spot(SuspectKind.NIC, tuple(r // ranks_per_node for r in b), b, 0) for b in broken),
         *(Spot(SuspectKind.LINK, ends, tuple(sorted(r)), 1) for ends, r in sorted(links.items())),
     ]
 

@@ -95,8 +95,8 @@ class Diagnosis:
             why = f"{case.id}: {_DEFECTS[defect]} {self._where(spot)}"
             listed = spot.kind is not SuspectKind.LINK or number < MOST_LINKS
             self._accuse(spot.kind, spot.nodes, spot.ranks, why, len(spot.nodes) == 1, listed)
-        hubs = {rank for spot in spots if spot.kind is not SuspectKind.LINK for rank in spot.ranks}
-        known |= hubs
+        hubs = [s for s in spots if s.kind is not SuspectKind.LINK and len(s.nodes) == 1]
+        known.update(rank for spot in hubs for rank in spot.ranks)
         for receiver, sender in paths:
             ends = known & {receiver, sender}
             named |= ends or ({receiver} if defect is Defect.WRONG else set())
@@ -108,6 +108,8 @@ class Diagnosis:
     def _where(self, spot: Spot) -> str:
         if spot.kind is SuspectKind.LINK:
             return f"between {name_ranks(spot.ranks)}"
+        if len(spot.nodes) > 1:
+            return f"on most of rail {spot.ranks[0] % self._ranks_per_node}: is it the switch?"
         return f"between {name_ranks(spot.ranks)} and each of {counted(spot.peers, 'peer')}"
 
     def _take_failures_within_nodes(self) -> None:

@@ -81,14 +81,15 @@ def test_memory(world: World, answers: Answers, effort: Effort, evidence: Eviden
 def test_matmul_throughput(
     world: World, answers: Answers, effort: Effort, evidence: Evidence
 ) -> None:
-    """Products are about as fast as on like devices, and still right under that load."""
+    """Products stay right under load, and are then about as fast as on like devices."""
     wanted = devices.training_dtype(world.device)
     precision = next(each for each in PRECISIONS if each.dtype is wanted)
     dense = dense_product(precision, effort.side, world.device)
+    answers.close("a dense product", dense.sampled, dense.answer, precision.bound)
+    answers.steady("a dense product under load", dense.compute, effort.load_seconds)
 
     seconds = answers.best_seconds(dense.compute, samples=20)
     evidence.compare_speed(MATMUL, 2 * effort.side**3 / seconds / 1e12, effort.slow_device)
-    answers.close("a dense product", dense.sampled, dense.answer, precision.bound)
 
 
 def test_memory_bandwidth(

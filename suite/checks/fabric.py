@@ -4,13 +4,14 @@ import pytest
 import torch.distributed as dist
 
 from meshproof import expectations
-from meshproof.measures import BUS, NODE_BUS
+from meshproof.measures import BUS, NODE_BUS, RDMA_RATE
 from meshproof.text import some_of
 from suite import devices
 from suite.hardware import rdma, transport
 from suite.hardware.collectives import COLLECTIVES, Collective
 from suite.hardware.fabric import Fabric
 from suite.hardware.pairs import PairSweep
+from suite.hardware.slow_pairs import SlowPairs
 from suite.harness.messages import Job
 from suite.harness.rank.evidence import Evidence
 from suite.harness.rank.world import World
@@ -25,7 +26,7 @@ def test_pairs(world: World, fabric: Fabric, evidence: Evidence, job: Job) -> No
     before = rdma.ports() if world.local_rank == 0 else []
     sweep = PairSweep(fabric, job.case_timeout / _STEPS_IN_A_CASE_TIMEOUT)
     sweep.meet_every_peer()
-    sweep.find_slow_pairs()
+    SlowPairs(fabric, sweep).find()
     sweep.record_figures()
 
     for was, port in zip(before, rdma.ports() if before else [], strict=False):
@@ -37,7 +38,10 @@ def test_pairs(world: World, fabric: Fabric, evidence: Evidence, job: Job) -> No
 
 @pytest.mark.smoke
 def test_transport(world: World, fabric: Fabric, evidence: Evidence, job: Job) -> None:
-    """Nodes with RDMA do not talk over sockets. No peer would show it: all are equally slow."""
+    """Nodes with RDMA do not talk over sockets, and none has less of it than its like peers.
+
+    The sweep shows neither: all are equally slow, or a rank borrows its neighbour's NIC.
+    """
     if world.nodes == 1:
         pytest.skip("one node uses no network")
     devices.meet(dist.group.WORLD, fabric.device)
@@ -45,8 +49,11 @@ def test_transport(world: World, fabric: Fabric, evidence: Evidence, job: Job) -
         pytest.skip(f"{world.backend} did not say which transport it uses")
     evidence.facts[expectations.TRANSPORT] = used
 
+    ports = transport.better_ports(world)
+    if ports or ("nccl" in world.backend and rdma.ports()):
+        evidence.compare_speed(RDMA_RATE, sum(port.gigabits for port in ports), slow_below=0.99)
     chosen = any(expectations.parse(each).name == expectations.TRANSPORT for each in job.expect)
-    unused = transport.better_ports(world) if used == transport.SOCKET and not chosen else []
+    unused = ports if used == transport.SOCKET and not chosen else []
     evidence.require(
         not unused,
         f"data goes over sockets, past the RDMA ports {some_of(port.name for port in unused)}",

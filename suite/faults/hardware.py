@@ -106,10 +106,13 @@ def _link_down(planting: Planting) -> None:
     planting.wrap(dist, "batch_isend_irecv", exchange)
 
 
-def _sockets_past_rdma(planting: Planting) -> None:
-    port = rdma.Port("mlx5_0/1", "ACTIVE", "400 Gb/sec (4X NDR)", "InfiniBand", True, {})
-    planting.disable(transport, "in_use", transport.SOCKET)
-    planting.disable(transport, "better_ports", [port])
+def _seeming_rdma(used: str, ports_down: int) -> Plant:
+    def plant(planting: Planting) -> None:
+        port = rdma.Port("mlx5_0/1", "ACTIVE", "400 Gb/sec (4X NDR)", "InfiniBand", True, {})
+        planting.disable(transport, "in_use", used)
+        planting.disable(transport, "better_ports", [port] * (8 - ports_down * _on_last_rank()))
+
+    return plant
 
 
 FAULTS = (
@@ -127,6 +130,12 @@ FAULTS = (
         "the lowest bit of one element is flipped, in the last rank's second product alone",
         _under(_PRODUCTS, lambda: _changed(_lowest_bit, only_call=2)),
         ("device::test_matmul [float32]",),
+    ),
+    Fault(
+        "matmul-one-bit-under-load",
+        "the lowest bit of one element is flipped, in the last rank's tenth product alone",
+        _under(_PRODUCTS, lambda: _changed(_lowest_bit, only_call=10)),
+        ("device::test_matmul_throughput",),
     ),
     Fault(
         "attention-one-element",
@@ -201,7 +210,13 @@ FAULTS = (
     Fault(
         "sockets-past-rdma",
         "the back end reports sockets, on nodes that seem to have InfiniBand",
-        _sockets_past_rdma,
+        _seeming_rdma(transport.SOCKET, ports_down=0),
+        ("fabric::test_transport",),
+    ),
+    Fault(
+        "rdma-port-down",
+        "the last rank seems to have seven InfiniBand ports, and the others eight",
+        _seeming_rdma("ib", ports_down=1),
         ("fabric::test_transport",),
     ),
 )

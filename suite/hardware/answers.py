@@ -1,5 +1,6 @@
 """Holds what a device computes against the answer, with no communication."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -63,9 +64,14 @@ class Answers:
 
         self._require(what, flaw, 1)
 
-    def steady(self, what: str, compute: Callable[[], Tensor]) -> None:
-        """A deterministic kernel gives the same bits each time."""
-        self.exact(f"{what}, against its first result", compute, compute().clone())
+    def steady(self, what: str, compute: Callable[[], Tensor], seconds: float = 0) -> None:
+        """A deterministic kernel gives the same bits each time, and keeps doing so for so long."""
+        first, began = compute().clone(), time.monotonic()
+        for rounds in itertools.count(1):
+            self.exact(f"{what}, against its first result", compute, first)
+            enough = time.monotonic() - began >= seconds and rounds >= (3 if seconds else 1)
+            if enough or self._evidence.mismatches:
+                return
 
     def hold(self, what: str, flaw: Callable[[], str]) -> None:
         self._require(what, flaw, 1)

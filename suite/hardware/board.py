@@ -66,3 +66,5 @@ class Board:
             torch_private.abandon_group(group)
             raise
         dist.destroy_process_group(group)
+        if len(ranks) == 2 and self._world.rank == ranks[1]:  # a sweep would leave millions
+            torch_private.forget_nccl_id(name, self._world.device)

@@ -14,6 +14,7 @@ class Effort:
     side: int  # of dense matrices
     sequence: int  # of attention
     repeats: int  # of each kernel and each message
+    load_seconds: float  # of matrix products back to back, each verified
     timed: int  # calls in a timing loop
     copy_bytes: int
     memory_share: float  # of the device's free memory; 0 for `copy_bytes` of it
@@ -24,27 +25,55 @@ class Effort:
     slow_link: float
 
 
-# Ranks on a CPU share cores, so a timed call must fit into a time slice.
-_CPU = Effort(192, 64, 3, 4, 16 * MIB, 0, 16 * MIB, 4, 2 * MIB, speed.ON_CPU, speed.ON_CPU)
-_ACCELERATOR = Effort(
-    4096, 1024, 10, 20, 256 * MIB, 0.5, GIB, 2, 256 * MIB, speed.OF_DEVICES, speed.OF_LINKS
+_CPU = Effort(
+    side=192,
+    sequence=64,
+    repeats=3,
+    load_seconds=0.05,
+    timed=4,
+    copy_bytes=16 * MIB,
+    memory_share=0,
+    most_bytes=16 * MIB,
+    size_step=4,
+    timed_bytes=2 * MIB,  # ranks share cores, so a timed call must fit into a time slice
+    slow_device=speed.ON_CPU,
+    slow_link=speed.ON_CPU,
 )
+_ACCELERATOR = Effort(
+    side=4096,
+    sequence=1024,
+    repeats=10,
+    load_seconds=10,
+    timed=20,
+    copy_bytes=256 * MIB,
+    memory_share=0.5,
+    most_bytes=GIB,
+    size_step=2,
+    timed_bytes=256 * MIB,
+    slow_device=speed.OF_DEVICES,
+    slow_link=speed.OF_LINKS,
+)
+_SECONDS_TO_HEAT = 120
 
 
-def effort_for(world: World) -> Effort:
+def effort_for(world: World, sustained: bool) -> Effort:
+    """`sustained` is for a run with a duration, most of which should be spent under load."""
     if world.device.type == "cpu":
         return _CPU
     effort = _ACCELERATOR
     if world.profile == "smoke":
-        effort = replace(effort, memory_share=0.1)
+        effort = replace(effort, load_seconds=1)
     elif world.profile == "burn-in":
         effort = replace(effort, side=8192, repeats=40, memory_share=0.9, most_bytes=8 * GIB)
+    if sustained or world.profile == "burn-in":
+        effort = replace(effort, load_seconds=_SECONDS_TO_HEAT)
     if devices.shares_through_gloo(world.device, world.backend):
         # Ranks may share one device, and their messages go through the host.
         return replace(
             _CPU,
             side=effort.side,
             sequence=effort.sequence,
+            load_seconds=effort.load_seconds,
             memory_share=effort.memory_share / world.size,
             slow_device=0,
         )

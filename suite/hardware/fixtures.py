@@ -30,8 +30,8 @@ def job(pytestconfig: pytest.Config) -> Job:
 
 
 @pytest.fixture
-def effort(world: World) -> Iterator[Effort]:
-    yield effort_for(world)
+def effort(world: World, job: Job) -> Iterator[Effort]:
+    yield effort_for(world, job.sustained)
     devices.release(world.device)  # NCCL allocates outside torch's cache
 
 

@@ -1,6 +1,7 @@
 """What NVIDIA's management library says of a device, where `nvidia-ml-py` is installed."""
 
 import contextlib
+import ctypes
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -62,6 +63,7 @@ class Sensors:
             pci_address=lambda nvml, gpu: nvml.nvmlDeviceGetPciInfo(gpu).busId,
             pcie_width=lambda nvml, gpu: nvml.nvmlDeviceGetCurrPcieLinkWidth(gpu),
             pcie_most_width=lambda nvml, gpu: nvml.nvmlDeviceGetMaxPcieLinkWidth(gpu),
+            nvlink_domain=_nvlink_domain,
         )
 
     def _health(self) -> dict[str, str]:
@@ -78,13 +80,21 @@ class Sensors:
         )
 
     def _read(self, **queries: Callable[[Any, Any], object]) -> dict[str, str]:
-        """Consumer cards lack a serial and ECC."""
+        """Consumer cards lack a serial and ECC, and an older library some queries."""
         found = {}
         for name, query in queries.items() if self._library else ():
-            with contextlib.suppress(self._library.NVMLError):
+            with contextlib.suppress(self._library.NVMLError, AttributeError):
                 value = query(self._library, self._handle)
                 found[name] = value.decode() if isinstance(value, bytes) else str(value)
-        return found
+        return {name: text for name, text in found.items() if text}
+
+
+def _nvlink_domain(nvml: Any, gpu: Any) -> str:
+    """Only where NVLink spans nodes."""
+    info = nvml.c_nvmlGpuFabricInfo_t()
+    nvml.nvmlDeviceGetGpuFabricInfo(gpu, ctypes.byref(info))
+    cluster = bytes(info.clusterUuid)
+    return f"{cluster.hex()}.{info.cliqueId}" if any(cluster) else ""
 
 
 def _slowdowns(reasons: int) -> str:

@@ -1,6 +1,7 @@
 """A machine's RDMA ports, as /sys shows them."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,12 @@ class Port:
     def should_carry_traffic(self) -> bool:
         """Many a plain Ethernet card has an RDMA side that nobody means to use."""
         return self.state == "ACTIVE" and (self.given or self.link_layer != "Ethernet")
+
+    @property
+    def gigabits(self) -> float:
+        """Per second, from a rate such as "400 Gb/sec (4X NDR)"."""
+        found = re.match(r"\d+(\.\d+)?", self.rate)
+        return float(found[0]) if found else 0.0
 
     def rises_since(self, before: "Port") -> str:
         rises = {name: n - before.errors.get(name, n) for name, n in self.errors.items()}

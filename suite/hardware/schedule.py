@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from meshproof import speed
 
-MOST_PER_RANK = 3  # a rank that is slow to so many peers again is slow to all its suspects
-_MOST_PAIRS = 64
+MOST_PER_RANK, _MOST_PAIRS = 3, 64  # in one batch of second measurements
 
 
 class Pair(NamedTuple):

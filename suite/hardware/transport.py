@@ -20,7 +20,8 @@ def in_use(world: World) -> str:
     deadline = time.monotonic() + _SECONDS_FOR_THE_LOG
     while not told.exists() and time.monotonic() < deadline:
         time.sleep(0.05)
-    return told.read_text().lower() if told.exists() else ""
+    name = told.read_text().lower() if told.exists() else ""
+    return f"ib ({name})" if name.startswith("ibext") else name  # NVIDIA's plugin for InfiniBand
 
 
 def better_ports(world: World) -> list[rdma.Port]:

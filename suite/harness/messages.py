@@ -31,6 +31,7 @@ class Job:
     checks: tuple[str, ...]
     shared_dir: str
     selftest: bool
+    sustained: bool  # it has a --duration
     max_bytes: int | None
     expect: tuple[str, ...]
     case_timeout: float

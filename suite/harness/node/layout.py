@@ -87,6 +87,7 @@ def make_job(options: Options, layout: Layout) -> Job:
         checks=tuple(str(Path(path).resolve()) for path in options.checks),
         shared_dir=options.shared_dir and str(Path(options.shared_dir).resolve()),
         selftest=options.selftest,
+        sustained=bool(options.duration),
         max_bytes=options.max_bytes,
         expect=tuple(options.expect),
         case_timeout=options.case_timeout,

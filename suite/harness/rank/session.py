@@ -25,6 +25,8 @@ from suite.harness.rank.fixtures import EVIDENCE, SEED, WORLD
 from suite.harness.rank.link import Link
 from suite.harness.rank.world import introduce, join
 
+_SECONDS_BETWEEN_STEPS = 0.2  # that the supervisor hears of
+
 
 def serve(job: Job, link: Link) -> None:
     collection = Collection(job)
@@ -41,7 +43,7 @@ class _Session:
     def __init__(self, job: Job, link: Link, collection: Collection) -> None:
         self._job, self._link, self._collection = job, link, collection
         self._errors: list[BaseException] = []
-        self._called = False
+        self._called, self._stepped_at = False, 0.0
         self._sensors = Sensors()
         self.began = False
         self.orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
@@ -81,7 +83,7 @@ class _Session:
 
     def _run(self, items: list[pytest.Item], order: RunCase) -> Report:
         item, started = items[order.index], time.monotonic()
-        evidence = item.stash[EVIDENCE] = Evidence(lambda: self._link.send(Stepped()))
+        evidence = item.stash[EVIDENCE] = Evidence(self._step)
         item.stash[SEED] = order.seed
         torch.manual_seed(order.seed)
         self._errors, self._called = [], False
@@ -100,6 +102,11 @@ class _Session:
         self._sensors.record_changes(evidence)
         report = outcome.report(rank, evidence, first_error, time.monotonic() - started)
         return replace(report, measures=evidence.measures(rank, devices.model(device)))
+
+    def _step(self) -> None:
+        if time.monotonic() - self._stepped_at > _SECONDS_BETWEEN_STEPS:
+            self._stepped_at = time.monotonic()
+            self._link.send(Stepped())
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

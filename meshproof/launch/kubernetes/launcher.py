@@ -81,7 +81,7 @@ class KubernetesLauncher:
         """At what happened while no runner was there."""
         if (baseline := found.stored.get("baseline")) and not self._settings.baseline:
             unread = f"the run's baseline {baseline} is not here, so nothing is compared"
-            self._mailbox.put(Progress(f"{unread}: `meshproof compare` can do that afterwards"))
+            self._mailbox.put(Doubt(f"{unread}: `meshproof compare` can do that afterwards"))
         events = self._cluster.events(f"involvedObject.uid={found.workload['metadata']['uid']}")
         if sign := attempts.sign_of_an_earlier(self._kind, found.workload, events):
             why = f"these pods may be a second attempt, and the first one's logs are gone: {sign}"

@@ -1,14 +1,12 @@
 """What `qualify` costs the API server and the runner, over 100 and 1,000 Node objects.
 
-    KUBECONFIG=... python -m benchmarks.fleet
-
 It needs an administrator's rights on a throwaway cluster. The nodes are objects only, so no pod
 starts: this measures the survey and one round of jobs, from their creation to their removal.
 """
 
-import argparse
 import contextlib
 import json
+import os
 import secrets
 import subprocess
 import sys
@@ -21,6 +19,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.table import Row
 from meshproof.launch.kubernetes.cluster import Cluster
 from meshproof.launch.kubernetes.resources import NAMESPACES, NODES, Manifest
 
@@ -115,15 +114,15 @@ def _qualify(name: str, size: int, options: tuple[str, ...]) -> Cost:
         return Cost(size, jobs, calls, connections, threads, round(time.monotonic() - began, 1))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to qualify.")
-    parser.add_argument("--sizes", type=int, nargs=2, default=(100, 1000), metavar="N")
-    own, others = parser.parse_known_args()
-    small, large = measure(tuple(own.sizes), tuple(others))
-    for figure in ("nodes", "jobs", "calls", "connections", "threads", "seconds"):
-        few, many = getattr(small, figure), getattr(large, figure)
-        print(f"{figure:<12}{few:>8}{many:>8}{many / few:>7.1f} times")
-
-
-if __name__ == "__main__":
-    main()
+def rows(runs: int) -> list[Row]:
+    """Counts, which one run gives."""
+    os.environ["KUBECONFIG"] = os.environ["TEST_KUBECONFIG"]
+    small, large = measure()
+    return [
+        Row(f"`qualify` over 1,000 nodes, against 100: {what}", "", [many], [few], 12)
+        for what, many, few in (
+            ("API calls", large.calls, small.calls),
+            ("most connections", large.connections, small.connections),
+            ("most threads", large.threads, small.threads),
+        )
+    ]

@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 import pytest
 
 from meshproof.errors import LaunchError
-from meshproof.launch import Behind, Doubt, Progress, QuotaFull, labels
+from meshproof.launch import Behind, Doubt, QuotaFull, labels
 from meshproof.launch.command import run_again
 from meshproof.launch.kubernetes import kinds, logs, preflight, runs, survey, tracker, watch
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
@@ -188,7 +188,7 @@ def test_attach_needs_no_file_of_the_machine_that_submitted(tmp_path):
     assert (settings.waivers, settings.baseline, settings.previous) == (waivers, None, None)
     assert f"--checks={tmp_path}/test_a.py" in run_again(settings)
     with attached(StandInCluster(jobs=[made])) as run:
-        assert "old.json is not here" in run.until(Progress).text
+        assert "old.json is not here" in run.until(Doubt).why
 
 
 def service(run, owner=None):

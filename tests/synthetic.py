@@ -25,6 +25,7 @@ FIGURES = {
     measures.PAIR: 48,
     measures.NODE_BUS: 470,
     measures.BUS: 360,
+    measures.RDMA_RATE: 3200,
 }
 FACTS = {"device_name": "Example 80GB", "torch": "2.13.0", "backend": "nccl", "driver": "580.65"}
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast")

@@ -36,7 +36,10 @@ def verdict_line(results: Results) -> str:
 def suspect_name(suspect: Suspect) -> str:
     ranks, nodes = name_ranks(suspect.ranks), some_of(suspect.nodes)
     if suspect.kind is SuspectKind.LINK:
-        name = f"link {' - '.join(suspect.nodes)}" + f" ({ranks})" * bool(suspect.ranks)
+        within = "within " * (len(suspect.nodes) == 1)
+        name = f"link {within}{' - '.join(suspect.nodes)}" + f" ({ranks})" * bool(suspect.ranks)
+    elif suspect.kind is SuspectKind.NIC and len(suspect.nodes) > 1:
+        name = f"the rail of {ranks} on {nodes}" if suspect.ranks else f"a rail of {nodes}"
     elif suspect.kind is SuspectKind.NIC:
         name = f"the NIC of {ranks} on {nodes}" if suspect.ranks else f"a NIC of {nodes}"
     elif suspect.kind is SuspectKind.RANK and suspect.ranks:

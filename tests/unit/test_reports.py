@@ -147,7 +147,9 @@ def test_a_large_heat_map_keeps_one_slow_pair(monkeypatch):
         ("rank", ("a",), (3,), "rank 3 on a"),
         ("nic", ("a",), (3,), "the NIC of rank 3 on a"),
         ("node", ("a",), (2, 3), "node a"),
+        ("nic", ("a", "b"), (1, 3), "the rail of ranks 1, 3 on a, b"),
         ("link", ("a", "b"), (), "link a - b"),
+        ("link", ("a",), (2, 3), "link within a (ranks 2-3)"),
     ],
 )
 def test_the_terminal_names_each_kind_of_suspect(kind, nodes, ranks, name, capsys):

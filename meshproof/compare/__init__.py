@@ -7,7 +7,7 @@ from meshproof.compare import cases, speeds
 from meshproof.errors import UsageError
 from meshproof.records import Change, Compared
 from meshproof.report import environment, sources
-from meshproof.results import Results, Status, Verdict
+from meshproof.results import NodeVerdict, Results, Status, Verdict
 from meshproof.text import counted, one_line
 
 
@@ -55,8 +55,10 @@ def _obstacle(old: Results, new: Results) -> str:
 def _unfinished(results: Results) -> str:
     if all(case.status is Status.NOT_RUN for case in cases.comparable(results)):
         return f"has no result for any case ({results.reason})"
-    # A fleet is incomplete whenever one node is away.
-    if results.verdict is Verdict.INCOMPLETE and results.problems and not results.of_fleet:
+    # A fleet is incomplete whenever one node is away. One whose rounds were cut short clears none.
+    cleared = any(node.verdict is NodeVerdict.QUALIFIED for node in results.nodes)
+    finished = results.of_fleet and cleared and not results.signal
+    if results.verdict is Verdict.INCOMPLETE and results.problems and not finished:
         return f"is incomplete ({results.reason})"
     return ""
 

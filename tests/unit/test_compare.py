@@ -78,6 +78,7 @@ def test_on_cpus_only_a_collapse_is_a_regression():
     cpus = with_ranks(OLD, lambda _: {"device": "cpu"})
     assert not regressions(cpus, scaled(cpus, measures.BUS, 0.1))
     assert regressions(cpus, scaled(cpus, measures.BUS, 0.001))
+    assert regressions(cpus, scaled(cpus, measures.RDMA_RATE, 0.5))  # read, not measured
 
 
 def test_curves_are_compared_at_the_sizes_that_both_runs_sent():
@@ -115,6 +116,29 @@ def test_fleets_of_other_sizes_compare_and_a_node_that_now_fails_is_named():
     assert regressions(as_fleet(healthy(5, 2)), as_fleet(OLD)) == []
     nodes = (*OLD.nodes[:2], replace(OLD.nodes[2], verdict=NodeVerdict.FAILED))
     assert regressions(as_fleet(OLD), as_fleet(replace(OLD, nodes=nodes))) == ["nodes::gpu-002"]
+
+
+def test_bus_bandwidth_across_nodes_is_not_held_against_a_world_of_another_size():
+    halved = tuple(
+        replace(curve, bandwidths=tuple(each / 2 for each in curve.bandwidths))
+        for curve in OLD.curves
+        if curve.across_nodes
+    )
+    slower = as_fleet(replace(scaled(OLD, measures.BUS, 0.5), curves=halved))
+    assert len(regressions(as_fleet(OLD), slower)) == 1 + len(halved)
+    (change,) = compare(as_fleet(healthy(2, 2)), slower).changes
+    assert (change.new, change.regression) == ("a world of 3 nodes", False)
+
+
+def test_a_fleet_that_was_cut_short_cannot_be_compared_but_one_with_a_node_away_can():
+    untested = tuple(replace(node, verdict=NodeVerdict.UNTESTED) for node in OLD.nodes)
+    for changes, verdict in (
+        ({"nodes": untested}, Verdict.INCOMPLETE),
+        ({"signal": 15}, Verdict.INCOMPLETE),
+        ({"nodes": (*OLD.nodes[:2], untested[2])}, Verdict.PASS),
+    ):
+        later = as_fleet(replace(CUT_SHORT, **changes))
+        assert verdict_of(compare(as_fleet(OLD), later)) is verdict
 
 
 def test_in_a_fleet_a_check_may_change_its_parameters_but_not_vanish():

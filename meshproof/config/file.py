@@ -43,7 +43,7 @@ def _nearest(name: str) -> str:
 def _as_given(name: str, value: Any, folder: Path) -> Any:
     if name == "waivers":
         return waivers.read(value)
-    if name in ASSIGNMENTS and isinstance(value, dict):
+    if name in (*ASSIGNMENTS, "expect") and isinstance(value, dict):
         value = [_assignment(key, each) for key, each in value.items()]
     if name == "node" and value == []:
         raise ValueError("names no node. To allow any node, leave it out.")

@@ -56,6 +56,10 @@ def test_a_wrong_value_is_named_with_where_it_came_from(settle, text, exported, 
         settle(text, **exported)
 
 
+def test_demands_take_a_mapping_too(settle):
+    assert settle("expect: {transport: ib, devices: 8}").expect == ("transport=ib", "devices=8")
+
+
 def test_a_home_that_does_not_exist_is_a_missing_file():
     with pytest.raises(UsageError, match="No such file"):
         config.read(Path("~nosuchuser/c.yaml"))

@@ -1,6 +1,7 @@
 """One `qualify`: enrol the nodes, run the rounds, fold them, report, and label."""
 
 import contextlib
+import shlex
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +23,10 @@ from meshproof.records import End, Enrolled, Launched, Qualifying, Withheld
 from meshproof.report import sources
 from meshproof.report.folder import Folder
 from meshproof.report.terminal import Terminal
-from meshproof.results import Ledger, Results
+from meshproof.results import Ledger, NodeVerdict, Results
 from meshproof.run import new_run_name
 from meshproof.settings import Settings
-from meshproof.text import counted
+from meshproof.text import counted, one_line
 
 _LONGEST_NAME = 28  # a job's name adds its round and its number
 
@@ -65,7 +66,7 @@ class Qualification:
             recorder.finish(end, (lambda new: compare(old, self._fold(new))) if old else None)
             results = self._fold(recorder.ledger)
             folder.write(results)
-            if self._settings.label and self._trials:
+            if self._settings.label:
                 self._label(results)
         self._terminal.conclude(results, folder.path)
         return results
@@ -105,6 +106,9 @@ class Qualification:
         _require_same_device(self._earlier, settings)
         members = tuple(replace(each, proven=each.name in proven) for each in enrolled.members)
         caveats = list(enrolled.caveats)
+        choices = (("-k", settings.keyword), ("-m", settings.marks))
+        if chosen := shlex.join(part for flag, text in choices if text for part in (flag, text)):
+            caveats.append(f"only the cases chosen by {one_line(chosen, 200)} were run")
         if settings.duration:
             rules = planner.rules_of(self._settings, self._earlier, room.most_pods)
             groups = planner.plan(1, Evidence(members, ()), rules)
@@ -148,9 +152,11 @@ class Qualification:
         return planner.rules_of(self._settings, self._earlier, room.most_pods)
 
     def _label(self, results: Results) -> None:
+        """If no job ran, only a failure is news, and the other nodes keep their labels."""
+        due = [n for n in results.nodes if self._trials or n.verdict is NodeVerdict.FAILED]
         try:
             with self._interrupts.allowed():
-                errors = self._site.label(results.nodes)
+                errors = self._site.label(due)
         except Interrupted:
             self._terminal.warn("interrupted, so not every node is labelled with its verdict")
             return
@@ -173,7 +179,11 @@ def _load_previous(path: Path) -> Results:
 
 
 def _require_same_device(earlier: Results | None, settings: Settings) -> None:
-    """Or nodes would be signed off whose accelerators no run has touched."""
-    on_cpus = earlier and earlier.ranks and all(r.device.startswith("cpu") for r in earlier.ranks)
+    """Or nodes would be signed off whose accelerators are untouched, or were found bad."""
+    if not earlier or not earlier.ranks:
+        return
+    on_cpus = all(rank.device.startswith("cpu") for rank in earlier.ranks)
+    if not on_cpus and settings.device == "cpu":
+        raise UsageError("--previous tested accelerators, and this run would not. Leave it out.")
     if on_cpus and settings.device != "cpu":
         raise UsageError("--previous tested no accelerator. Leave it out, or add --device cpu.")

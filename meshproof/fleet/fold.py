@@ -59,9 +59,9 @@ def fold_fleet(ledger: Ledger, trials: Iterable[Trial]) -> Results:
     evidence = Evidence(enrolled.members, in_sequence(trials))
     cut_short = next(_flaws_of_the_log(ledger), "")
     withheld = {each.node: each.why for each in ledger.of(Withheld, RUNNER)}
-    judge = Judge(evidence, asked, withheld, cut_short)
-    judged = {name: node for name in evidence.of if (node := judge.verdict(name))}
     earlier = previous.unpack(asked.previous)
+    judge = Judge(evidence, asked, withheld, cut_short, previous.debts(earlier))
+    judged = {name: node for name in evidence.of if (node := judge.verdict(name))}
     nodes = _with_facts(previous.under(judged, earlier), evidence)
     ranks = FleetRanks([node.name for node in nodes], evidence.trials, earlier)
 

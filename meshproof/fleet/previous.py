@@ -1,8 +1,10 @@
 """What `--previous` carries over: the verdicts that stand, and each node's history."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from meshproof.errors import UsageError
 from meshproof.fleet.merge import FleetRanks, renumbered
@@ -14,6 +16,22 @@ from meshproof.typed import from_data, to_data
 
 _MOST_REMEMBERED = 20
 _CARRIED = "had qualified by"
+_STILL = "; not tested again: "
+# In a node's evidence. Only a device's cases have the same parameters in a world of any size.
+_CHECK = re.compile(
+    r"(?:^|(?<=[:;,] ))(device::test\w*\[[^\]\s]*\]|[\w-]+::test\w*(?=[\[:])|expect::\w+(?=[<=>]))"
+)
+
+
+@dataclass(frozen=True)
+class Debt:
+    """What a bad node has to pass before it is cleared."""
+
+    check: str = ""
+    peers: tuple[str, ...] = ()  # the other ends of its bad links
+
+    def is_met_by(self, case_id: str) -> bool:
+        return bool(re.match(rf"{re.escape(self.check)}(?!\w)", case_id))
 
 
 def pack(results: Results | None) -> str:
@@ -40,6 +58,17 @@ def bad_links(earlier: Results | None) -> tuple[tuple[str, ...], ...]:
     return tuple(suspect.nodes for suspect in listed if suspect.kind is SuspectKind.LINK)
 
 
+def debts(earlier: Results | None) -> dict[str, Debt]:
+    bad = [node for node in (earlier.nodes if earlier else ()) if _is_bad(node)]
+    doubted = {node.name for node in bad if node.verdict is NodeVerdict.SUSPECT}
+    peers: dict[str, list[str]] = defaultdict(list)
+    for link in filter(doubted.issuperset, bad_links(earlier)):
+        for name in link:
+            peers[name] += (other for other in link if other != name)
+    checks = {node.name: _CHECK.search(node.why.partition(_STILL)[0]) for node in bad}
+    return {name: Debt(c[0] if c else "", tuple(peers[name])) for name, c in checks.items()}
+
+
 def under(judged: Mapping[str, Node], earlier: Results | None) -> list[Node]:
     """A node that was bad stays so until a test says otherwise."""
     nodes = dict(judged)
@@ -62,9 +91,8 @@ def _is_bad(node: Node) -> bool:
 
 
 def _still(old: Node, earlier: Results, new: Node) -> str:
-    mark = "; not tested again: "
-    found = old.why.partition(mark)[0] if mark in old.why else f"{earlier.run}: {old.why}"
-    return f"{found}{mark}{new.why}"
+    found = old.why.partition(_STILL)[0] if _STILL in old.why else f"{earlier.run}: {old.why}"
+    return f"{found}{_STILL}{new.why}"
 
 
 def suspects(
@@ -85,7 +113,8 @@ def caveats(earlier: Results | None, judged: Mapping[str, Node], profile: str) -
     """What the earlier run did not show is still not shown of the nodes that it qualified."""
     if not earlier or not (carried := proven(earlier) - judged.keys()):
         return
-    other = f" under the {earlier.profile} profile" if profile not in ("", earlier.profile) else ""
+    other = f" under the {earlier.profile} profile" if earlier.profile not in ("", profile) else ""
     yield f"{counted(len(carried), 'node')} {_CARRIED} {earlier.run}{other}"
+    yield from (each for each in earlier.caveats if _CARRIED in each and each.endswith(" profile"))
     anew = {_CARRIED, *odd_versions(earlier.ranks), *(n.caveat for n in earlier.nodes if n.caveat)}
     yield from (each for each in earlier.caveats if not any(part in each for part in anew))

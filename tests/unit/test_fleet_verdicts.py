@@ -252,6 +252,45 @@ def test_the_ends_of_a_bad_link_are_tested_together_again():
     assert fleet(8).qualify(before).verdict is Verdict.PASS
 
 
+def test_a_link_is_not_mended_one_end_at_a_time():
+    links = {("n0", "n7"): "corrupting"}
+    results = fleet(8, links).qualify()
+    for away in (7, 0):
+        made = fleet(8, links)
+        made.members[away] = Member(f"n{away}", obstacle="busy")
+        results = made.qualify(results)
+        assert unqualified(results) == {"n0": "suspect", "n7": "suspect"}
+    assert "not tested again: it has not passed with n0" in results.nodes[7].why
+    assert fleet(8).qualify(results).verdict is Verdict.PASS
+
+
+@pytest.mark.parametrize(
+    ("failed", "cleared"),
+    [
+        (DEVICE, True),
+        ("device::test_matmul[bfloat16]", False),
+        ("fsdp2_tp::test_mlp_parity[dp64-dim17]", True),  # its parameters are the world's
+        ("fabric::test_transport", False),
+        ("expect::bus_bandwidth>=350", False),
+    ],
+)
+def test_a_bad_node_is_cleared_only_by_the_check_that_it_failed(failed, cleared):
+    before = fleet(4, n1="wrong").qualify()
+    bad = replace(before.nodes[1], why=before.nodes[1].why.replace(DEVICE, failed))
+    after = replace(before, nodes=(before.nodes[0], bad, *before.nodes[2:]))
+    for _ in range(2):
+        after = fleet(4).qualify(after)
+        assert unqualified(after) == ({} if cleared else {"n1": "failed"})
+    assert after.exit_code == (0 if cleared else 1)
+
+
+def test_a_lighter_profile_stays_on_record_through_later_runs():
+    after = replace(fleet(4).qualify(), profile="smoke")
+    for _ in range(2):
+        after = fleet(4).qualify(after)
+        assert "4 nodes had qualified by mp under the smoke profile" in after.caveats
+
+
 def lines_of(ledger):
     return [
         encode(ledger.run, writer, number, record) + "\n"

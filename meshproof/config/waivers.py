@@ -55,7 +55,7 @@ def _pattern(text: str) -> str:
         raise ValueError(f"'{text}' would waive every case, so that no run could fail")
     if family in _NEVER_WAIVED:
         raise ValueError(f"the family {family} cannot be waived. Waive the cases that fail")
-    if not re.fullmatch(r"[\w*-]+(::[\w*]+)*", check) or len(text) > 300:
+    if not re.fullmatch(r"expect::\S.*|[\w*/-]+(::[\w*]+)*", check) or len(text) > 300:
         raise ValueError(
             f"'{one_line(text, 80)}' fits no case. Write an id as `meshproof list` prints it, with "
             "* for any text, as in fsdp2_tp::test_mlp_parity[*dim17]"

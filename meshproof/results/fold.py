@@ -139,7 +139,7 @@ def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, s
         for status in (Status.SKIPPED, Status.KNOWN)
         if counts[status]
     )
-    if not counts[Status.PASSED]:
+    if not any(case.status is Status.PASSED and case.family != demands.FAMILY for case in cases):
         why = f": {cases[0].message}" if cases else ""
         return Verdict.INCOMPLETE, f"no case passed{others}{why}"
     return Verdict.PASS, f"{counts[Status.PASSED]} of {total} passed{others}"

@@ -166,3 +166,8 @@ def test_a_demand_is_a_case_and_one_that_nothing_measured_is_no_pass(demand, sta
     case = results.cases[-1]
     assert (case.id, case.status.value, case.culprits) == (f"expect::{demand}", status, culprits)
     assert (results.verdict is Verdict.PASS) == (status == "passed")
+
+
+def test_a_demand_that_holds_is_no_pass_while_every_check_is_skipped():
+    skipped = {rank: Outcome((rank,), Ending.SKIPPED, "no mesh") for rank in range(2)}
+    assert folded({TRAINING: skipped}, 2, 1, expect=("devices>=1",)).verdict is Verdict.INCOMPLETE

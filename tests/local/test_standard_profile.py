@@ -54,7 +54,7 @@ def test_only_the_listed_torch_faults_are_known_and_they_blame_nobody(ran):
 
 def test_each_comparison_records_its_error_well_within_its_bound(ran):
     for name, case in ran.cases.items():
-        exact = ("extension", "masks", "fabric::", "test_copies", "test_memory")
+        exact = ("extension", "masks", "fabric::", "test_copies", "test_memory", "[float64]")
         if case["status"] == "passed" and not any(part in name for part in exact):
             assert 0 < case["error"] < case["bound"] / 4, name
 

@@ -12,6 +12,7 @@ from meshproof.image import context
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _OWN_MESSAGE = "meshproof: "
+_SYNONYMS = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
 
 
 def build(
@@ -44,6 +45,19 @@ def build(
         raise
     if not built:
         raise LaunchError(f"could not {what}: the engine stopped before the end")
+    if platform:
+        _require_platform(client, tag, platform)
+
+
+def _require_platform(client: DockerClient, tag: str, platform: str) -> None:
+    """With a base of another platform at hand and every step cached, the engine says nothing."""
+    with attempting(f"inspect {tag}"):
+        made = client.api.inspect_image(tag)["Architecture"]
+    if made not in (_SYNONYMS.get(part, part) for part in platform.lower().split("/")):
+        raise LaunchError(
+            f"could not build {tag} for {platform}: the engine made it for {made}. "
+            f"Fetch the base first, with `docker pull --platform {platform}`."
+        )
 
 
 def push(client: DockerClient, tag: str) -> str:

@@ -44,7 +44,8 @@ def blame(
         # Wrong values spread with each collective, so only the earliest sighting tells anything.
         positions = [outcome.position for outcome in failed if outcome.position is not None]
         if positions:
-            failed = [outcome for outcome in failed if outcome.position == min(positions)]
+            earliest = min(positions)
+            failed = [outcome for outcome in failed if outcome.position == earliest]
         message = f"{failed[0].message} ({name_ranks(_ranks(failed))})"
         return Blame(Status.FAILED, message, singled_out(failed), relayed=True)
     if cut is Cut.LOST:

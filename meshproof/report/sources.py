@@ -1,6 +1,8 @@
 """Results from what a run left: its `results.json`, or saved logs."""
 
 import codecs
+import contextlib
+import gc
 import io
 import re
 import sys
@@ -28,6 +30,17 @@ class Source:
         return self.text.lstrip().startswith("{") and "@mp" not in self.text.partition("\n")[0]
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Records hold no cycles, and searching millions of them for some costs a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_without_collection()
 def read(names: Sequence[str]) -> Results:
     sources = [source for name in names for source in _sources(name)]
     found = [source for source in sources if source.is_stored_results]

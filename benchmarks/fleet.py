@@ -40,28 +40,19 @@ main()
 
 @dataclass(frozen=True)
 class Cost:
-    nodes: int
-    jobs: int
     calls: int
     connections: int  # the most at once
     threads: int  # the most at once
-    seconds: float
 
 
-def measure(sizes: tuple[int, ...] = (100, 1000), options: tuple[str, ...] = ()) -> list[Cost]:
-    """On the kubeconfig's current cluster. `options` go to `qualify`."""
-    cluster = Cluster(None, None)
-    return [_cost(cluster, size, options) for size in sizes]
-
-
-def _cost(cluster: Cluster, size: int, options: tuple[str, ...]) -> Cost:
+def _cost(cluster: Cluster, size: int) -> Cost:
     """On fresh nodes: with no kubelet, one is taken for not ready within a minute."""
     name = f"{LABEL}-{secrets.token_hex(3)}"
     with _removed_after(cluster, name):
         cluster.create(NAMESPACES, _named("Namespace", name, name))
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda n: cluster.create(NODES, fake_node(name, n)), range(size)))
-        return _qualify(name, size, options)
+        return _qualify(name, size)
 
 
 @contextlib.contextmanager
@@ -87,14 +78,14 @@ def fake_node(benchmark: str, number: int, gpus: int = 8) -> Manifest:
     return _named("Node", f"{benchmark}-{number}", benchmark) | {"status": status}
 
 
-def _qualify(name: str, size: int, options: tuple[str, ...]) -> Cost:
+def _qualify(name: str, size: int) -> Cost:
     with tempfile.TemporaryDirectory() as out:
         arguments = [
             *("qualify", "--image=meshproof:never-pulled", f"--namespace={name}", f"--out={out}"),
-            *(f"--selector={LABEL}={name}", f"--start-timeout={_START_TIMEOUT}", *options),
+            *(f"--selector={LABEL}={name}", f"--start-timeout={_START_TIMEOUT}"),
             "--tolerate=node.kubernetes.io/not-ready",  # as each new node is for a while
         ]
-        began, connections, threads = time.monotonic(), 0, 0
+        connections, threads = 0, 0
         runner = psutil.Popen(
             [sys.executable, "-c", _COUNTING_RUNNER, *arguments],
             cwd=Path(__file__).parent.parent,
@@ -110,14 +101,14 @@ def _qualify(name: str, size: int, options: tuple[str, ...]) -> Cost:
         nodes = json.loads((Path(out) / "results.json").read_text())["nodes"]
         if (tried := sum(node["why"].startswith("never started") for node in nodes)) != size:
             raise RuntimeError(f"only {tried} of {size} nodes were given a job: {nodes[-1:]}")
-        jobs = len(list(Path(out).glob("logs/r?-*")))
-        return Cost(size, jobs, calls, connections, threads, round(time.monotonic() - began, 1))
+        return Cost(calls, connections, threads)
 
 
 def rows(runs: int) -> list[Row]:
     """Counts, which one run gives."""
     os.environ["KUBECONFIG"] = os.environ["TEST_KUBECONFIG"]
-    small, large = measure()
+    cluster = Cluster(None, None)
+    small, large = _cost(cluster, 100), _cost(cluster, 1000)
     return [
         Row(f"`qualify` over 1,000 nodes, against 100: {what}", "", [many], [few], 12)
         for what, many, few in (

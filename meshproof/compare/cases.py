@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from meshproof.records import Change
 from meshproof.report.wording import PER_NODE, check_cases
 from meshproof.results import Case, Results, Status, baseline
+from meshproof.results.model import check_of
 
 STATUS, ERROR = "case", "error"
 
@@ -20,7 +21,7 @@ def comparable(results: Results) -> list[Case]:
 def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:
     """Unless the runs are `alike`, a case that only one of them has tells nothing."""
     before, after = ({c.id: c for c in run.cases if c.id != baseline.CASE} for run in (old, new))
-    checks = set(map(_check, after))
+    checks = set(map(check_of, after))
     for case_id in before | after:
         was, now = before.get(case_id), after.get(case_id)
         if was and now:
@@ -33,13 +34,9 @@ def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:
             yield Change(STATUS, case_id, _ABSENT, now.status.value, now.status.red)
         elif was and alike and was.family != PER_NODE:
             # A fleet's worlds vary in size, and with them the parameters of a check.
-            gone = not new.of_fleet or _check(case_id) not in checks
+            gone = not new.of_fleet or check_of(case_id) not in checks
             worse = gone and was.status is Status.PASSED
             yield Change(STATUS, case_id, was.status.value, _ABSENT, worse)
-
-
-def _check(case_id: str) -> str:
-    return case_id.partition("[")[0]
 
 
 def _is_worse(was: Status, now: Status) -> bool:

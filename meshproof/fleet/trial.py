@@ -7,6 +7,7 @@ from functools import cached_property
 from meshproof.records import RUNNER, End, Hello, StartFailed, Tried
 from meshproof.results import Ledger, NodeVerdict, Results, SuspectKind, Verdict, fold
 from meshproof.results.incidents import MOST_LINKS, incidents
+from meshproof.results.model import check_of
 from meshproof.text import counted, one_line, some_of
 
 LAST_ROUND = 3
@@ -119,7 +120,7 @@ class Trial:
     @cached_property
     def symptoms(self) -> frozenset[str]:
         """What went wrong, in words that are the same at any size of world."""
-        checks = {case.id.partition("[")[0] for case in self.results.cases if case.status.red}
+        checks = {check_of(case.id) for case in self.results.cases if case.status.red}
         if checks or not (self.doubts or self.guilty):
             return frozenset(checks)
         on_links = any(doubt.kind is SuspectKind.LINK for doubt in self.doubts)

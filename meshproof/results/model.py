@@ -151,3 +151,8 @@ class Results:
 
     def count(self, status: Status) -> int:
         return sum(case.status is status for case in self.cases)
+
+
+def check_of(case_id: str) -> str:
+    """The id without its parameters."""
+    return case_id.partition("[")[0]

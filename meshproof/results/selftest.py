@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from meshproof.results.model import Case, NodeVerdict, Results, Status, Verdict
+from meshproof.results.model import Case, NodeVerdict, Results, Status, Verdict, check_of
 from meshproof.text import counted, one_line, some_of
 
 # The notes that ranks leave on a pair.
@@ -78,16 +78,16 @@ def as_selftest(results: Results) -> Results:
     """It neither qualifies nor condemns a node."""
     controls = {case.id: case for case in results.cases if not split_pair(case.id)[1]}
     by_fault: dict[str, list[_Pair]] = defaultdict(list)
-    by_check: dict[str, list[_Pair]] = {_check_of(case_id): [] for case_id in controls}
+    by_check: dict[str, list[_Pair]] = {check_of(case_id): [] for case_id in controls}
     for case in results.cases:
         case_id, fault = split_pair(case.id)
         if fault:
             pair = _Pair(case, case_id, fault, trial_of(case, controls.get(case_id)))
             by_fault[fault].append(pair)
-            by_check.setdefault(_check_of(case_id), []).append(pair)
+            by_check.setdefault(check_of(case_id), []).append(pair)
     faults = [_fault_case(name, pairs) for name, pairs in sorted(by_fault.items())]
     checks = [
-        _check_case(name, pairs, [c for c in controls.values() if _check_of(c.id) == name])
+        _check_case(name, pairs, [c for c in controls.values() if check_of(c.id) == name])
         for name, pairs in by_check.items()
     ]
     verdict, reason = _verdict(faults, checks, results)
@@ -103,10 +103,6 @@ def as_selftest(results: Results) -> Results:
             *results.caveats,
         ),
     )
-
-
-def _check_of(case_id: str) -> str:
-    return case_id.partition("[")[0]
 
 
 def _with(trial: Trial, pairs: Iterable[_Pair]) -> list[_Pair]:

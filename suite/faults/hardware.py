@@ -15,6 +15,7 @@ from suite.faults.messages import (
     all_reduce,
     all_to_all,
     broadcast,
+    flip_lowest_bit,
     if_over,
     on_rank,
     one_bit,
@@ -67,10 +68,6 @@ def _changed(change: Callable[[Tensor], object], only_call: int = 0) -> Run:
 
 def _one_percent(values: Tensor) -> None:
     values[values.abs().argmax()] *= 1.01
-
-
-def _lowest_bit(values: Tensor) -> None:
-    values.view(torch.uint8)[len(values) // 2 * values.element_size()] ^= 1
 
 
 def _stuck_bit(values: Tensor) -> None:
@@ -128,13 +125,13 @@ FAULTS = (
     Fault(
         "matmul-one-bit-once",
         "the lowest bit of one element is flipped, in the last rank's second product alone",
-        _under(_PRODUCTS, lambda: _changed(_lowest_bit, only_call=2)),
+        _under(_PRODUCTS, lambda: _changed(flip_lowest_bit, only_call=2)),
         ("device::test_matmul [float32]",),
     ),
     Fault(
         "matmul-one-bit-under-load",
         "the lowest bit of one element is flipped, in the last rank's tenth product alone",
-        _under(_PRODUCTS, lambda: _changed(_lowest_bit, only_call=10)),
+        _under(_PRODUCTS, lambda: _changed(flip_lowest_bit, only_call=10)),
         ("device::test_matmul_throughput",),
     ),
     Fault(
@@ -146,13 +143,13 @@ FAULTS = (
     Fault(
         "attention-one-bit-once",
         "the lowest bit of one element is flipped, in the last rank's third attention alone",
-        _under(("_scaled_dot_product",), lambda: _changed(_lowest_bit, only_call=3)),
+        _under(("_scaled_dot_product",), lambda: _changed(flip_lowest_bit, only_call=3)),
         ("device::test_attention bfloat16",),
     ),
     Fault(
         "copy-one-bit-once",
         "one bit is flipped in the last rank's fifth copy alone",
-        _under(("copy_",), lambda: _changed(_lowest_bit, only_call=5)),
+        _under(("copy_",), lambda: _changed(flip_lowest_bit, only_call=5)),
         ("device::test_copies",),
     ),
     Fault(

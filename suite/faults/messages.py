@@ -194,12 +194,15 @@ def one_element(factor: float) -> Spoil:
     return spoil
 
 
-def one_bit() -> Spoil:
-    """The lowest, of an element in the middle."""
+def flip_lowest_bit(values: Tensor) -> None:
+    """Of an element in the middle."""
+    values.view(torch.uint8)[len(values) // 2 * values.element_size()] ^= 1
 
+
+def one_bit() -> Spoil:
     def spoil(message: Message) -> Tensor:
         values = message.result.flatten().clone()
-        values.view(torch.uint8)[len(values) // 2 * values.element_size()] ^= 1
+        flip_lowest_bit(values)
         return values.view(message.result.shape)
 
     return spoil

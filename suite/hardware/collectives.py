@@ -76,8 +76,9 @@ def all_reduce_average(p: Party) -> Call:
 
 def all_gather(p: Party) -> Call:
     piece, whole = (p.row + p.keys(p.own))[0], p.blank(p.size)
+    gather = torch_private.function("all-gather")
     return Call(
-        lambda: torch_private.function("all-gather")(whole.view(-1), piece, group=p.group),
+        lambda: gather(whole.view(-1), piece, group=p.group),
         whole,
         p.row + p.keys(p.everyone),
         tuple(range(p.size)),
@@ -86,8 +87,9 @@ def all_gather(p: Party) -> Call:
 
 def reduce_scatter(p: Party) -> Call:
     whole, piece = (p.row + (p.keys(p.everyone) + p.keys(p.own))).view(-1), p.blank(1)
+    scatter = torch_private.function("reduce-scatter")
     return Call(
-        lambda: torch_private.function("reduce-scatter")(piece[0], whole, group=p.group),
+        lambda: scatter(piece[0], whole, group=p.group),
         piece,
         (p.row + p.keys(p.own)) * p.size + p.sum_of_keys(),
     )

@@ -29,6 +29,12 @@ def set_default_group_timeout(timeout: timedelta) -> None:
             setattr(distributed_c10d, name, timeout)
 
 
+def has_lost_devices_to_a_fork() -> bool:
+    """Whether torch would refuse this forked process its accelerators. torch 2.3 and later."""
+    module = torch.get_device_module()
+    return module is not torch.cpu and bool(module._is_in_bad_fork())
+
+
 def flight_records() -> list[dict[str, Any]]:
     """This rank's latest collectives, oldest first. torch 2.8 and later."""
     recorders = [torch._C._distributed_c10d._dump_fr_trace_json]  # type: ignore[attr-defined]

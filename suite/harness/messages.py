@@ -65,6 +65,9 @@ class Scratch:
     def stack(self, rank: int) -> Path:
         return self.folder / f"stack-{rank}"
 
+    def standby(self, rank: int) -> Path:
+        return self.folder / f"standby-{rank}"
+
     def transport(self, rank: int) -> Path:
         return self.folder / f"transport-{rank}"
 

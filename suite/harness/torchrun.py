@@ -7,8 +7,13 @@ import os
 import socket
 import sys
 import threading
+from pathlib import Path
 
 from torch.distributed import TCPStore, run
+
+from suite.harness.messages import Job, Scratch
+from suite.harness.rank import standby
+from suite.harness.rank.main import split
 
 
 def _exit_with_supervisor() -> None:
@@ -31,7 +36,11 @@ def _serve_store(listener: int) -> TCPStore:
 
 
 def main() -> None:
-    listener, *arguments = sys.argv[1:]
+    folder, first_rank, listener, *arguments = sys.argv[1:]
+    scratch, first = Scratch(Path(folder)), int(first_rank)
+    ranks = range(first, first + Job.from_environment().ranks_per_node)
+    listeners = [] if listener == "-" else [int(listener)]
+    standby.prepare(map(scratch.standby, ranks), lambda: split(scratch), unshared=listeners)
     threading.Thread(target=_exit_with_supervisor, daemon=True).start()
-    _store = None if listener == "-" else _serve_store(int(listener))
+    _stores = list(map(_serve_store, listeners))
     run.main(arguments)

@@ -65,6 +65,8 @@ class LocalWorld:
         )
         command = boot.command(
             "suite.harness.torchrun",
+            str(self._scratch.folder),
+            str(min(self._ranks)),
             str(listener.fileno()) if listener else "-",
             f"--nnodes={job.nodes}",
             f"--nproc-per-node={job.ranks_per_node}",

@@ -16,12 +16,20 @@ from pathlib import Path
 from typing import NoReturn
 
 from suite.harness.messages import TRANSPORT_VARIABLE, Died, Job, Joined, Scratch
+from suite.harness.rank import standby
 from suite.harness.rank.link import Link
 
 
 def main() -> None:
-    scratch, rank = Scratch(Path(sys.argv[1])), int(os.environ["RANK"])
+    scratch = Scratch(Path(sys.argv[1]))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if (waiting := scratch.standby(int(os.environ["RANK"]))).exists():
+        standby.hand_over(waiting)
+    split(scratch)
+
+
+def split(scratch: Scratch) -> NoReturn:
+    rank = int(os.environ["RANK"])
     # Fails at once, where it would block for ever, if the supervisor has already gone.
     output = os.open(scratch.output(rank), os.O_WRONLY | os.O_NONBLOCK)
     os.set_blocking(output, True)
@@ -49,7 +57,7 @@ def _be_rank(scratch: Scratch, rank: int) -> None:
         _let_threads_finish_their_turn()
     gc.disable()  # until the checks are loaded, as in boot.py
 
-    from suite.harness.rank.session import serve  # loads torch, which the keeper must not
+    from suite.harness.rank.session import serve  # only now, since torch may start threads
 
     serve(job, link)
 

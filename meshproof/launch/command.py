@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from meshproof.launch import SHARED_MOUNT
 from meshproof.launch.shipment import Shipment
 from meshproof.redaction import looks_secret, safe_to_show
 from meshproof.settings import FLEET_OPTIONS, Settings, flag_of
 
 _NODE_FIELDS = (
-    *("nodes", "ranks_per_node", "device", "backend", "profile", "keyword", "marks"),
+    *("ranks_per_node", "device", "backend", "profile", "keyword", "marks"),
     *("seed", "repeat", "duration", "case_timeout", "start_timeout", "silence_timeout"),
     *("max_restarts", "fail_fast", "image", "shared_dir", "selftest", "max_bytes", "expect"),
 )
@@ -22,7 +23,15 @@ _NOT_REPEATED = (
 def node_arguments(settings: Settings, run: str, shipment: Shipment | None = None) -> list[str]:
     """Defaults are left out, so that an older image is never given a flag it did not need."""
     checks = shipment.arguments if shipment else _flags(settings, ["checks"])
-    return [f"--run={run}", *_flags(settings, _NODE_FIELDS), *checks]
+    # The count is always given: a node would otherwise take it from an inherited WORLD_SIZE.
+    return [f"--run={run}", f"--nodes={settings.nodes}", *_flags(settings, _NODE_FIELDS), *checks]
+
+
+def container_arguments(settings: Settings, run: str, shipment: Shipment | None) -> list[str]:
+    """For a node that finds the shared folder and the user's checks mounted."""
+    if settings.shared_dir:
+        settings = settings.model_copy(update={"shared_dir": SHARED_MOUNT})
+    return node_arguments(settings, run, shipment)
 
 
 def run_again(settings: Settings) -> tuple[str, ...]:

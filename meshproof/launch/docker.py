@@ -25,7 +25,7 @@ from meshproof.launch import (
     labels,
     shipment,
 )
-from meshproof.launch.command import node_arguments
+from meshproof.launch.command import container_arguments
 from meshproof.launch.installed import require_shared_folder
 from meshproof.launch.mailbox import Mailbox
 from meshproof.launch.shipment import Shipment
@@ -49,7 +49,6 @@ def container_request(
     if settings.shared_dir:
         mount = {str(Path(settings.shared_dir).resolve()): {"bind": SHARED_MOUNT, "mode": "rw"}}
         sharing = {"volumes": mount, "user": f"{os.getuid()}:{os.getgid()}"}
-        settings = settings.model_copy(update={"shared_dir": SHARED_MOUNT})
     # A volume of no name goes with its container, and takes files although the root is read-only.
     mounts = [Mount(shipment.MOUNT, None, labels=labels(run))] if checks else []
     allow_cpu = ["--allow-cpu"] if settings.device == "auto" else []
@@ -59,7 +58,7 @@ def container_request(
         "labels": labels(run),
         "entrypoint": [ENTRY_POINT],
         "command": [
-            *node_arguments(settings, run, checks),
+            *container_arguments(settings, run, checks),
             f"--name={node_name}",
             "--lifeline",
             *allow_cpu,

@@ -23,9 +23,7 @@ def node_command(settings: Settings, run: str) -> list[str]:
                 '(pip install ".[suite]" in its checkout), or use `make conformance`.'
             )
     boot = [sys.executable, str(_BOOT), "suite.harness.node.main"]
-    # The count is always given, since an inherited WORLD_SIZE would stand in for it.
-    here = [f"--nodes={settings.nodes}", "--shared-machine", "--allow-cpu"]
-    return [*boot, *node_arguments(settings, run), *here]
+    return [*boot, *node_arguments(settings, run), "--shared-machine", "--allow-cpu"]
 
 
 def node_environment(settings: Settings) -> dict[str, str]:

@@ -11,6 +11,7 @@ from meshproof.errors import LaunchError, UsageError
 from meshproof.image import context
 from meshproof.launch.docker import container_request, device_request
 from meshproof.settings import load
+from suite.harness.node.options import parse
 from tests.support import ROOT, Running
 
 
@@ -70,3 +71,10 @@ def test_only_auto_lets_a_container_choose_the_cpu(device, may_use_cpu):
     assert (
         "--allow-cpu" in container_request(settings, "run", "node", {})["command"]
     ) == may_use_cpu
+
+
+@pytest.mark.parametrize("inherited", [{"WORLD_SIZE": "8"}, {"MASTER_ADDR": "localhost"}])
+def test_a_container_is_one_node_whatever_variables_its_image_has(inherited, tmp_path):
+    settings = load({"on": "docker", "image": "a:1", "shared_dir": str(tmp_path)})
+    taken = parse(container_request(settings, "run", "node", {})["command"], inherited)
+    assert (taken.nodes, taken.shared_dir, taken.unknown) == (1, "/shared", [])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from meshproof import placement
 from meshproof.errors import UsageError
 from meshproof.launch import ENTRY_POINT, SHARED_MOUNT, labels, shipment
-from meshproof.launch.command import node_arguments
+from meshproof.launch.command import container_arguments
 from meshproof.launch.kubernetes import accelerators, patch
 from meshproof.launch.kubernetes.accelerators import Share
 from meshproof.launch.kubernetes.nodes import HOSTNAME, REQUIRED
@@ -118,13 +118,11 @@ def _container(request: Request, address: str, variables: Sequence[Manifest]) ->
     mounts = {"tmp": "/tmp", "shm": "/dev/shm"}
     if settings.shared_dir:
         mounts["shared"] = SHARED_MOUNT
-        settings = settings.model_copy(update={"shared_dir": SHARED_MOUNT})
     if request.checks:
         mounts[CHECKS_VOLUME] = shipment.MOUNT
     if share:
         settings = settings.model_copy(update={"ranks_per_node": share.ranks})
-    arguments = node_arguments(settings, request.run, request.checks)
-    arguments += ["--nodes=1"] * (settings.nodes == 1)  # beside an address, it is no default
+    arguments = container_arguments(settings, request.run, request.checks)
     arguments += [f"--address={address}", f"--port={request.port}"]
     caveat = {"MESHPROOF_CAVEAT": share.caveat} if share and share.caveat else {}
     plain = (settings.environment | caveat).items()

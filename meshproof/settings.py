@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, get_origin
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from meshproof.errors import UsageError
+from meshproof.launchers import LAUNCHERS, taking
 from meshproof.records import Waiver
 from meshproof.values import (
     OBJECT_NAME,
@@ -32,6 +33,7 @@ from meshproof.values import (
     Variable,
     each_name_once,
     matching,
+    one_of,
 )
 
 WORLD, CASES, LIMITS, OUTPUT = "World", "Cases", "Limits", "Output"
@@ -55,9 +57,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     on: Annotated[
-        Literal["local", "docker", "k8s"],
-        AnyCase,
-        Flag(WORLD, "local|docker|k8s", "Where to run."),
+        str, one_of(LAUNCHERS), AnyCase, Flag(WORLD, "|".join(LAUNCHERS), "Where to run.")
     ] = "local"
     nodes: Annotated[Count, Flag(WORLD, "N", "How many nodes. With --node, all that it names.")] = 1
     ranks_per_node: Annotated[
@@ -230,7 +230,8 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _fits_the_launcher(self) -> "Settings":
         """An option that a launcher would ignore may mean that the user expects another run."""
-        for field, launchers in _ONLY_ON.items():
+        for field in FLAGS:
+            launchers = taking(field)
             if field in self.model_fields_set and getattr(self, field) and self.on not in launchers:
                 raise UsageError(
                     f"{flag_of(field)} has no use with --on {self.on}. "
@@ -275,17 +276,6 @@ FLAGS = {
 }
 
 FLEET_OPTIONS = tuple(name for name, flag in FLAGS.items() if flag.group == FLEET)
-
-_ONLY_ON: dict[str, tuple[str, ...]] = {
-    "image": ("k8s", "docker"),
-    "base": ("docker",),
-}
-_ONLY_ON |= {
-    name: ("k8s",)
-    for name, flag in FLAGS.items()
-    if name not in _ONLY_ON
-    and (flag.group in (CLUSTER, PLACEMENT, PODS) or name == "queue_timeout")
-}
 
 
 def repeats(field: str) -> bool:

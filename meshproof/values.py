@@ -1,7 +1,7 @@
 """The kinds of value that options take, each with the words for a wrong one."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +21,10 @@ def matching(pattern: str, expected: str) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def one_of(names: Collection[str]) -> AfterValidator:
+    return matching("|".join(map(re.escape, names)), f"one of {', '.join(names)}")
 
 
 def _readable_by(parse: Callable[[str], object]) -> AfterValidator:

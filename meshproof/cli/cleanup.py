@@ -3,8 +3,7 @@ from typing import Annotated
 import typer
 
 from meshproof.cli.options import all_but, run_name, takes_settings
-from meshproof.errors import UsageError
-from meshproof.launch import Leftover
+from meshproof.launch import find_leftovers
 from meshproof.settings import Settings
 from meshproof.text import printable
 
@@ -21,7 +20,7 @@ def command(
 ) -> None:
     """Remove what runs left, in a namespace or on a Docker engine."""
     name = None if run is None else run_name(run)
-    found = _leftovers(settings, name)
+    found = find_leftovers(settings, name)
     for each in found:
         if each.under_way and not (name or everything):
             print(f"left {printable(each.run)}, which is under way: name it, or add --all")
@@ -30,15 +29,3 @@ def command(
             print(f"removed {printable(each.run)}")
     if not found:
         print(f"nothing is left of {name or 'any run'}")
-
-
-def _leftovers(settings: Settings, run: str | None) -> list[Leftover]:
-    if settings.on == "k8s":
-        from meshproof.launch.kubernetes import runs
-
-        return runs.leftovers(settings, run)
-    if settings.on == "docker":
-        from meshproof.launch import containers
-
-        return containers.leftovers(run)
-    raise UsageError("a local run leaves nothing. Use --on k8s or --on docker.")

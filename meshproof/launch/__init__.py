@@ -1,11 +1,12 @@
 """Launchers start `meshproof-node` on each node and pass on what it prints. Nothing more."""
 
-import importlib
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from meshproof.errors import LaunchError
+from meshproof.errors import LaunchError, UsageError
+from meshproof.launchers import LAUNCHERS
 from meshproof.records import Exited, Placed
 from meshproof.settings import Settings
 from meshproof.text import describe_exit
@@ -14,13 +15,6 @@ ENTRY_POINT = "/usr/local/bin/meshproof-node"  # in the image
 SHARED_MOUNT = "/shared"  # where containers see --shared-dir
 NAME_LABEL, RUN_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/instance"
 ANY_RUN = (f"{NAME_LABEL}=meshproof", RUN_LABEL)  # selects what any run has made
-
-# Imported when used: the Kubernetes client alone takes longer to load than all the rest.
-_LAUNCHERS = {
-    "local": ("meshproof.launch.local", "LocalLauncher"),
-    "docker": ("meshproof.launch.docker", "DockerLauncher"),
-    "k8s": ("meshproof.launch.kubernetes.launcher", "KubernetesLauncher"),
-}
 
 
 @dataclass(frozen=True)
@@ -75,7 +69,8 @@ class Launcher(Protocol):
     """Made from `(settings, run)`. Making one raises UsageError if it cannot work, and starts
     nothing. After that, `start` and `poll` raise LaunchError. A signal may interrupt either."""
 
-    def start(self) -> None: ...
+    def start(self) -> None:
+        """Start each node with `command.node_arguments`, its node rank, and node 0's address."""
 
     def poll(self, seconds: float) -> list[Event]:
         """What has happened, waiting so long at most. A node's `Exited` follows its last line."""
@@ -87,9 +82,17 @@ class Launcher(Protocol):
 
 
 def make_launcher(settings: Settings, run: str) -> Launcher:
-    module, name = _LAUNCHERS[settings.on]
-    launcher: Launcher = getattr(importlib.import_module(module), name)(settings, run)
+    launcher: Launcher = pkgutil.resolve_name(LAUNCHERS[settings.on].launcher)(settings, run)
     return launcher
+
+
+def find_leftovers(settings: Settings, run: str | None) -> list[Leftover]:
+    """Of one run, or of all."""
+    if not (finder := LAUNCHERS[settings.on].leftovers):
+        others = " or --on ".join(name for name, each in LAUNCHERS.items() if each.leftovers)
+        raise UsageError(f"a {settings.on} run leaves nothing. Use --on {others}.")
+    found: list[Leftover] = pkgutil.resolve_name(finder)(settings, run)
+    return found
 
 
 def labels(run: str) -> dict[str, str]:

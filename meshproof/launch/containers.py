@@ -9,12 +9,13 @@ from docker.errors import APIError, NotFound
 
 from meshproof import engine
 from meshproof.launch import ANY_RUN, RUN_LABEL, Leftover
+from meshproof.settings import Settings
 
 _REMOVAL_SECONDS = 30
 _ENDED = ("created", "exited", "dead")
 
 
-def leftovers(run: str | None) -> list[Leftover]:
+def leftovers(_: Settings, run: str | None) -> list[Leftover]:
     api = engine.connect().api
     wanted = [*ANY_RUN, *([f"{RUN_LABEL}={run}"] if run else [])]
     with engine.attempting("list containers"):

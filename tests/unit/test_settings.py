@@ -1,6 +1,7 @@
 """Options, from flags and from a file, and the command lines that are made from them."""
 
 import codecs
+import pkgutil
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ from meshproof import config, document, placement
 from meshproof.config.file import KEYS
 from meshproof.errors import UsageError
 from meshproof.launch.command import node_arguments, run_again
-from meshproof.settings import load
+from meshproof.launchers import LAUNCHERS
+from meshproof.settings import CLUSTER, FLAGS, PLACEMENT, PODS, load
 from suite.harness.node.options import parse
 from tests.support import ROOT, meshproof
 
@@ -147,6 +149,8 @@ def test_a_path_in_a_file_is_relative_to_that_file():
     [
         ({"nodes": "0"}, "--nodes 0"),
         ({"duration": "1.2.3s"}, "--duration 1.2.3s"),
+        ({"on": "slurm"}, "--on slurm: expected one of local, docker, k8s"),
+        ({"image": "i"}, "--image has no use with --on local. Add --on docker or --on k8s,"),
         ({"queue": "team"}, "--queue has no use with --on local"),
         ({"on": "docker", "keep": True}, "--keep has no use with --on docker"),
         ({"on": "k8s", "node": ["a"], "nodes": "2"}, "--node gave fewer"),
@@ -164,6 +168,18 @@ def test_a_wrong_option_is_named(options, words):
     with pytest.raises(UsageError) as refusal:
         load(options)
     assert words in str(refusal.value)
+
+
+def test_no_launcher_passes_over_an_option_of_images_or_clusters_in_silence():
+    special = {name for name, flag in FLAGS.items() if flag.group in (CLUSTER, PLACEMENT, PODS)}
+    named = {option for each in LAUNCHERS.values() for option in each.options}
+    assert special <= named <= FLAGS.keys()
+
+
+@pytest.mark.parametrize("choice", LAUNCHERS.values(), ids=LAUNCHERS)
+def test_the_code_that_a_launchers_row_names_exists(choice):
+    for name in filter(None, [choice.launcher, choice.leftovers]):
+        assert callable(pkgutil.resolve_name(name))
 
 
 def test_node_names_are_taken_as_people_and_kubectl_write_them():

@@ -10,9 +10,12 @@ from meshproof.text import printable
 @takes_settings()
 def command(settings: Settings, as_json: AsJson = False) -> None:
     """Print the ids of the cases that `run` would run, one a line. Needs torch here."""
-    if settings.on == "local" and not (settings.ranks_per_node and settings.device != "auto"):
+    if settings.on != "local":
+        if settings.device != "cpu" and not settings.ranks_per_node:
+            raise UsageError(
+                "case ids depend on the size of the world: add --ranks-per-node, or --device cpu."
+            )
+    elif settings.device == "auto" or not settings.ranks_per_node:
         settings = with_devices(settings)
-    elif settings.on == "k8s" and settings.device != "cpu" and not settings.ranks_per_node:
-        raise UsageError("case ids depend on the size of the world: add --ranks-per-node.")
     ids = printable(ask(settings, "list")).splitlines()
     print(json.dumps(ids, indent=1) if as_json else "\n".join(ids))

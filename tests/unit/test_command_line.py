@@ -61,6 +61,12 @@ def test_with_json_standard_output_is_the_results_alone(tmp_path):
     assert "FAIL" in ran.stderr
 
 
+@pytest.mark.parametrize("on", ["docker", "k8s"])
+def test_list_does_not_guess_how_many_accelerators_are_elsewhere(on, tmp_path):
+    ran = meshproof("list", f"--on={on}", "--device=cuda", folder=tmp_path)
+    assert (ran.code, "add --ranks-per-node" in ran.output) == (2, True)
+
+
 def test_the_reference_names_every_command_and_option():
     page = (ROOT / "docs/reference.md").read_text()
     names = {

@@ -239,6 +239,8 @@ class Settings(BaseModel):
                 )
         if self.on == "docker" and self.nodes > 1:
             raise UsageError("Docker runs one node. Leave out --nodes, or use --on k8s.")
+        if self.base and self.image:
+            raise UsageError("--base has no use with --image, which is built already. Give one.")
         if self.device in ("gpu", "rocm", "hip", "nvidia", "amd"):
             raise UsageError(f"torch has no device '{self.device}': NVIDIA and AMD are both cuda.")
         if self.node and self.nodes > len(self.node):
@@ -298,4 +300,4 @@ def _explain(error: Any) -> str:
     field = str(error["loc"][0])
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     shown = "" if field == "env" else f" {error['input']}"  # a variable may hold a secret
-    return f"{flag_of(field)}{shown}: {problem}"
+    return f"{flag_of(field)}{shown.rstrip()}: {problem}"

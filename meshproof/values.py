@@ -39,8 +39,14 @@ def _lowered(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _not_empty(value: Any) -> Any:
+    """An unset variable of the shell would otherwise name the current folder."""
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("it is empty. Give a path, or leave it out")
+    return value
+
+
 def _python_source(path: Path) -> Path:
-    path = at_home(path)
     if not path.exists():
         raise ValueError("there is no such file or folder")
     if path.is_file() and path.suffix != ".py":
@@ -77,8 +83,8 @@ Seconds = Annotated[float, Field(gt=0, le=1e7, allow_inf_nan=False), BeforeValid
 Bytes = Annotated[int, Field(ge=1024, le=1 << 40), BeforeValidator(_in_bytes)]
 Expectation = Annotated[str, AfterValidator(lambda text: str(expectations.parse(text)))]
 LabelKey = Annotated[str, matching(placement.KEY, "a label's name, without a value")]
-File = Annotated[Path, AfterValidator(at_home)]
-PythonSource = Annotated[Path, AfterValidator(_python_source)]
+File = Annotated[Path, AfterValidator(at_home), BeforeValidator(_not_empty)]
+PythonSource = Annotated[File, AfterValidator(_python_source)]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*=[^\0]*", "NAME=VALUE")]
 ImageName = Annotated[str, matching(r"\w[\w./:@\[\]-]*", "an image, as in registry/name:tag")]
 Namespace = Annotated[

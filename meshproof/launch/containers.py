@@ -1,4 +1,4 @@
-"""The containers that runs left on a Docker engine."""
+"""The containers that runs left on a Docker engine, and their removal."""
 
 import contextlib
 import functools
@@ -24,17 +24,17 @@ def leftovers(_: Settings, run: str | None) -> list[Leftover]:
         Leftover(
             each["Labels"][RUN_LABEL],
             each["State"] not in _ENDED,
-            functools.partial(_remove, api, each["Id"]),
+            functools.partial(remove, api, each["Id"]),
         )
         for each in found
     ]
 
 
-def _remove(api: APIClient, container: str) -> None:
+def remove(api: APIClient, container: str, seconds: int = _REMOVAL_SECONDS) -> None:
     with engine.attempting(f"remove the container {container[:12]}"), contextlib.suppress(NotFound):
         try:
             api.remove_container(container, v=True, force=True)
         except APIError as error:
             if error.status_code != HTTPStatus.CONFLICT:  # Docker is already removing it
                 raise
-            api.wait(container, _REMOVAL_SECONDS, condition="removed")
+            api.wait(container, seconds, condition="removed")

@@ -4,11 +4,10 @@ import contextlib
 import hashlib
 import os
 import threading
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from docker.errors import APIError, DockerException, ImageNotFound, NotFound
+from docker.errors import DockerException, ImageNotFound
 from docker.types import DeviceRequest, Mount
 from docker.utils import parse_repository_tag
 
@@ -21,6 +20,7 @@ from meshproof.launch import (
     Event,
     Line,
     Progress,
+    containers,
     exited,
     labels,
     shipment,
@@ -187,16 +187,7 @@ class DockerLauncher:
     def stop(self) -> None:
         self._stopped = True
         if not self._creating.acquire(timeout=_STOP_SECONDS / 2):
-            raise LaunchError(
-                f"the engine is slow: run `meshproof cleanup {self._run} --on docker`"
-            )
-        if not self._container_id:
-            return
-        self._client.api.timeout = _STOP_SECONDS
-        with engine.attempting(f"remove the container {self._run}"), contextlib.suppress(NotFound):
-            try:
-                self._client.api.remove_container(self._container_id, v=True, force=True)
-            except APIError as error:
-                if error.status_code != HTTPStatus.CONFLICT:  # Docker is already removing it
-                    raise
-                self._client.api.wait(self._container_id, _STOP_SECONDS, condition="removed")
+            raise LaunchError("the engine is still creating the container")
+        if self._container_id:
+            self._client.api.timeout = _STOP_SECONDS
+            containers.remove(self._client.api, self._container_id, _STOP_SECONDS)

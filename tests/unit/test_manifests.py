@@ -112,6 +112,8 @@ def test_runs_on_the_hosts_network_have_ports_of_their_own():
         ("spec: {containers: {name: pytorch}}", "must be a list"),
         ("spec: {containers: null}", "must stay"),
         ("spec: {restartPolicy: OnFailure}", "must stay Never"),
+        ("spec: {containers: [{name: pytorch, restartPolicy: Always}]}", "must stay Never"),
+        ("spec: {containers: [{name: pytorch, restartPolicyRules: [{}]}]}", "must stay Never"),
         ("metadata: {labels: {app.kubernetes.io/instance: other}}", "must stay"),
         ("spec: {$retainKeys: [a]}", "not supported"),
         ("spec: {nodeSelector: [a]}", "'nodeSelector' must be a mapping"),
@@ -128,6 +130,32 @@ def test_a_patch_that_would_break_the_run_is_refused(patch, words, tmp_path):
     with pytest.raises(UsageError) as refusal:
         kinds.manifests(request(pod_patch=tmp_path / "p.yaml", device="cpu"))
     assert words in str(refusal.value)
+
+
+POOLS = ", ".join(
+    f"{{matchExpressions: [{{key: pool, operator: In, values: [{p}]}}]}}" for p in "xy"
+)
+IN_POOLS = AFFINITY % f"{{nodeSelectorTerms: [{POOLS}]}}"
+
+
+@pytest.mark.parametrize(
+    ("patch", "options", "chosen"),
+    [
+        (IN_POOLS, {}, "x1 x2 y1 y2"),
+        (IN_POOLS, {"selector": "rack!=1"}, "x2 y2"),
+        (IN_POOLS, {"node": ["x1", "y2", "z1"]}, "x1 y2"),
+        (IN_POOLS, {"node": ["x1", "y2"], "selector": "rack in (2,3)"}, "y2"),
+        ("spec: {affinity: null}", {"node": ["z1"]}, "z1"),
+        ("spec: {nodeSelector: {pool: x}}", {"selector": "rack=1"}, "x1"),
+        ("spec: {nodeSelector: {rack: '2'}}", {"selector": "rack=1"}, ""),
+    ],
+    ids=range(7),
+)
+def test_a_patch_can_only_narrow_the_choice_of_nodes(patch, options, chosen, tmp_path):
+    (tmp_path / "p.yaml").write_text(patch)
+    nodes = [node(p + r, {}, labels={"pool": p, "rack": r}) for p in "xyz" for r in "12"]
+    patched = request(pod_patch=tmp_path / "p.yaml", device="cpu", **options)
+    assert [each.name for each in survey.fitted(patched, nodes).nodes] == chosen.split()
 
 
 def test_a_name_of_the_users_own_is_not_taken_for_a_field(tmp_path):

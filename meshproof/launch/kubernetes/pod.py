@@ -85,6 +85,7 @@ def template(request: Request, address: str, variables: Sequence[Manifest]) -> M
         volumes.append({"name": "shared", "persistentVolumeClaim": claim})
     if request.checks:
         volumes.append({"name": CHECKS_VOLUME, "configMap": {"name": request.run}})
+    apart = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels(request.run)}}
     wanted = {
         "serviceAccountName": settings.service_account,
         "priorityClassName": settings.priority_class,
@@ -92,7 +93,8 @@ def template(request: Request, address: str, variables: Sequence[Manifest]) -> M
         "imagePullSecrets": [{"name": name} for name in dict.fromkeys(settings.pull_secret)],
         "hostNetwork": request.host_network,
         "dnsPolicy": request.host_network and "ClusterFirstWithHostNet",  # or node 0 has no name
-        **_placement(request),
+        "affinity": {"podAntiAffinity": {REQUIRED: [apart]}},
+        "tolerations": _tolerations(request),
     }
     spec = {
         "restartPolicy": "Never",
@@ -107,7 +109,9 @@ def template(request: Request, address: str, variables: Sequence[Manifest]) -> M
     annotations = _NO_SIDECARS | _NO_DISRUPTION | settings.annotations
     metadata = {"labels": labels(request.run), "annotations": annotations}
     patched = _patched({"metadata": metadata, "spec": spec}, request)
-    if settings.env_from_secret:  # only now, since a patch replaces this list whole
+    # These come last, since a patch replaces their lists whole.
+    _confine(patched["spec"], request)
+    if settings.env_from_secret:
         container = container_of(patched["spec"])
         container["envFrom"] = [*container.get("envFrom", []), *_from_secrets(settings)]
     return patched
@@ -161,39 +165,48 @@ def _limits(request: Request) -> dict[str, str | int]:
     return {**request.settings.resources, **({share.resource: share.count} if share else {})}
 
 
-def _placement(request: Request) -> Manifest:
-    """By affinity: `nodeName` would bypass the scheduler, and any queue with it."""
+def _tolerations(request: Request) -> list[Manifest]:
+    # By custom, the nodes that have a scarce resource are tainted with its name.
+    taints = [
+        *(f"{name}:NoSchedule" for name in _limits(request) if "/" in name),
+        *request.settings.tolerate,
+    ]
+    return [placement.toleration(taint) for taint in dict.fromkeys(taints)]
+
+
+def _confine(spec: Manifest, request: Request) -> None:
+    """To `--selector` and `--node`, within what the patch has chosen.
+
+    By affinity: `nodeName` would bypass the scheduler, and any queue with it."""
     settings = request.settings
-    equal: dict[str, str] = {}
     expressions: list[Manifest] = []
     for key, operator, values in (
         placement.requirements(settings.selector) if settings.selector else ()
     ):
-        if operator == "In" and len(values) == 1 and key not in equal:
-            equal[key] = values[0]
+        if operator == "In" and len(values) == 1 and key not in spec.get("nodeSelector", {}):
+            spec.setdefault("nodeSelector", {})[key] = values[0]
         else:
             listed = {"values": list(values)} if values else {}
             expressions.append({"key": key, "operator": operator, **listed})
     if request.by_hostname:
         expressions.append({"key": HOSTNAME, "operator": "In", "values": list(settings.node)})
-    term = {"matchExpressions": expressions} if expressions else {}
     # The hostname label need not be the node's name, and a field takes one value in each term.
-    terms = [
-        term | {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
+    fields = [
+        [{"key": "metadata.name", "operator": "In", "values": [name]}]
         for name in (() if request.by_hostname else settings.node)
     ]
-    peers = {"matchLabels": labels(request.run)}
-    apart = {"topologyKey": HOSTNAME, "labelSelector": peers}
-    affinity: Manifest = {"podAntiAffinity": {REQUIRED: [apart]}}
-    if terms or term:
-        affinity["nodeAffinity"] = {REQUIRED: {"nodeSelectorTerms": terms or [term]}}
-    # By custom, the nodes that have a scarce resource are tainted with its name.
-    taints = [
-        *(f"{name}:NoSchedule" for name in _limits(request) if "/" in name),
-        *settings.tolerate,
-    ]
-    tolerations = [placement.toleration(taint) for taint in dict.fromkeys(taints)]
-    return {"nodeSelector": equal, "affinity": affinity, "tolerations": tolerations}
+    if expressions or fields:
+        of_nodes = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+        terms = [
+            _narrowed(term, matchExpressions=expressions, matchFields=field)
+            for term in dig(of_nodes, REQUIRED, "nodeSelectorTerms") or [{}]
+            for field in fields or [[]]
+        ]
+        of_nodes[REQUIRED] = {"nodeSelectorTerms": terms}
+
+
+def _narrowed(term: Manifest, **more: list[Manifest]) -> Manifest:
+    return term | {key: [*term.get(key, []), *each] for key, each in more.items() if each}
 
 
 def _patched(plain: Manifest, request: Request) -> Manifest:
@@ -203,9 +216,11 @@ def _patched(plain: Manifest, request: Request) -> Manifest:
         for each in spec.get("containers", []):
             if not each.get("image"):
                 raise ValueError(f"there is no container '{each['name']}': ours is '{CONTAINER}'")
-        if not container_of(spec):
+        if not (own := container_of(spec)):
             raise ValueError(f"the container '{CONTAINER}' must stay")
-        if spec.get("restartPolicy") != "Never":
+        # A container's own policy and rules beat the pod's.
+        policies = (spec.get("restartPolicy"), own.get("restartPolicy", "Never"))
+        if policies != ("Never", "Never") or own.get("restartPolicyRules"):
             raise ValueError("restartPolicy must stay Never, or a bad node could pass on a retry")
         if not labels(request.run).items() <= (dig(result, "metadata", "labels") or {}).items():
             raise ValueError(f"the labels {' and '.join(labels(request.run))} must stay")

@@ -7,6 +7,7 @@ import yaml
 
 from meshproof.errors import UsageError
 from meshproof.launch.kubernetes import findings, kinds, preflight, survey
+from meshproof.launch.kubernetes.cluster import ApiError, Cluster
 from meshproof.launch.kubernetes.findings import State
 from meshproof.launch.kubernetes.nodes import HOSTNAME, REQUIRED, Node
 from meshproof.launch.kubernetes.pod import Request, container_of
@@ -280,3 +281,22 @@ def test_a_quota_must_hold_the_whole_run(name, hard, used, more, state):
     assert findings.of_quotas(surveyed, quotas).state is state
     room = {State.OK: 2, State.BLOCKED: 1, State.UNKNOWN: None}[state]
     assert findings.pods_within(surveyed, quotas) == room
+
+
+class Forbidding(Cluster):
+    def __init__(self, user):
+        self.namespace, self.why = "n", f'User "{user}" may not'
+
+    def get(self, *_, **__):
+        raise ApiError("ask", self.why, 403)
+
+    create = get
+
+
+@pytest.mark.parametrize(
+    ("user", "rights"), [("me", State.UNKNOWN), ("system:anonymous", State.BLOCKED)]
+)
+def test_preflight_goes_on_where_rights_cannot_be_asked_about(user, rights):
+    found = preflight.examine(Forbidding(user), survey.fitted(request(), None))
+    states = {finding.check: finding.state for finding in found}
+    assert (states["rights"], states["admission"], states["pods"]) == (rights, *[State.UNKNOWN] * 2)

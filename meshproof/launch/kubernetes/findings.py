@@ -88,9 +88,8 @@ def of_nodes(survey: Survey) -> Finding:
         left_out["unknown or not selected"] = unknown
     causes = "".join(f"; {why}: {some_of(names, 3)}" for why, names in left_out.items())
     text = f"too few nodes: {fit} can take a pod{each}, and {settings.nodes} needed{causes}"
-    fixes = [f"add --tolerate {why.split()[1]}" for why in left_out if why.startswith("tainted")][
-        :1
-    ]
+    taints = [why.split()[1] for why in left_out if why.startswith("tainted")]
+    fixes = [f"add --tolerate {taints[0]}"] if taints else []
     if share and f"with too little {share.resource}" in left_out:
         fixes.append("lower --ranks-per-node")
     if share and f"with an unhealthy {share.resource}" in left_out:

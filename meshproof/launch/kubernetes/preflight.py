@@ -169,8 +169,11 @@ def _dry_run(
     cluster: Cluster, survey: Survey, check: str, resource: Resource, manifest: Manifest
 ) -> Finding:
     kind = manifest["kind"]
-    if not may(cluster, "create", resource):
-        return Finding(check, State.UNKNOWN, f"a dry run needs the right to create a {kind}")
+    try:
+        if not may(cluster, "create", resource):
+            return Finding(check, State.UNKNOWN, f"a dry run needs the right to create a {kind}")
+    except ApiError as error:
+        return Finding(check, State.UNKNOWN, _refused(error).why)
     try:
         created, warnings = cluster.create(resource, manifest, dry_run=True)
     except ApiError as error:

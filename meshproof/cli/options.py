@@ -1,5 +1,6 @@
 """Turns the fields of `Settings` into a command's options."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -15,7 +16,9 @@ from pydantic.fields import FieldInfo
 from meshproof import config
 from meshproof.config import variables
 from meshproof.config.file import KEYS
+from meshproof.document import at_home
 from meshproof.errors import UsageError
+from meshproof.report.folder import Folder
 from meshproof.settings import FLAGS, FLEET_OPTIONS, OUTPUT, Settings, flag_of, repeats
 from meshproof.text import one_line
 from meshproof.values import RunName
@@ -26,6 +29,7 @@ AsJson = Annotated[
     typer.Option("--json", help="Print the result as JSON.", rich_help_panel=OUTPUT),
 ]
 
+_MAY_LIE_IN_OUT = ("baseline", "previous", "nodes_file")
 _CONFIG = inspect.Parameter(
     "config",
     inspect.Parameter.KEYWORD_ONLY,
@@ -60,7 +64,7 @@ def run_name(text: str) -> str:
 
 
 def takes_settings(
-    without: Collection[str] = (), fleet: bool = False, **defaults: Any
+    without: Collection[str] = (), fleet: bool = False, starts_a_run: bool = False, **defaults: Any
 ) -> Callable[[Command], Command]:
     """The command's first parameter gets the validated settings. Any others stay its own."""
     without = (*without, *(() if fleet else FLEET_OPTIONS))
@@ -76,7 +80,13 @@ def takes_settings(
             for warning in variables.misspelt(os.environ):
                 print(f"warning: {one_line(warning)}", file=sys.stderr)
             keys = [key for key in KEYS if key not in without]
-            command(config.settle(given, os.environ, file, keys, defaults), **values)
+            try:
+                settings = config.settle(given, os.environ, file, keys, defaults)
+            except config.Refused as refused:
+                if starts_a_run or fleet:
+                    _remove_old_reports(refused.given)
+                raise
+            command(settings, **values)
 
         own = list(inspect.signature(command).parameters.values())[1:]
         made = [_parameter(name, f, defaults.get(name, f.default)) for name, f in fields.items()]
@@ -86,6 +96,15 @@ def takes_settings(
         return with_settings
 
     return decorate
+
+
+def _remove_old_reports(given: dict[str, Any]) -> None:
+    """CI uploads `--out` whatever the exit code, and must not find an earlier run's pass there."""
+    out = at_home(given.get("out", Settings.model_fields["out"].default))
+    inputs = [Path(given[name]) for name in _MAY_LIE_IN_OUT if given.get(name)]
+    with contextlib.suppress(UsageError, OSError):  # the wrong option is the news
+        if out.is_dir() and not given.get("plan"):
+            Folder(out).clear(unless_it_holds=inputs)
 
 
 def _parameter(name: str, field: FieldInfo, default: Any) -> inspect.Parameter:

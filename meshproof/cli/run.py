@@ -8,7 +8,7 @@ from meshproof.run import detach, run
 from meshproof.settings import Settings
 
 
-@takes_settings()
+@takes_settings(starts_a_run=True)
 def command(settings: Settings, as_json: AsJson = False) -> None:
     """Run the selected cases in one world, and write the reports."""
     with contextlib.closing(Terminal(as_json=as_json)) as terminal:

@@ -10,9 +10,17 @@ from meshproof.config.file import read
 from meshproof.errors import UsageError
 from meshproof.settings import ASSIGNMENTS, Settings, flag_of, load
 
-__all__ = ["read", "settle"]
+__all__ = ["Refused", "read", "settle"]
 
 _NAMING_NODES = {"node", "nodes_file"}
+
+
+class Refused(UsageError):
+    """Every option could be read, and some are wrong."""
+
+    def __init__(self, why: str, given: dict[str, Any]) -> None:
+        super().__init__(why)
+        self.given = given
 
 
 def settle(
@@ -26,8 +34,9 @@ def settle(
     file = file or variables.config_file(environment)
     configured = {n: v for n, v in read(file).items() if n in fields} if file else {}
     exported = variables.read(environment, fields)
+    given = defaults | _over(flags, _over(exported, configured))
     try:
-        return load(defaults | _over(flags, _over(exported, configured)))
+        return load(given)
     except UsageError as error:
         origins = dict.fromkeys(configured, str(file)) | {n: variables.name(n) for n in exported}
         notes = [
@@ -35,7 +44,7 @@ def settle(
             for field, origin in origins.items()
             if field not in flags and re.search(rf"{flag_of(field)}(?![\w-])", str(error))
         ]
-        raise UsageError("\n".join([str(error), *notes])) from None
+        raise Refused("\n".join([str(error), *notes]), given) from None
 
 
 def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from meshproof import config
 from meshproof.cli import app
 from meshproof.cli.examples import EXAMPLES
 from meshproof.report import stored
+from meshproof.report.folder import Folder
 from meshproof.settings import load
-from tests.support import ROOT, meshproof
+from tests.support import REPORTS, ROOT, meshproof
 from tests.synthetic import faulty, healthy
 
 COMMANDS = typer.main.get_command(app).commands
@@ -65,6 +66,30 @@ def test_with_json_standard_output_is_the_results_alone(tmp_path):
 def test_list_does_not_guess_how_many_accelerators_are_elsewhere(on, tmp_path):
     ran = meshproof("list", f"--on={on}", "--device=cuda", folder=tmp_path)
     assert (ran.code, "add --ranks-per-node" in ran.output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "removed"),
+    [
+        ("run --nodes=0", True),
+        ("selftest --on=nowhere", True),
+        ("qualify --group-size=1", True),
+        ("run --nodes=0 --out=other", False),
+        ("run --nodes=0 --config=elsewhere.yaml", False),
+        ("run --nodes=0 --baseline=results/results.json", False),
+        ("qualify --nodes=0 --previous=results/results.json", False),
+        ("qualify --nodes=0 --plan", False),
+        ("render --nodes=0", False),
+        ("run --basline=results/results.json", False),
+    ],
+)
+def test_a_run_that_is_refused_leaves_no_old_pass(arguments, removed, tmp_path):
+    Folder(tmp_path / "results").write(healthy(1))
+    (tmp_path / "elsewhere.yaml").write_text("out: other")
+    ran = meshproof(*arguments.split(), folder=tmp_path)
+    assert ran.code == 2
+    assert {file.name for file in ran.out.iterdir()} == set(() if removed else REPORTS)
+    assert not (tmp_path / "other").exists()
 
 
 def test_the_reference_names_every_command_and_option():

@@ -230,9 +230,8 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _fits_the_launcher(self) -> "Settings":
         """An option that a launcher would ignore may mean that the user expects another run."""
-        for field in FLAGS:
-            launchers = taking(field)
-            if field in self.model_fields_set and getattr(self, field) and self.on not in launchers:
+        for field in (name for name in FLAGS if name in self.model_fields_set):
+            if getattr(self, field) and self.on not in (launchers := taking(field)):
                 raise UsageError(
                     f"{flag_of(field)} has no use with --on {self.on}. "
                     f"Add --on {' or --on '.join(launchers)}, or leave it out."

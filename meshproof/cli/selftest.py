@@ -10,7 +10,7 @@ from meshproof.settings import Settings
 
 # Cases fail here on purpose, and burn-in is the profile that has every check.
 @takes_settings(
-    without=("fail_fast", "repeat", "duration", "expect", "baseline", "waivers"),
+    without=("fail_fast", "repeat", "duration", "expect", "baseline", "waivers", "detach"),
     starts_a_run=True,
     selftest=True,
     profile="burn-in",

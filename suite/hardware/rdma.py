@@ -1,4 +1,4 @@
-"""A machine's RDMA ports, as /sys shows them."""
+"""A machine's RDMA ports, as /sys shows them. Supervisors read them too, so no torch here."""
 
 import os
 import re
@@ -22,7 +22,7 @@ class Port:
     state: str
     rate: str
     link_layer: str
-    given: bool  # this container may open it: its /sys shows all of the machine's
+    given: bool  # this container may open it
     errors: dict[str, int]
 
     @property
@@ -45,12 +45,19 @@ class Port:
         return f"{self.state}, {self.rate}, {self.link_layer}, errors: {errors or 'none'}"
 
 
+def adapters(root: Path) -> tuple[list[str], list[str]]:
+    """Those that can be opened, and the rest: a container's /sys shows all of the machine's."""
+    given: list[str] = []
+    hidden: list[str] = []
+    for verbs in sorted(root.glob("sys/class/infiniband_verbs/uverbs*")):
+        if name := _text(verbs / "ibdev"):
+            opens = os.access(root / "dev/infiniband" / verbs.name, os.R_OK | os.W_OK)
+            (given if opens else hidden).append(name)
+    return given, hidden
+
+
 def ports(root: Path = Path("/")) -> list[Port]:
-    given = {
-        _text(verbs / "ibdev")
-        for verbs in root.glob("sys/class/infiniband_verbs/uverbs*")
-        if os.access(root / "dev/infiniband" / verbs.name, os.R_OK | os.W_OK)
-    }
+    given, _ = adapters(root)
     found = []
     for folder in sorted(root.glob("sys/class/infiniband/*/ports/*")):
         device = folder.parent.parent.name

@@ -1,6 +1,8 @@
 """The parts of the hardware families that no small CPU world reaches."""
 
 import itertools
+import subprocess
+import sys
 import types
 from collections import Counter
 
@@ -17,6 +19,7 @@ from suite.hardware.patterns import Patterns
 from suite.harness.messages import Scratch
 from suite.harness.node.rank import Rank
 from suite.harness.rank.evidence import Evidence
+from tests.support import ROOT
 
 CPU = torch.device("cpu")
 
@@ -97,6 +100,11 @@ def test_rdma_ports_are_read_with_their_rate_and_errors(tmp_path):
     assert str(before[0]) == "ACTIVE, 400 Gb/sec (4X NDR), InfiniBand, errors: symbol_error 2"
     write({"sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error": 9})
     assert rdma.ports(tmp_path)[0].rises_since(before[0]) == "symbol_error +7"
+
+
+def test_the_supervisor_reads_rdma_devices_without_loading_torch():
+    code = "import sys, suite.harness.node.main; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 
 
 def test_the_supervisor_tells_a_rank_what_nccl_logged_of_its_transport(tmp_path):

@@ -7,6 +7,8 @@ import re
 import resource
 from pathlib import Path
 
+from suite.hardware import rdma
+
 _ENOUGH_LOCKED = 1 << 30  # NCCL registers buffers for every peer and channel
 _CAP_IPC_LOCK = 14
 
@@ -20,7 +22,7 @@ def inspect(device: str, nodes: int) -> tuple[dict[str, str], tuple[str, ...]]:
 
 
 def describe(root: Path, lock_limit: int, wants_rdma: bool) -> tuple[dict[str, str], list[str]]:
-    usable, hidden = _rdma_devices(root)
+    usable, hidden = rdma.adapters(root)
     unlimited = lock_limit == resource.RLIM_INFINITY
     limit = "unlimited" if unlimited else f"{lock_limit >> 10} KiB"
     facts = {"locked_memory": limit, "rdma_devices": ", ".join(usable) or "none"}
@@ -44,17 +46,6 @@ def _raise_lock_limit() -> int:
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
     return resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-
-
-def _rdma_devices(root: Path) -> tuple[list[str], list[str]]:
-    """Those that can be opened, and the rest: a container's /sys shows all of the machine's."""
-    usable: list[str] = []
-    hidden: list[str] = []
-    for verbs in sorted(root.glob("sys/class/infiniband_verbs/uverbs*")):
-        with contextlib.suppress(OSError):
-            given = os.access(root / "dev/infiniband" / verbs.name, os.R_OK | os.W_OK)
-            (usable if given else hidden).append((verbs / "ibdev").read_text().strip())
-    return usable, hidden
 
 
 def _may_lock_anything(root: Path) -> bool:

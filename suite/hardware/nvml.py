@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,7 @@ import torch
 from suite.harness.rank.evidence import Evidence
 
 _UNCORRECTED = "ecc_uncorrected"
+_FABRIC_INFO = struct.Struct("16siII")  # nvmlGpuFabricInfo_t
 _SLOWDOWNS = {
     0x04: "power cap",
     0x08: "hardware slowdown",
@@ -30,6 +33,7 @@ class Sensors:
         self.facts |= {f"{name}_after": value for name, value in self._last.items()}
 
     @classmethod
+    @functools.cache
     def of(cls, device: torch.device) -> "Sensors":
         if device.type != "cuda" or torch.version.hip:
             return cls()
@@ -91,10 +95,11 @@ class Sensors:
 
 def _nvlink_domain(nvml: Any, gpu: Any) -> str:
     """Only where NVLink spans nodes."""
-    info = nvml.c_nvmlGpuFabricInfo_t()
-    nvml.nvmlDeviceGetGpuFabricInfo(gpu, ctypes.byref(info))
-    cluster = bytes(info.clusterUuid)
-    return f"{cluster.hex()}.{info.cliqueId}" if any(cluster) else ""
+    # Not the library's own structure, whose older releases take the UUID for 80 bytes of text.
+    info = ctypes.create_string_buffer(_FABRIC_INFO.size)
+    nvml.nvmlDeviceGetGpuFabricInfo(gpu, info)
+    cluster, _status, clique, _state = _FABRIC_INFO.unpack(info.raw)
+    return f"{cluster.hex()}.{clique}" if any(cluster) else ""
 
 
 def _slowdowns(reasons: int) -> str:

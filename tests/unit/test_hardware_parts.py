@@ -1,5 +1,6 @@
 """The parts of the hardware families that no small CPU world reaches."""
 
+import ctypes
 import itertools
 import subprocess
 import sys
@@ -128,3 +129,20 @@ def test_an_uncorrected_memory_error_fails_the_case_that_it_came_in(monkeypatch)
     sensors.record_changes(evidence)
     assert evidence.facts["throttling_after"] == "hardware temperature"
     assert [m.message for m in evidence.mismatches] == ["uncorrected ECC errors rose from 0 to 1"]
+
+
+@pytest.mark.parametrize("cluster", [bytes(16), bytes(range(240, 256))], ids=["none", "spanning"])
+def test_the_nvlink_domain_is_read_whatever_the_library_takes_its_uuid_for(monkeypatch, cluster):
+    nvml = pytest.importorskip("pynvml")
+    answer = nvml.c_nvmlGpuFabricInfo_t(tuple(cluster), cliqueId=7, state=3)
+
+    class AsText(nvml._PrintableStructure):
+        _fields_ = (("clusterUuid", ctypes.c_char * 80),)
+
+    def driver(_, info):
+        ctypes.memmove(info, bytes(answer), ctypes.sizeof(answer))
+
+    monkeypatch.setattr(nvml, "c_nvmlGpuFabricInfo_t", AsText)
+    monkeypatch.setattr(nvml, "nvmlDeviceGetGpuFabricInfo", driver)
+    domain = Sensors(nvml, None).facts.get("nvlink_domain")
+    assert domain == (f"{cluster.hex()}.7" if any(cluster) else None)

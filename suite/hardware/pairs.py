@@ -110,7 +110,8 @@ class PairSweep:
         with self._board.group(ranks, topic, self._step_seconds) as group:
             # An error inside a batch of sends leaves NCCL unusable, so connect outside of one.
             hello = torch.zeros(2, 2, device=fabric.device)
-            dist.all_to_all_single(hello[0], hello[1], group=group)
+            # Only `wait` times out in this group, and NCCL's synchronous calls never make it.
+            wait(dist.all_to_all_single(hello[0], hello[1], group=group, async_op=True))
             for size in sorted({1024, timed, largest}):
                 party = Party(group, self._patterns, self._patterns.row(size // 4), sum(ranks))
                 call = send_receive(party, wait)

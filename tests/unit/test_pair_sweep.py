@@ -3,6 +3,7 @@
 Threads stand in for ranks, torch's in-memory store for torchrun's, and a function for the wire.
 """
 
+import contextlib
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -107,3 +108,24 @@ def test_a_healthy_rank_that_meets_dead_ones_in_a_row_does_not_give_up(swept, de
 def test_a_bad_rail_switch_condemns_no_node(swept, bandwidth):
     found = swept(5, 4, lambda ends, _: bandwidth if min(ends) % 4 == 3 else 48)
     assert found == ([("nic", (3, 7, 11, 15, 19))], "s" * 5)
+
+
+def test_a_link_that_connects_and_carries_nothing_times_out_at_its_first_message(monkeypatch):
+    """As under NCCL with no watchdog: a call returns at once, and only its `wait` can raise."""
+
+    def wait():
+        raise dist.DistBackendError("timed out")
+
+    def all_to_all(*_, group, async_op=False):
+        return types.SimpleNamespace(wait=wait) if async_op else None
+
+    monkeypatch.setattr(dist, "all_to_all_single", all_to_all)
+    world = World(0, 2, 0, 1, CPU, "gloo", "smoke")
+    fabric = types.SimpleNamespace(world=world, evidence=Evidence(), device=CPU, most_bytes=1024)
+    fabric.effort, fabric.patterns = effort_for(world, False), lambda: None
+    fabric.board = types.SimpleNamespace(
+        swap=lambda peer, topic, own: own, group=lambda *_: contextlib.nullcontext()
+    )
+    assert PairSweep(fabric, 1).meet(1, "sweep") == []
+    (mismatch,) = fabric.evidence.mismatches
+    assert mismatch.message == "ranks 0 and 1 cannot exchange data: timed out"

@@ -13,13 +13,14 @@ from suite import devices
 from suite.hardware.answers import difference, seconds_of
 from suite.hardware.board import Board
 from suite.hardware.collectives import Call, Collective, Party
-from suite.hardware.effort import Effort
+from suite.hardware.effort import GIB, Effort
 from suite.hardware.patterns import Patterns
 from suite.harness.rank.evidence import Evidence
 from suite.harness.rank.world import World
 
 _WORD = 4  # bytes
 _BUFFERS = 6  # of a message's size, at most, while it is checked
+_MOST_QUEUED = 4 * GIB  # of timed messages, so that a slow fabric does not look like a hung one
 _RAGGED = (3, 1021, 262_147)  # lengths that no chunk or vector divides
 
 
@@ -76,17 +77,25 @@ class Fabric:
                 call = collective.prepare(Party(group, patterns, row, repeat + length % 97))
                 call.issue()
                 self.verify(f"{size} bytes, repeat {repeat + 1}", call, ranks, direct=False)
+                self.evidence.step()
             if call and length in timed:
                 devices.meet(group, self.device)
-                seconds = seconds_of(call.issue, self.effort.timed, self.device)
+                seconds = self._mean_seconds(call, size)
                 bandwidths.append(size / seconds / 1e9 * collective.bus_factor(len(ranks)))
-            self.evidence.step()
         return Curve(
             collective.name,
             ranks[-1] - ranks[0] >= self.world.ranks_per_node,
             tuple(length * pieces * _WORD for length in timed),
             tuple(map(speed.rounded, bandwidths)),
         )
+
+    def _mean_seconds(self, call: Call, size: int) -> float:
+        timed, at_once, total = self.effort.timed, max(1, _MOST_QUEUED // size), 0.0
+        for done in range(0, timed, at_once):
+            calls = min(at_once, timed - done)
+            total += calls * seconds_of(call.issue, calls, self.device)
+            self.evidence.step()
+        return total / timed
 
     def _lengths(self, pieces: int) -> list[int]:
         size, lengths = self.most_bytes, {1}

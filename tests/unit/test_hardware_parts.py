@@ -12,14 +12,24 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.hardware import rdma, schedule
+from suite import devices
+from suite.hardware import fabric, rdma, schedule
 from suite.hardware.answers import Answers
-from suite.hardware.collectives import Party, all_reduce_average, all_reduce_sum, reduce_scatter
+from suite.hardware.collectives import (
+    Call,
+    Collective,
+    Party,
+    all_reduce_average,
+    all_reduce_sum,
+    reduce_scatter,
+)
+from suite.hardware.effort import effort_for
 from suite.hardware.nvml import Sensors
 from suite.hardware.patterns import Patterns
 from suite.harness.messages import Scratch
 from suite.harness.node.rank import Rank
 from suite.harness.rank.evidence import Evidence
+from suite.harness.rank.world import World
 from tests.support import ROOT
 
 CPU = torch.device("cpu")
@@ -63,6 +73,22 @@ def test_sums_are_exact_in_any_order_and_averages_within_their_rounding(size):
 
 def test_each_rank_of_a_reduce_scatter_expects_another_piece():
     assert len({tuple(reduce_scatter(p).expected[0].tolist()) for p in parties(8)}) == 8
+
+
+def test_the_clock_starts_again_between_the_largest_messages(monkeypatch):
+    monkeypatch.setattr(fabric, "_MOST_QUEUED", 3 * 4096)
+    monkeypatch.setattr(torch.distributed, "get_process_group_ranks", lambda _: [0, 1])
+    monkeypatch.setattr(devices, "meet", lambda *_: None)
+    events = []
+
+    def prepare(party):
+        return Call(lambda: events.append("x" * (party.row.nbytes == 4096)), party.row, party.row)
+
+    world = World(0, 2, 0, 2, CPU, "gloo", "smoke")
+    evidence, effort = Evidence(lambda: events.append(" ")), effort_for(world, False)
+    driver = fabric.Fabric(world, evidence, None, effort, 0, 4096)
+    driver.sweep(Collective("any", prepare, lambda _: 1), None)
+    assert "".join(events).split() == ["x"] * effort.repeats + ["xxx", "x"]
 
 
 def test_a_long_pattern_does_not_repeat_itself():

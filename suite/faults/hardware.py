@@ -28,6 +28,7 @@ from suite.faults.messages import (
 )
 from suite.faults.planting import Fault, Plant, Planting, several_ranks
 from suite.hardware import rdma, transport
+from suite.hardware.effort import effort_for
 
 _PRODUCTS = ("mm", "_scaled_mm")
 _COLLECTIVE = "fabric::test_collective"
@@ -156,7 +157,7 @@ FAULTS = (
         "memory-stuck-bit",
         "one bit of each block that the last rank writes stays set",
         _under(("copy_",), lambda: _changed(_stuck_bit)),
-        ("device::test_memory",),
+        ("device::test_memory", "device::test_memory_bandwidth"),
     ),
     Fault(
         "slow-device",
@@ -164,6 +165,7 @@ FAULTS = (
         _under((*_PRODUCTS, "copy_"), lambda: _slowed),
         ("device::test_matmul_throughput", "device::test_memory_bandwidth"),
         needs=several_ranks,
+        judged=lambda world: effort_for(world, sustained=False).slow_device > 0,
     ),
     Fault(
         "large-message-one-bit",

@@ -11,7 +11,7 @@ from meshproof.results.selftest import CHECK_FAMILY, DUE, FAULT_FAMILY, PLANTED,
 from suite.faults import checkpoints, collectives, features, hardware
 from suite.faults.planting import Fault, Planting
 from suite.harness.rank.collection import JOB
-from suite.harness.rank.fixtures import EVIDENCE
+from suite.harness.rank.fixtures import EVIDENCE, WORLD
 from suite.training.layouts import Layout
 
 FAULTS = (*hardware.FAULTS, *collectives.FAULTS, *features.FAULTS, *checkpoints.FAULTS)
@@ -68,6 +68,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         layout = _parameter(item, "mesh_layout") or Layout(job.nodes, job.ranks_per_node)
         if not fault.needs(layout):
             pytest.skip(f"{layout} gives the fault nothing to spoil")
+        if not fault.judged(item.config.stash[WORLD]):
+            pytest.skip("the check does not judge this on these devices")
         # -k may have left only cases that the fault does not concern.
         if any(_fit(item.stash[_CASE][2], words) == len(words) for words in _wishes(fault, item)):
             item.stash[EVIDENCE].note(DUE)

@@ -104,6 +104,13 @@ def intercept(names: tuple[str, ...], run: Callable[[Callable[[], Any]], Any]) -
     return Intercepting()  # type: ignore[no-untyped-call]
 
 
+def seed_dtensors(seed: int, mesh: DeviceMesh) -> None:
+    """Or the first random op broadcasts on a device that torch guesses. torch 2.11 and later."""
+    from torch.distributed.tensor._random import manual_seed
+
+    manual_seed(seed, mesh)
+
+
 def is_strided(placement: Placement) -> bool:
     """How FSDP2 shards a dimension that TP has already cut. torch 2.5 and later."""
     return isinstance(placement, _StridedShard)

@@ -48,7 +48,7 @@ def test_async_save(mesh: Mesh2D, parity: Parity, models: Models, store: Store) 
     task = models.mlp(blocks=2)
     training = parity.train(task, fsdp2_mlp(task, mesh), steps=1, optimizer=adam)
     saved = Snapshot(training)
-    with held_back() as planner:
+    with held_back(mesh.device) as planner:
         writing = dcp.async_save(state_of(training), planner=planner, **store.place)
         training.run(1)
     training.run(1)

@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from suite import devices
 from suite.harness.rank.evidence import Evidence
-from suite.torch_private import recomputed, replicate_with_ddp, replicate_with_fsdp
+from suite.torch_private import recomputed, replicate_with_ddp, replicate_with_fsdp, seed_dtensors
 from suite.training import known
 from suite.training.mesh import Mesh2D
 from suite.training.mlp import DROPOUT, split_mlp
@@ -159,6 +159,8 @@ def test_dropout_masks(mesh: Mesh2D, evidence: Evidence, seed: int) -> None:
         return torch.cat(every).cpu()
 
     torch.manual_seed(seed)
+    if devices.gives_shards_own_random_numbers(mesh.device):
+        seed_dtensors(seed, mesh.both)
     local = torch.ones(1, 2048, device=mesh.device)
     ones = DTensor.from_local(local, mesh.both, [Shard(0), Replicate()])
     first, second = (cast(DTensor, nn.functional.dropout(ones, DROPOUT)).to_local() for _ in "12")

@@ -17,6 +17,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.checkpoint import DefaultSavePlanner, SavePlan
 
+from suite import devices
 from suite.harness.rank.world import World
 from suite.training.mesh import Grid, ranks_in
 
@@ -116,19 +117,22 @@ def _first_problem(own: str, group: dist.ProcessGroup) -> str:
 
 
 class _HeldPlanner(DefaultSavePlanner):
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
         super().__init__()
+        self._device = device
         self.released = threading.Event()
 
     def create_local_plan(self) -> SavePlan:
+        # The save's own thread waits on its current device, which would be GPU 0 on every rank.
+        devices.bind(self._device.type, self._device.index or 0)
         self.released.wait()
         return super().create_local_plan()
 
 
 @contextlib.contextmanager
-def held_back() -> Iterator[DefaultSavePlanner]:
+def held_back(device: torch.device) -> Iterator[DefaultSavePlanner]:
     """A planner whose save writes nothing until the block ends, as if the storage were slow."""
-    planner = _HeldPlanner()
+    planner = _HeldPlanner(device)
     try:
         yield planner
     finally:

@@ -1,8 +1,10 @@
 """`make bench`: each figure beside its baseline, as a Markdown table."""
 
 import argparse
+import compileall
 import importlib
 import os
+from pathlib import Path
 
 _LOCAL = ("profiles", "bandwidth", "scale", "traffic", "recovery")
 _ON_A_CLUSTER = ("pods", "fleet")
@@ -15,6 +17,8 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.names) - {*_LOCAL, *_ON_A_CLUSTER}:
         parser.error(f"there is no benchmark called {', '.join(unknown)}")
+    for package in ("meshproof", "suite"):  # as pip leaves them, and as torch is in the floor
+        compileall.compile_dir(Path(__file__).parent.with_name(package), quiet=1)
     print("| what | figure | baseline | ratio | target | met |", "| --- " * 6 + "|", sep="\n")
     for name in given.names or _LOCAL + _ON_A_CLUSTER:
         if name in _ON_A_CLUSTER and not os.environ.get("TEST_KUBECONFIG"):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from datetime import datetime
@@ -11,9 +12,7 @@ from datetime import datetime
 from benchmarks.table import MESHPROOF, Row, passing_run
 
 _ENDED = "{.status.containerStatuses[0].state.terminated"
-_TIMES = (
-    f"--output=jsonpath={{.status.startTime}} {_ENDED}.startedAt}} {_ENDED}.finishedAt}}{{'\\n'}}"
-)
+_TIMES = f"jsonpath={{.metadata.name}} {{.status.startTime}} {_ENDED}.finishedAt}}{{'\\n'}}"
 
 
 @contextlib.contextmanager
@@ -27,19 +26,22 @@ def _namespace() -> Iterator[str]:
 
 
 def measure(image: str, namespace: str) -> tuple[float, float]:
-    """The kubelet's times have whole seconds."""
+    """From the first pod's start to the last one's end, in the kubelet's whole seconds."""
     where = ("--on=k8s", f"--image={image}", f"--namespace={namespace}")
     world = ("--nodes=2", "--ranks-per-node=2", "--device=cpu", "--profile=smoke")
-    watch = ["kubectl", "get", "pods", f"--namespace={namespace}", "--watch-only", _TIMES]
+    watch = ["kubectl", "get", "pods", f"--namespace={namespace}", "--watch-only", "-o", _TIMES]
     with tempfile.TemporaryFile("w+") as seen, subprocess.Popen(watch, stdout=seen) as watcher:
         try:
-            seconds = passing_run(*where, *world).seconds
+            ran = passing_run(*where, *world)
         finally:
             watcher.terminate()
         seen.seek(0)
-        ended = [times for times in map(str.split, seen) if len(times) == 3]
-    stamps = [datetime.strptime(t, "%Y-%m-%dT%H:%M:%S%z") for times in ended for t in times]
-    return seconds, (max(stamps) - min(stamps)).total_seconds()
+        own = (line.split() for line in seen if line.startswith(ran.results["run"]))
+        ended = {pod: times for pod, *times in own if len(times) == 2}
+    if len(ended) != 2:
+        sys.exit(f"the ends of 2 pods were due, and {len(ended)} were seen")
+    stamps = [datetime.strptime(t, "%Y-%m-%dT%H:%M:%S%z") for each in ended.values() for t in each]
+    return ran.seconds, (max(stamps) - min(stamps)).total_seconds()
 
 
 def rows(runs: int) -> list[Row]:

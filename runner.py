@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """`python runner.py ...` is `meshproof ...`."""
 
-from meshproof.cli import main
+from meshproof.__main__ import main
 
 if __name__ == "__main__":
     main()

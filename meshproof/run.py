@@ -24,8 +24,6 @@ def new_run_name() -> str:
 
 def run(settings: Settings, terminal: Terminal) -> Results:
     """Raises UsageError if nothing could be started. Otherwise it always writes the reports."""
-    if settings.detach:
-        raise UsageError("only `meshproof run` takes --detach.")
     name = settings.name or new_run_name()
     return _Run(settings, name, terminal).see_through(lambda: make_launcher(settings, name))
 

@@ -105,6 +105,19 @@ def attached(cluster):
     return contextlib.closing(Attached(cluster))
 
 
+@pytest.mark.parametrize(
+    ("idle", "quotas", "waits"),
+    [(True, [], False), (True, [{}], True), (True, None, True), (False, [], True)],
+)
+def test_pods_are_waited_for_while_they_may_hold_a_device_or_a_quota(idle, quotas, waits):
+    cluster = StandInCluster(resourcequotas=quotas)
+    cluster.refused = {"resourcequotas"} if quotas is None else set()
+    asked, get = [], cluster.get
+    cluster.get = lambda what, *more, **query: asked.append(what) or get(what, *more, **query)
+    runs.remove(cluster, Submitted("job", job()), 60, idle)
+    assert (cluster.deleted, "list pods" in asked) == (["jobs/r"], waits)
+
+
 def test_a_kill_that_the_kubelet_explains_only_later_is_no_crash():
     cluster = StandInCluster(jobs=[job()], pods=[pod(exited(137))])
     with attached(cluster) as run:

@@ -61,7 +61,7 @@ class StandInCluster:
                 self.open -= 1
 
 
-def follow(cluster, nodes, ready=lambda events: True):
+def follow(cluster, nodes, ready=lambda events: True, streams_end=True):
     """The events of so many pods, which end once `ready` holds."""
     mailbox, woken, events = Mailbox(), threading.Event(), []
     reader = logs.Logs(cluster, mailbox, 20, woken.set)
@@ -80,10 +80,12 @@ def follow(cluster, nodes, ready=lambda events: True):
     for node in range(nodes):
         reader.add(node, str(node))
     advance_until(ready)
-    cluster.containers_ended.set()
+    if streams_end:
+        cluster.containers_ended.set()
     for node in range(nodes):
         reader.end(Exited(node, "exited"))
     advance_until(lambda events: sum(isinstance(each, Exited) for each in events) == nodes)
+    cluster.containers_ended.set()
     return events
 
 
@@ -97,6 +99,13 @@ def test_512_pods_are_all_read_while_they_run_over_a_bounded_number_of_connectio
     for node in (0, 300, 511):
         expected = [*(Line(node, line) for line in lines_of(node)), Exited(node, "exited")]
         assert [event for event in events if event.node == node] == expected
+
+
+def test_a_whole_log_does_not_wait_for_its_stream_to_close(monkeypatch):
+    monkeypatch.setattr(logs, "_STREAM_END_SECONDS", float("inf"))
+    cluster = StandInCluster(lambda node, since: as_kubelet(lines_of(node), since))
+    events = follow(cluster, 1, ready=bool, streams_end=False)
+    assert events == [*(Line(0, line) for line in lines_of(0)), Exited(0, "exited")]
 
 
 def test_records_that_a_stream_dropped_are_read_again():

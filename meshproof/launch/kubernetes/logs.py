@@ -49,6 +49,12 @@ class _Log:
     trouble: str = ""
 
 
+def _is_draining(log: _Log, now: float) -> bool:
+    """A kubelet takes a second to close a stream, which a whole transcript need not wait for."""
+    in_time = now - log.ended_at < _STREAM_END_SECONDS
+    return log.streaming and in_time and not log.transcript.is_whole
+
+
 class Logs:
     def __init__(
         self, cluster: Cluster, mailbox: Mailbox, silence: float, wake: Callable[[], None]
@@ -102,7 +108,7 @@ class Logs:
             if not log.ending:
                 if not log.streaming and log.due <= now:
                     self._start(log, follow=True)
-            elif log.streaming and now - log.ended_at < _STREAM_END_SECONDS:
+            elif _is_draining(log, now):
                 continue
             elif self._has_no_more(log, now):
                 self._finish(log, log.ending)

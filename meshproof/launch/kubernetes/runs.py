@@ -22,6 +22,7 @@ from meshproof.launch.kubernetes.resources import (
     COMPANIONS,
     CONFIG_MAPS,
     PODS,
+    QUOTAS,
     SERVICES,
     Manifest,
     Resource,
@@ -147,8 +148,11 @@ def leftovers(settings: Settings, run: str | None) -> list[Leftover]:
     return [each for each in found if not run or re.fullmatch(run + _OF_A_FLEET, each.run)]
 
 
-def remove(cluster: Cluster, found: Submitted, seconds: float) -> None:
-    """Within about `seconds`: a pod on a dead node stays until the node is back or removed."""
+def remove(cluster: Cluster, found: Submitted, seconds: float, idle: bool = False) -> None:
+    """Within about `seconds`: a pod on a dead node stays until the node is back or removed.
+
+    `idle` pods hold no device any more, so they are waited for only where a quota counts them.
+    """
     deadline, run = time.monotonic() + seconds, found.name
 
     def left() -> float:
@@ -160,6 +164,8 @@ def remove(cluster: Cluster, found: Submitted, seconds: float) -> None:
             # One that kubectl applied has no owner to follow. A later run may have this name.
             if _owners(each) <= {found.uid}:
                 cluster.delete(resource, each, left())
+    if idle and _has_no_quota(cluster, left()):
+        return
     with contextlib.suppress(ApiError):
         pause, path = 0.05, PODS.path(cluster.namespace)
         while left() > pause:
@@ -167,7 +173,14 @@ def remove(cluster: Cluster, found: Submitted, seconds: float) -> None:
             if not page.get("items"):
                 return
             time.sleep(pause)
-            pause = min(1.5 * pause, 0.5)
+            pause = min(1.5 * pause, 0.25)
+
+
+def _has_no_quota(cluster: Cluster, patience: float) -> bool:
+    try:
+        return not cluster.items(QUOTAS, min(patience, 1))
+    except ApiError:
+        return False
 
 
 def _own(cluster: Cluster, resource: Resource, run: str | None, patience: float) -> list[Manifest]:

@@ -60,6 +60,10 @@ class Tracker:
     def left_logs_unread(self) -> bool:
         return self._logs.left_unread
 
+    @property
+    def all_exited(self) -> bool:
+        return sum(map(status.has_ended, list(self._pods.values()))) == self._settings.nodes
+
     def run(self, stopping: threading.Event) -> None:
         self._mailbox.fill_from(functools.partial(self._watch.run, stopping))
         next_check = time.monotonic() + _CHECK_SECONDS

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from meshproof.document import at_home
@@ -14,21 +15,20 @@ from meshproof.records import RUNNER
 from meshproof.report import html, junit, markdown, node_lists, selftest, stored
 from meshproof.results import Results
 
-REPORTS: dict[str, Callable[[Results], str]] = {
-    "results.json": stored.render,
-    "junit.xml": junit.render,
-    "summary.md": markdown.render,
-    "report.html": html.render,
+
+@dataclass(frozen=True)
+class Report:
+    render: Callable[[Results], str]
+    signature: bytes  # how the file begins. One of the same name that does not is the user's
+
+
+REPORTS = {
+    "results.json": Report(stored.render, rb'\{\s*"schema": ?\d+,\s*"run"'),
+    "junit.xml": Report(junit.render, rb'<\?xml[^>]*>\s*<testsuites name="meshproof"'),
+    "summary.md": Report(markdown.render, rb"## meshproof: "),
+    "report.html": Report(html.render, rb"<!doctype html>.*<title>meshproof "),
 }
 
-# How each file that meshproof writes begins. One of the same name that does not is the user's.
-_SIGNATURES = {
-    "results.json": rb'\{\s*"schema": ?\d+,\s*"run"',
-    "junit.xml": rb'<\?xml[^>]*>\s*<testsuites name="meshproof"',
-    "summary.md": rb"## meshproof: ",
-    "report.html": rb"<!doctype html>.*<title>meshproof ",
-    selftest.FILE: selftest.SIGNATURE,
-}
 _LOG_NAME = re.compile(r"(runner|node-\d+)\.log")
 _GROUP_NAME = re.compile(r"r\d-\d+(-\d+)?")
 _LOG_HEADING = "# meshproof log\n"
@@ -96,8 +96,9 @@ class Folder:
         return sorted(each for each in self._logs.glob("r*") if _GROUP_NAME.fullmatch(each.name))
 
     def _candidates(self, logs_too: bool) -> Iterator[tuple[Path, bytes]]:
-        for name, signature in _SIGNATURES.items():
-            yield self.path / name, signature
+        for name, report in REPORTS.items():
+            yield self.path / name, report.signature
+        yield self.path / selftest.FILE, selftest.SIGNATURE
         for folder in (self._logs, *self._groups()) if logs_too else ():
             for log in sorted(folder.glob("*.log")):
                 if _LOG_NAME.fullmatch(log.name):
@@ -127,14 +128,14 @@ class Folder:
                 log.write(f"{heading}{line}\n")
 
     def write(self, results: Results) -> None:
-        for name, render in REPORTS.items():
-            self.write_file(name, render(results))
+        for name, report in REPORTS.items():
+            self._write_file(name, report.render(results))
         for name, text in node_lists.render(results).items() if results.of_fleet else ():
-            self.write_file(name, text)
+            self._write_file(name, text)
         if results.selftest:
-            self.write_file(selftest.FILE, selftest.render(results))
+            self._write_file(selftest.FILE, selftest.render(results))
 
-    def write_file(self, name: str, text: str) -> None:
+    def _write_file(self, name: str, text: str) -> None:
         partial = self.path / f".{name}.{os.getpid()}"
         with self._writing():
             try:

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,9 @@ def command(
     """Write the reports again from what a run left, and exit as the run did."""
     results = sources.read(source)
     folder = Folder(out)
-    folder.clear(logs_too=False, for_fleet=results.of_fleet)
+    clear = partial(folder.clear, logs_too=False, for_fleet=results.of_fleet)
+    clear(unless_it_holds=map(Path, source))  # a refusal must not cost the source
+    clear()
     folder.write(results)
     Terminal(as_json=as_json).conclude(results, folder.path)
     raise typer.Exit(results.exit_code)

@@ -62,26 +62,20 @@ class Folder:
         unless_it_holds: Iterable[Path | None] = (),
         for_fleet: bool = False,
     ) -> None:
-        """Remove an earlier run, so that CI never picks up its pass."""
-        if any(map(self._holds, filter(None, unless_it_holds))):
-            return
-        lists = self._clear_node_lists()
-        foreign = lists if for_fleet else []
-        for file, signature in self._candidates(logs_too):
-            try:
-                with file.open("rb") as opened:
-                    ours = re.match(signature, opened.read(_HEAD_BYTES), re.DOTALL)
-                if ours:
-                    file.unlink()
-                    continue
-            except FileNotFoundError:
-                continue
-            except OSError:
-                pass
-            foreign.append(file)
-        for group in self._groups() if logs_too else ():
-            with contextlib.suppress(OSError):
-                group.rmdir()
+        """Remove an earlier run, so that CI never picks up its pass.
+
+        Raises UsageError if a user's file is in the way. A folder that holds one of the command's
+        inputs is only searched for such files, so that the refusal does not cost the input."""
+        ours, foreign = self._ours_and_foreign(logs_too, for_fleet)
+        if not any(map(self._holds, filter(None, unless_it_holds))):
+            for file in ours:
+                try:
+                    file.unlink(missing_ok=True)
+                except OSError:
+                    foreign.append(file)
+            for group in self._groups() if logs_too else ():
+                with contextlib.suppress(OSError):
+                    group.rmdir()
         if foreign:
             raise UsageError(
                 f"{foreign[0]} is in the way, and meshproof did not write it or cannot remove "
@@ -104,17 +98,27 @@ class Folder:
                 if _LOG_NAME.fullmatch(log.name):
                     yield log, re.escape(_LOG_HEADING).encode()
 
-    def _clear_node_lists(self) -> list[Path]:
-        """A plain list can bear no mark, so it is ours if the results.json beside it is a fleet's.
-
-        Returns the others."""
+    def _ours_and_foreign(self, logs_too: bool, for_fleet: bool) -> tuple[list[Path], list[Path]]:
         lists = [self.path / name for name in node_lists.FILES if (self.path / name).exists()]
-        with contextlib.suppress(OSError):
-            if lists and node_lists.OF_FLEET in (self.path / "results.json").read_bytes():
-                for each in lists:
-                    each.unlink()
-                return []
-        return lists
+        ours = lists if lists and self._is_a_fleets() else []
+        foreign = lists if for_fleet and not ours else []
+        for file, signature in self._candidates(logs_too):
+            try:
+                with file.open("rb") as opened:
+                    signed = re.match(signature, opened.read(_HEAD_BYTES), re.DOTALL)
+            except FileNotFoundError:
+                continue
+            except OSError:
+                signed = None
+            (ours if signed else foreign).append(file)
+        return ours, foreign
+
+    def _is_a_fleets(self) -> bool:
+        """A plain list of nodes can bear no mark, so the results.json beside it must tell."""
+        try:
+            return node_lists.OF_FLEET in (self.path / "results.json").read_bytes()
+        except OSError:
+            return False
 
     def log(self, writer: int, line: str) -> None:
         """Opened for each line: thousands of nodes would otherwise use up the descriptors."""

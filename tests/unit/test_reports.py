@@ -24,7 +24,7 @@ from meshproof.results import Node, NodeVerdict, Status, Suspect, SuspectKind, V
 from meshproof.results.baseline import with_comparison
 from meshproof.results.model import Past
 from tests.streams import fold_streams, lines_of, on_ranks, whole_run
-from tests.support import ROOT, outside_file
+from tests.support import ROOT, meshproof, outside_file
 from tests.synthetic import as_fleet, faulty, healthy
 
 HOSTILE = "<script>x</script> ]]> &amp; | *b* [a](http://b) `c` \x1b[2J\x00\ud800\ufffe\n# h"
@@ -233,6 +233,16 @@ def test_a_users_file_with_one_of_our_names_is_kept(name, tmp_path):
     with pytest.raises(UsageError, match="did not write it"):
         Folder(tmp_path).clear()
     assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("command", ["report", "run --baseline", "qualify --on=local --baseline"])
+def test_a_users_file_in_the_way_does_not_cost_the_results_that_were_given(command, tmp_path):
+    results = RUNS["passing"]
+    Folder(tmp_path / "results").write(results)
+    (tmp_path / "results/summary.md").write_text("# Rack 12, signed off")
+    ran = meshproof(*command.split(), "results/results.json", folder=tmp_path)
+    assert (ran.code, "summary.md is in the way" in ran.output) == (2, True)
+    assert sources.read([str(tmp_path / "results/results.json")]) == results
 
 
 def test_a_folders_reports_win_over_logs_that_an_earlier_run_left_in_it(tmp_path):

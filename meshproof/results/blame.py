@@ -17,6 +17,7 @@ class Blame:
     message: str
     culprits: tuple[int, ...] = ()
     relayed: bool = False
+    slow: bool = False
 
 
 def blame(

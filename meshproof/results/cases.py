@@ -40,6 +40,7 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
             message=one_line(fault.message),
             culprits=fault.culprits,
             relayed=fault.relayed,
+            slow=fault.slow,
             detail=printable(describe(outcomes, fault.culprits)),
             seed=parts[0].seed,
         )

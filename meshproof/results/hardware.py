@@ -12,8 +12,6 @@ from meshproof.results.ledger import Ledger
 from meshproof.results.model import Rank, Status, Sweep
 from meshproof.text import name_ranks, one_line, some_of
 
-SLOW = "slower than its peers"
-
 _VERSIONS = ("torch", "driver", "nccl")
 
 
@@ -40,8 +38,8 @@ def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
         }
     if not slow:
         return None
-    message = f"{SLOW}: {slow[min(slow)]} ({name_ranks(slow)})"
-    return Blame(Status.FAILED, message, tuple(sorted(slow)))
+    message = f"slower than its peers: {slow[min(slow)]} ({name_ranks(slow)})"
+    return Blame(Status.FAILED, message, tuple(sorted(slow)), slow=True)
 
 
 def with_readings(ranks: Sequence[Rank], ledger: Ledger) -> list[Rank]:

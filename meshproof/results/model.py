@@ -69,6 +69,7 @@ class Case:
     notes: tuple[str, ...] = ()
     seed: int | None = None  # of the repeat that went wrong
     relayed: bool = False  # its wrong values came through collectives, perhaps from other ranks
+    slow: bool = False  # its numbers were right, and its culprits far below their like peers
     waiver: str = ""  # the pattern of the waiver that made it `known`
 
     @property

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from meshproof.measures import BadPaths, Defect
 from meshproof.records import CaseEnded
-from meshproof.results.hardware import SLOW, readings
+from meshproof.results.hardware import readings
 from meshproof.results.incidents import MOST_LINKS, Incident
 from meshproof.results.model import Case, NodeVerdict, Status, Suspect, SuspectKind, Verdict
 from meshproof.results.paths import Path, Spot, locate
@@ -37,9 +37,7 @@ class Diagnosis:
         self._open = {case.id: case for case in cases if case.status.red}  # not yet accounted for
         self._verdicts: dict[int, tuple[NodeVerdict, str]] = {}
         self._own_failures: set[int] = set()  # ranks that failed a case by themselves
-        self._corrupt: dict[
-            int, str
-        ] = {}  # ranks that make wrong values, and the case that shows it
+        self._corrupt: dict[int, str] = {}  # ranks that make wrong values, and in which case
         self._bad_link = self._bad_node = False  # either may have spoilt any case
         self.suspects: list[Suspect] = []
         self._take_incidents(found)
@@ -71,7 +69,7 @@ class Diagnosis:
             del self._open[case.id]
             if case.status is Status.FAILED and case.family == "device":
                 self._own_failures.update(case.culprits)
-                if SLOW not in case.message:
+                if not case.slow:
                     self._corrupt = dict.fromkeys(case.culprits, case.id) | self._corrupt
 
     def _take_direct_paths(self) -> None:

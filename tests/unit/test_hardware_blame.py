@@ -105,9 +105,16 @@ def test_a_collective_within_one_node_fails_that_node():
 def test_a_device_that_is_only_slow_explains_no_wrong_number():
     speeds = {r: Reading(r, {MATMUL: 10.0 if r == 1 else 700.0}, slow_below=0.75) for r in range(4)}
     results = folded({"device::speed": speeds, TRAINING: mismatch(range(4))}, 2, 2)
-    assert results.cases[0].culprits == (1,)
+    assert (results.cases[0].culprits, results.cases[0].slow) == ((1,), True)
     assert results.cases[1].culprits == ()
     assert verdicts(results) == "fs"
+
+
+def test_a_device_that_is_wrong_explains_wrong_numbers_whatever_its_message_says():
+    wrong = mismatch([1], "wrong, and slower than its peers", own=True)
+    results = folded({"device::m": wrong, TRAINING: mismatch(range(4))}, 2, 2)
+    assert [(case.culprits, case.slow) for case in results.cases] == [((1,), False)] * 2
+    assert verdicts(results) == "fu"
 
 
 def test_devices_are_held_only_against_their_own_model():

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from meshproof.measures import FIGURES
 from meshproof.report import coverage, wording
 from meshproof.results import Results, Status
+from meshproof.results.baseline import comparison_line
 from meshproof.text import counted, one_line
 
 # So that all of it fits a comment on GitHub, which takes 65,536 characters.
@@ -54,7 +55,7 @@ def _comparison(results: Results) -> str:
     if not (compared := results.comparison):
         return ""
     rows = ((c.subject, c.old, c.new, "yes" if c.regression else "no") for c in compared.changes)
-    heading = f"Against the baseline: {_literal(wording.comparison_line(compared))}."
+    heading = f"Against the baseline: {_literal(comparison_line(compared))}."
     return f"{heading}\n\n{_table(('changed', 'before', 'now', 'regression'), rows)}".strip()
 
 

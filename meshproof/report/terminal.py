@@ -12,7 +12,7 @@ from rich.text import Text
 from meshproof.records import CaseBegun, CaseEnded, Compared, Entry, Launched, Plan, Setup
 from meshproof.report import stored, wording
 from meshproof.results import Case, Ledger, NodeVerdict, Results, Status, Verdict
-from meshproof.results.baseline import verdict_of
+from meshproof.results.baseline import change_line, comparison_line, verdict_of
 from meshproof.results.cases import judge
 from meshproof.text import counted, one_line, printable
 
@@ -116,7 +116,7 @@ class Terminal:
 
     def conclude_comparison(self, compared: Compared, later: Results) -> None:
         self._list_changes(compared, len(compared.changes))
-        line = wording.comparison_line(compared)
+        line = comparison_line(compared)
         if verdict_of(compared) is Verdict.PASS and later.verdict is not Verdict.PASS:
             line += one_line(f"; but {later.run} itself did not pass: {later.reason}")
         self._pronounce(verdict_of(compared), line)
@@ -133,8 +133,7 @@ class Terminal:
     def _list_changes(self, compared: Compared, most: int) -> None:
         for change in compared.changes[:most]:
             label = ("regression: ", "bold red") if change.regression else ("changed: ", "dim")
-            text = one_line(f"{change.subject}: {change.old} -> {change.new}")
-            self.console.print(Text.assemble(label, text))
+            self.console.print(Text.assemble(label, one_line(change_line(change))))
         self._mention_rest(len(compared.changes) - most, "more change")
 
     def _list_nodes(self, results: Results) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 from operator import attrgetter
 
 from meshproof.measures import Curve
-from meshproof.records import Compared, Waiver
+from meshproof.records import Waiver
 from meshproof.results import (
     Case,
     Node,
@@ -18,7 +18,7 @@ from meshproof.results import (
     SuspectKind,
     waivers,
 )
-from meshproof.text import counted, name_ranks, one_line, some_of
+from meshproof.text import name_ranks, one_line, some_of
 
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
 PER_NODE = "nodes"  # the family of a fleet's case per node
@@ -121,14 +121,6 @@ def waiver_effect(waiver: Waiver, results: Results) -> str:
 
 def waiver_line(waiver: Waiver, results: Results) -> str:
     return one_line(f"{waiver.case} ({waiver.reason}): {waiver_effect(waiver, results)}", 1400)
-
-
-def comparison_line(compared: Compared) -> str:
-    if worse := sum(change.regression for change in compared.changes):
-        return one_line(f"{counted(worse, 'regression')} since {compared.baseline}")
-    if compared.obstacle:
-        return one_line(f"cannot be compared with {compared.baseline}: {compared.obstacle}")
-    return one_line(f"no regression since {compared.baseline}")
 
 
 def curve_name(curve: Curve) -> str:

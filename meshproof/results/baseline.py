@@ -1,8 +1,8 @@
-"""What `--baseline` adds to a run's results."""
+"""A comparison's verdict and words, and what `--baseline` adds to a run's results."""
 
 from dataclasses import replace
 
-from meshproof.records import Compared
+from meshproof.records import Change, Compared
 from meshproof.results.model import Case, Results, Status, Verdict
 from meshproof.text import counted, one_line, printable
 
@@ -15,21 +15,30 @@ def verdict_of(compared: Compared) -> Verdict:
     return Verdict.INCOMPLETE if compared.obstacle else Verdict.PASS
 
 
+def comparison_line(compared: Compared) -> str:
+    if worse := sum(change.regression for change in compared.changes):
+        return one_line(f"{counted(worse, 'regression')} since {compared.baseline}")
+    if compared.obstacle:
+        return one_line(f"cannot be compared with {compared.baseline}: {compared.obstacle}")
+    return one_line(f"no regression since {compared.baseline}")
+
+
+def change_line(change: Change) -> str:
+    return f"{change.subject}: {change.old} -> {change.new}"
+
+
 def with_comparison(results: Results, compared: Compared) -> Results:
     """A regression fails the run, and says nothing of any node."""
-    worse = [f"{c.subject}: {c.old} -> {c.new}" for c in compared.changes if c.regression]
-    case, verdict = Case(CASE, Status.PASSED), verdict_of(compared)
-    if worse:
-        message = f"{counted(len(worse), 'regression')} since {compared.baseline}; {worse[0]}"
-        detail = printable("\n".join(worse))
-        case = Case(CASE, Status.FAILED, message=one_line(message), detail=detail)
+    verdict, line = verdict_of(compared), comparison_line(compared)
+    case = Case(CASE, Status.PASSED)
+    if worse := [change_line(change) for change in compared.changes if change.regression]:
+        message, detail = one_line(f"{line}; {worse[0]}"), printable("\n".join(worse))
+        case = Case(CASE, Status.FAILED, message=message, detail=detail)
     elif compared.obstacle:
-        message = f"cannot be compared with {compared.baseline}: {compared.obstacle}"
-        case = Case(CASE, Status.NOT_RUN, message=one_line(message))
+        case = Case(CASE, Status.NOT_RUN, message=line)
     results = replace(results, cases=(*results.cases, case), comparison=compared)
     if verdict not in (Verdict.PASS, results.verdict) and results.verdict is not Verdict.FAIL:
         return replace(results, verdict=verdict, reason=case.message)
     if results.verdict is Verdict.PASS:
-        said = f"{results.reason}; no regression since {compared.baseline}"
-        return replace(results, reason=one_line(said))
+        return replace(results, reason=one_line(f"{results.reason}; {line}"))
     return results

@@ -147,6 +147,19 @@ def test_in_a_fleet_a_check_may_change_its_parameters_but_not_vanish():
     assert len(regressions(as_fleet(OLD), as_fleet(replace(OLD, cases=OLD.cases[20:])))) == 20
 
 
+@pytest.mark.parametrize(
+    ("old", "reason"),
+    [
+        (OLD, "100 of 100 cases passed; no regression since mp-gpu"),
+        (scaled(OLD, measures.RDMA_RATE, 2), "1 regression since mp-gpu; rate of the node's"),
+        (CUT_SHORT, "cannot be compared with mp-gpu: the earlier run is incomplete (evicted)"),
+    ],
+    ids=["same", "worse", "cut short"],
+)
+def test_the_reason_says_how_the_comparison_went(old, reason):
+    assert with_comparison(OLD, compare(old, OLD)).reason.startswith(reason)
+
+
 def test_a_baseline_that_had_its_own_baseline_serves_again():
     assert not compare(with_comparison(OLD, compare(OLD, OLD)), OLD).changes
 

@@ -11,6 +11,7 @@ from meshproof import text
 from meshproof.report import coverage, environment, wording
 from meshproof.report.html import cases, curves, devices, heatmap
 from meshproof.results import Results
+from meshproof.results.baseline import comparison_line
 
 
 def render(results: Results) -> str:
@@ -26,6 +27,7 @@ def render(results: Results) -> str:
     templates.filters |= {
         "amount": wording.amount,
         "size": wording.size,
+        "comparison_line": comparison_line,
         "counted": text.counted,
         "one_line": text.one_line,
         "some_of": text.some_of,

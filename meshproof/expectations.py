@@ -11,21 +11,10 @@ from meshproof.measures import FIGURES
 TRANSPORT, DEVICES = "transport", "devices"
 RDMA = "rdma"  # as a transport: any but sockets
 
-# By the name that a user gives, the rank's fact.
-FACTS = {
-    TRANSPORT: "transport",
-    "device_name": "device_name",
-    "backend": "backend",
-    "torch": "torch",
-    "driver": "driver",
-    "runtime": "runtime",
-    "nccl": "nccl",
-    "python": "python",
-    "pcie_width": "pcie_width",
-}
-NAMES = (*FACTS, DEVICES, *FIGURES)
-
 _WORDS = (TRANSPORT, "device_name", "backend")
+_FACTS = (*_WORDS, "torch", "driver", "runtime", "nccl", "python", "pcie_width")  # of each rank
+NAMES = (*_FACTS, DEVICES, *FIGURES)
+
 _ALIASES = {"busbw": "bus_bandwidth", "device_count": DEVICES, "device_model": "device_name"}
 _FORM = re.compile(r"\s*([\w.-]+)\s*(>=|<=|==?)\s*(\S.*?)\s*", re.ASCII | re.DOTALL)
 _SIGNS = {">=": operator.ge, "<=": operator.le, "=": operator.eq}
@@ -82,7 +71,7 @@ def parse(text: str) -> Expectation:
         raise ValueError(f"{name} takes a plain number{unit}")
     if name in _WORDS and sign != "=":
         raise ValueError(f"{name} is a word, so it takes only =")
-    if name in FACTS and sign != "=" and not _VERSION.fullmatch(value):
+    if name in _FACTS and sign != "=" and not _VERSION.fullmatch(value):
         raise ValueError(f"with {sign}, {name} takes digits and dots, as in 2.13")
     return Expectation(name, sign, value)
 

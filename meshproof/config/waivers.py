@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any
 
 from meshproof.records import Waiver
+from meshproof.results.model import check_of, family_of
 from meshproof.text import one_line
 
 _KEYS = ("case", "reason", "expires")
@@ -49,8 +50,8 @@ def _waiver(entry: Any) -> Waiver:
 
 
 def _pattern(text: str) -> str:
-    check = text.partition("[")[0]
-    family = check.partition("::")[0]
+    check = check_of(text)
+    family = family_of(check)
     if re.fullmatch(r"[*:\[\]]*(test_?)?[*:\[\]]*", text):
         raise ValueError(f"'{text}' would waive every case, so that no run could fail")
     if family in _NEVER_WAIVED:

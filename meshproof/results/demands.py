@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from meshproof import expectations
-from meshproof.expectations import DEVICES, FACTS, Expectation
+from meshproof.expectations import DEVICES, Expectation
 from meshproof.measures import BUS, FIGURES, PAIR
 from meshproof.results.model import Case, Rank, Status
 from meshproof.text import name_ranks, one_line
@@ -49,5 +49,4 @@ def _values(demand: Expectation, ranks: Sequence[Rank]) -> dict[int, str | float
         return {rank.rank: counts[rank.node] for rank in ranks}
     if demand.name in FIGURES:
         return {r.rank: r.figures[demand.name] for r in ranks if demand.name in r.figures}
-    fact = FACTS[demand.name]
-    return {rank.rank: rank.facts[fact] for rank in ranks if fact in rank.facts}
+    return {r.rank: r.facts[demand.name] for r in ranks if demand.name in r.facts}

@@ -74,7 +74,7 @@ class Case:
 
     @property
     def family(self) -> str:
-        return self.id.partition("::")[0]
+        return family_of(self.id)
 
     @property
     def name(self) -> str:
@@ -152,6 +152,10 @@ class Results:
 
     def count(self, status: Status) -> int:
         return sum(case.status is status for case in self.cases)
+
+
+def family_of(case_id: str) -> str:
+    return case_id.partition("::")[0]
 
 
 def check_of(case_id: str) -> str:

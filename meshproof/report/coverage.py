@@ -32,8 +32,6 @@ def tested(results: Results) -> Iterator[str]:
 
 def untested(results: Results) -> Iterator[str]:
     yield from results.caveats
-    if results.selftest:
-        yield "the hardware: faults were planted on purpose"
     yield from (f"cut short: {problem}" for problem in results.problems[:_MOST_REASONS])
     if len(results.nodes) == 1 and not results.of_fleet:
         yield "the network between nodes, since the world had one node"
@@ -41,8 +39,7 @@ def untested(results: Results) -> Iterator[str]:
         away = [node.name for node in results.nodes if node.verdict is NodeVerdict.UNTESTED]
         yield from [f"{counted(len(away), 'node')}: {some_of(away)}"] if away else ()
     cases = wording.check_cases(results)
-    if cases and not results.selftest:
-        chosen = {case.family for case in cases} - set(wording.MADE_BY_THE_FOLD)
+    if chosen := {case.family for case in cases if not wording.made_by_the_fold(case, results)}:
         for family, what in _HARDWARE.items():
             yield from [] if family in chosen else [f"{what}: no {family} case was chosen"]
         if chosen <= _HARDWARE.keys():

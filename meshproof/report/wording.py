@@ -16,14 +16,14 @@ from meshproof.results import (
     Status,
     Suspect,
     SuspectKind,
+    baseline,
+    demands,
     waivers,
 )
 from meshproof.text import name_ranks, one_line, some_of
 
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
 PER_NODE = "nodes"  # the family of a fleet's case per node
-# Families that -k cannot choose.
-MADE_BY_THE_FOLD = ("expect", "baseline", "faults", "checks", PER_NODE)
 _LONGEST_COMMAND = 2000
 _ROOM_FOR_DETAILS = 600_000  # characters in one report. results.json has them whole
 
@@ -63,7 +63,7 @@ def _node_of(rank: int, results: Results) -> str:
 def again(case: Case, results: Results) -> str:
     """The command that runs one case again, or nothing if there is none."""
     keyword = _KEYWORD.match(case.id)
-    if not results.command or not keyword or case.family in MADE_BY_THE_FOLD:
+    if not results.command or not keyword or made_by_the_fold(case, results):
         return ""
     seed = case.seed if case.seed is not None else results.seed
     parts = [*results.command, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]
@@ -77,7 +77,17 @@ def again(case: Case, results: Results) -> str:
 
 def check_cases(results: Results) -> list[Case]:
     """All but a fleet's case per node."""
-    return [case for case in results.cases if not (results.of_fleet and case.family == PER_NODE)]
+    return [case for case in results.cases if not _is_per_node(case, results)]
+
+
+def made_by_the_fold(case: Case, results: Results) -> bool:
+    """Whether -k cannot choose it. The family alone does not tell: a user may have a checks.py."""
+    added = case.id == baseline.CASE or case.family == demands.FAMILY
+    return added or results.selftest or _is_per_node(case, results)
+
+
+def _is_per_node(case: Case, results: Results) -> bool:
+    return results.of_fleet and case.family == PER_NODE
 
 
 def room_for_detail(results: Results) -> int:

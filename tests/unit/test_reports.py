@@ -162,12 +162,22 @@ def test_the_terminal_names_each_kind_of_suspect(kind, nodes, ranks, name, capsy
 
 @pytest.mark.parametrize(
     ("families", "left_out"),
-    [(["device", "fabric", "ddp_tp"], []), (["fabric", "expect"], ["each device", "training"])],
+    [
+        (["device", "fabric", "ddp_tp"], []),
+        (["device", "fabric", "checks"], []),
+        (["fabric", "expect"], ["each device", "training"]),
+    ],
 )
 def test_what_a_selection_leaves_out_is_said(families, left_out):
     results = fold_streams(whole_run({f"{family}::test": [] for family in families}))
     said = [line for line in coverage.untested(results) if "was chosen" in line]
     assert [line[: len(start)] for line, start in zip(said, left_out, strict=True)] == left_out
+
+
+def test_a_run_that_never_started_is_not_said_to_have_chosen_too_little():
+    results = RUNS["never started"]
+    results = with_comparison(results, compare(RUNS["passing"], results))
+    assert not [line for line in coverage.untested(results) if "was chosen" in line]
 
 
 def test_the_published_schema_is_current():
@@ -183,6 +193,15 @@ def test_a_failure_gives_the_command_that_runs_it_again():
         "meshproof run --nodes=2 --seed=7 -k 'a::test_b[dp2-tp2]'"
     )
     assert not wording.again(replace(case, id="expect::transport"), results)
+    assert not wording.again(replace(case, id="baseline::no_regression"), results)
+
+
+@pytest.mark.parametrize("family", ["checks", "faults", "baseline", "nodes"])
+def test_a_users_file_may_be_named_as_a_family_that_the_fold_makes(family):
+    results = RUNS["mixed"]
+    case = replace(results.cases[0], id=f"{family}::test_b")
+    assert wording.again(case, results) == f"meshproof run --nodes=2 -k {family}::test_b"
+    assert not wording.again(case, replace(results, selftest=True))
 
 
 @each_run

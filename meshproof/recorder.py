@@ -17,8 +17,8 @@ from meshproof.records import (
     Launched,
     Placed,
     Record,
-    defuse,
     encode,
+    has_marker,
 )
 from meshproof.redaction import Redactor
 from meshproof.report.folder import Folder
@@ -104,7 +104,7 @@ class Recorder:
     def _read(self, writer: int, line: str) -> None:
         if entry := self.ledger.read(line):
             self._terminal.observe(entry, self.ledger)
-        elif line.strip() and defuse(line) == line:  # a record must keep its checksum
+        elif line.strip() and not has_marker(line):  # a record must keep its checksum
             # A node hides secrets itself, but a wrapper or a wrong image does not.
             line = self._last_output[writer] = self._redactor.text(line)
         self._folder.log(writer, line)

@@ -352,6 +352,11 @@ def decode(line: str) -> Entry | None:
     return Entry(run, RUNNER if writer == "runner" else int(writer), int(number), record)
 
 
+def has_marker(line: str) -> bool:
+    """Whether `decode` takes the line for a record, whole or damaged."""
+    return bool(_MARKER.search(line))
+
+
 def defuse(output: str) -> str:
     """Change text that ranks print so that it cannot be read as a record."""
     return output.replace("@mp", "@ mp")

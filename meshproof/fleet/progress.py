@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 
-from rich.status import Status as Spinner
 from rich.text import Text
 
 from meshproof.fleet.planner import Group
@@ -23,7 +22,6 @@ class Progress:
 
     def __init__(self, terminal: Terminal) -> None:
         self._terminal, self._lock = terminal, threading.Lock()
-        self._spinner: Spinner | None = None
         self._remarks: set[str] = set()
         self._round = self._groups = self._ended = self._bad = 0
 
@@ -57,7 +55,7 @@ class Progress:
         self._remarks = set()
         nodes = counted(len({name for group in groups for name in group.nodes}), "node")
         self._say(f"round {number}, {_PURPOSES[number]}: {nodes} in {counted(len(groups), 'job')}")
-        self._spin()
+        self._terminal.spin(self._count())
 
     def show_trial(self, trial: Trial) -> None:
         self._ended += 1
@@ -72,7 +70,7 @@ class Progress:
         tenth = 10 * self._ended // self._groups > 10 * (self._ended - 1) // self._groups
         if tenth and self._groups > _MOST_LINES:
             self._terminal.progress(self._count())
-        self._spin()
+        self._terminal.spin(self._count())
 
     def progress(self, text: str) -> None:
         with self._lock:
@@ -84,19 +82,11 @@ class Progress:
         """Single cases of many groups would drown all else."""
 
     def close(self) -> None:
-        if self._spinner:
-            self._spinner.stop()
+        self._terminal.close()
 
     def _count(self) -> str:
         ended = f"{self._ended} of {counted(self._groups, 'job')} ended"
         return f"round {self._round}: {ended}, {self._bad} without a pass"
-
-    def _spin(self) -> None:
-        console = self._terminal.console
-        if console.is_terminal and not console.is_dumb_terminal:
-            self._spinner = self._spinner or console.status("")
-            self._spinner.update(self._count())
-            self._spinner.start()
 
     def _line(self, label: str, style: str, text: str) -> None:
         self._terminal.console.print(Text.assemble((f"{label:<6}", style), one_line(text)))

@@ -65,17 +65,24 @@ class Terminal:
     def warn(self, text: str) -> None:
         self._say(f"warning: {text}", "yellow")
 
+    def spin(self, text: str) -> None:
+        """A line that changes in place until `close`, and only on a terminal."""
+        if self.console.is_terminal and not self.console.is_dumb_terminal:
+            self._spinner = self._spinner or self.console.status("")
+            self._spinner.update(Text(one_line(text)))
+            self._spinner.start()
+
     def observe(self, entry: Entry, ledger: Ledger) -> None:
         record = entry.record
         if isinstance(record, Launched):
             self._say(f"run {entry.run}: {counted(record.nodes, 'node')}, {record.launcher}")
-            self._spin("starting")
+            self.spin("starting")
         elif isinstance(record, Plan) and not self._plan and (setup := ledger.any(Setup)):
             self._plan = {case: number for number, case in enumerate(record.cases, 1)}
             ranks = counted(ledger.node_count() * setup.ranks_per_node, f"{setup.device} rank")
             self._say(f"{counted(len(self._plan), 'case')} on {ranks}")
         elif isinstance(record, CaseBegun) and entry.writer == 0:
-            self._spin(f"{self._plan.get(record.case, 0)}/{len(self._plan)} {record.case}")
+            self.spin(f"{self._plan.get(record.case, 0)}/{len(self._plan)} {record.case}")
         elif isinstance(record, CaseEnded):
             parts = self._parts[record.case, record.repeat]
             parts.append(record)
@@ -160,9 +167,3 @@ class Terminal:
 
     def _say(self, text: str, style: str = "") -> None:
         self.console.print(Text(printable(text), style))
-
-    def _spin(self, text: str) -> None:
-        if self.console.is_terminal and not self.console.is_dumb_terminal:
-            self._spinner = self._spinner or self.console.status("")
-            self._spinner.update(Text(one_line(text)))
-            self._spinner.start()

@@ -53,7 +53,7 @@ def _obstacle(old: Results, new: Results) -> str:
 
 
 def _unfinished(results: Results) -> str:
-    if all(case.status is Status.NOT_RUN for case in cases.comparable(results)):
+    if all(case.status in (Status.NOT_RUN, Status.SKIPPED) for case in cases.comparable(results)):
         return f"has no result for any case ({results.reason})"
     # A fleet is incomplete whenever one node is away. One whose rounds were cut short clears none.
     cleared = any(node.verdict is NodeVerdict.QUALIFIED for node in results.nodes)

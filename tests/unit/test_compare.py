@@ -6,17 +6,18 @@ import pytest
 from meshproof import measures
 from meshproof.compare import compare, load_baseline
 from meshproof.errors import UsageError
-from meshproof.records import RUNNER, End, Launched
+from meshproof.records import RUNNER, End, Ending, Launched
 from meshproof.report import stored
 from meshproof.results import NodeVerdict, Status, Verdict
 from meshproof.results.baseline import verdict_of, with_comparison
-from tests.streams import fold_streams
+from tests.streams import fold_streams, on_ranks, whole_run
 from tests.support import meshproof
 from tests.synthetic import as_fleet, faulty, healthy, with_case
 
 OLD = healthy(3, 2)
 NEVER_STARTED = fold_streams({RUNNER: [Launched("0.1.0", "k8s", 2, 1.7e9), End("no image")]})
 CUT_SHORT = replace(OLD, verdict=Verdict.INCOMPLETE, problems=("evicted",), reason="evicted")
+ALL_SKIPPED = fold_streams(whole_run({"a::b": on_ranks(range(4), Ending.SKIPPED)}))
 
 
 def regressions(old, new):
@@ -112,6 +113,13 @@ def test_what_cannot_be_compared_is_never_a_pass(other):
     assert with_comparison(OLD, compare(other, OLD)).exit_code == 3
 
 
+def test_a_run_that_skipped_everything_is_no_baseline_and_falls_short_of_one():
+    passing = fold_streams(whole_run({"a::b": []}))
+    for later in (ALL_SKIPPED, passing):
+        assert verdict_of(compare(ALL_SKIPPED, later)) is Verdict.INCOMPLETE
+    assert regressions(passing, ALL_SKIPPED) == ["a::b"]
+
+
 def test_fleets_of_other_sizes_compare_and_a_node_that_now_fails_is_named():
     assert regressions(as_fleet(healthy(5, 2)), as_fleet(OLD)) == []
     nodes = (*OLD.nodes[:2], replace(OLD.nodes[2], verdict=NodeVerdict.FAILED))
@@ -166,8 +174,12 @@ def test_a_baseline_that_had_its_own_baseline_serves_again():
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("hello", "no meshproof record"), (stored.render(CUT_SHORT), "is incomplete .evicted")],
-    ids=["no result", "cut short"],
+    [
+        ("hello", "no meshproof record"),
+        (stored.render(CUT_SHORT), "is incomplete .evicted"),
+        (stored.render(ALL_SKIPPED), "has no result for any case"),
+    ],
+    ids=["no result", "cut short", "all skipped"],
 )
 def test_a_bad_baseline_is_refused(tmp_path, text, said):
     (tmp_path / "old.json").write_text(text)

@@ -27,11 +27,10 @@ def incidents(ledger: Ledger) -> list[Incident]:
     cuts = [] if gone else list(_cuts(ledger, names))
     explained = {node for incident in (*gone, *cuts) for node in incident.nodes}
     absent = ledger.first(Absent, 0)
-    late = [n for n in (absent.nodes if absent else ()) if 0 <= n < len(names)]
-    late = [node for node in late if node not in explained]
+    awaited = absent.nodes if absent else ()
     if not ledger.heard_from(0) and any(probe.unreachable for _, probe in ledger.every(Probe)):
-        late = [node for node in (0,) if node not in explained]
-    if late:
+        awaited = (0,)
+    if late := [node for node in awaited if 0 <= node < len(names) and node not in explained]:
         return [*gone, *cuts, Incident(f"{some_of(names[n] for n in late)} never arrived")]
     return [*gone, *cuts]
 

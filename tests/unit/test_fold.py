@@ -211,6 +211,14 @@ def test_a_cut_before_the_start_names_the_pair_with_address_and_port():
     assert results.reason == "gpu-0 and gpu-1 cannot connect: 10.0.0.1:29500: timed out"
 
 
+def test_a_probe_in_a_log_of_no_node_names_none():
+    results = fold_streams({RUNNER: [Probe({"0": "timed out"}), End()]})
+    assert (results.verdict, results.reason) == (
+        Verdict.INCOMPLETE,
+        "there is no record of any node",
+    )
+
+
 def test_a_node_lost_in_a_later_repeat_still_fails_the_case():
     streams = whole_run({CASE: []})
     waiting = tuple(on_ranks([0, 1], Ending.UNFINISHED, victim=True))

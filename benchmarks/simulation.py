@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from meshproof import job_names
 from meshproof.fleet import planner, previous
 from meshproof.fleet.evidence import Evidence
 from meshproof.fleet.fold import fold_fleet
@@ -90,7 +91,7 @@ class Fleet:
         for number in planner.ROUNDS:
             groups = planner.plan(number, Evidence(members, tuple(self.trials)), rules)
             for index, group in enumerate(groups, 1):
-                run = f"mp-r{number}-{index}"
+                run = job_names.run_of("mp", job_names.of(number, index))
                 self.logs.append(log := _ledger(run, _World(self, number, group, rules).streams()))
                 own.append(
                     tried := Tried(run, number, group.nodes, log.record_count(), group.timed)

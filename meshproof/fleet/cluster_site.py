@@ -1,6 +1,5 @@
 """A fleet on Kubernetes. Its nodes are listed once a round, and only `--label` changes them."""
 
-import contextlib
 import difflib
 import re
 import time
@@ -10,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http import HTTPStatus
 
+from meshproof import descriptors, job_names
 from meshproof.errors import LaunchError, UsageError
 from meshproof.fleet import previous
 from meshproof.fleet.inventory import Inventory
@@ -37,7 +37,7 @@ _GONE = "the cluster has no such node"
 _LABELS_AT_ONCE = 8
 _LABEL_SECONDS = 20
 _MOST_GUESSES = 5
-_DESCRIPTORS = 8192
+_DESCRIPTORS = 8192  # each job in flight needs two, and macOS starts a process with 256
 _QUOTA_LAG = 2  # seconds for which a quota may still count the pods of the round before
 
 
@@ -49,7 +49,7 @@ class ClusterSite:
         shown = self.settings.image or (preflight.NO_IMAGE if settings.plan else None)
         self._request = Request.of(self.settings.model_copy(update={"image": shown}), run)
         kinds.manifests(self._request)  # a patch that does not fit is wrong usage
-        _allow_many_connections()
+        descriptors.raise_limit(_DESCRIPTORS)
         self._cluster = Cluster(settings.context, settings.namespace)
         self._nodes: dict[str, Node] | None = None
         self._kinds: dict[str, list[str]] = defaultdict(list)
@@ -179,7 +179,7 @@ class ClusterSite:
         return Room(away, min(limits, default=None))
 
     def _other(self, pod: Manifest) -> bool:
-        return not pod["run"].startswith(f"{self._run}-r")
+        return not re.fullmatch(job_names.runs_of(self._run), pod["run"])
 
     def _quotas(self) -> list[Manifest]:
         try:
@@ -222,14 +222,3 @@ class ClusterSite:
     def _bears_verdict(self, node: Judged) -> bool:
         seen = (self._nodes or {}).get(node.name)
         return seen is not None and seen.labels.get(VERDICT_LABEL) == node.verdict.value
-
-
-def _allow_many_connections() -> None:
-    """Each job in flight needs two, and macOS starts a process with room for 256."""
-    with contextlib.suppress(ImportError, OSError, ValueError):
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < _DESCRIPTORS:
-            wanted = _DESCRIPTORS if hard < 0 else min(hard, _DESCRIPTORS)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
-from meshproof import expectations
+from meshproof import expectations, job_names
 from meshproof.fleet.planner import MOST_PARALLEL, Group
 from meshproof.fleet.progress import Progress
 from meshproof.fleet.site import Site
@@ -32,8 +32,7 @@ class _Job:
 
     @property
     def name(self) -> str:
-        again = f"-{self.refusals + 1}" if self.refusals else ""
-        return f"r{self.round}-{self.number}{again}"
+        return job_names.of(self.round, self.number, self.refusals)
 
 
 class Dispatcher:
@@ -82,7 +81,7 @@ class Dispatcher:
                 yield tried, trial
 
     def _fly(self, job: _Job) -> tuple[Tried, Trial, bool]:
-        run, nodes = f"{self._run}-{job.name}", job.group.nodes
+        run, nodes = job_names.run_of(self._run, job.name), job.group.nodes
         settings = self._site.placed(_for_group(self._site.settings, job.group), nodes)
         recorder = Recorder(run, settings, self._folder.of_group(job.name), self._progress)
         flight = Flight(settings, recorder, self._interrupts)

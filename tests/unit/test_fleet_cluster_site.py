@@ -1,0 +1,69 @@
+"""Which nodes a cluster's fleet has, from a stand-in API server that only lists."""
+
+import resource
+from collections import defaultdict
+
+import pytest
+
+from benchmarks.fleet import fake_node
+from meshproof import descriptors, job_names
+from meshproof.fleet import cluster_site
+from meshproof.launch.__init__ import RUN_LABEL
+from meshproof.launch.kubernetes.resources import NODES, PODS
+from meshproof.settings import Settings
+
+
+class StandInCluster:
+    def __init__(self):
+        self.objects = defaultdict(list, {NODES.plural: [fake_node("n", n) for n in range(4)]})
+
+    def items(self, kind):
+        return self.objects[kind.plural]
+
+    def listing(self, kind, keep, **_):
+        return list(map(keep, self.items(kind))), ""
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    made = StandInCluster()
+    monkeypatch.setattr(cluster_site, "Cluster", lambda *_: made)
+    monkeypatch.setattr(descriptors, "raise_limit", lambda _: None)
+    return made
+
+
+def enrol(named=(), earlier=None):
+    site = cluster_site.ClusterSite(Settings(on="k8s", plan=True), "new")
+    return {member.name: member for member in site.enrol(named, earlier)[0].members}
+
+
+@pytest.mark.parametrize(
+    ("run", "busy"),
+    [
+        (job_names.run_of("new", job_names.of(1, 12)), False),
+        (job_names.run_of("new", job_names.of(2, 1, refusals=1)), False),
+        ("new-rack2-r1-1", True),
+        ("", True),
+    ],
+)
+def test_only_the_pods_of_its_own_jobs_leave_a_node_free(cluster, run, busy):
+    spec = {"nodeName": "n-1", "containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]}
+    cluster.items(PODS).append({"metadata": {"labels": {RUN_LABEL: run}}, "spec": spec})
+    assert enrol()["n-1"].obstacle == ("busy: other pods hold what it needs" if busy else "")
+
+
+@pytest.mark.parametrize(
+    ("soft", "hard", "raised"),
+    [
+        (256, resource.RLIM_INFINITY, [(8192, resource.RLIM_INFINITY)]),
+        (256, 4096, [(4096, 4096)]),
+        (65536, 65536, []),
+        (resource.RLIM_INFINITY, resource.RLIM_INFINITY, []),
+    ],
+)
+def test_the_descriptor_limit_only_rises_and_only_as_far_as_it_may(monkeypatch, soft, hard, raised):
+    asked = []
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (soft, hard))
+    monkeypatch.setattr(resource, "setrlimit", lambda _, limits: asked.append(limits))
+    descriptors.raise_limit(8192)
+    assert asked == raised

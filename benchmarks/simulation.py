@@ -80,10 +80,8 @@ class Fleet:
     trials: list[Trial] = field(default_factory=list)
 
     def qualify(self, earlier: Results | None = None, rules: Rules | None = None) -> Results:
-        rules, proven = (
-            rules or planner.rules_of(Settings(), earlier, None),
-            previous.proven(earlier),
-        )
+        rules = rules or planner.rules_of(Settings(), earlier, None)
+        proven = previous.proven(earlier)
         members = tuple(replace(each, proven=each.name in proven) for each in self.members)
         own: list[Record] = [Launched("0", "simulation", 0, 0, waivers=self.waivers)]
         own += [Qualifying(rules.duration, (), previous.pack(earlier)), Enrolled(members)]
@@ -93,9 +91,8 @@ class Fleet:
             for index, group in enumerate(groups, 1):
                 run = job_names.run_of("mp", job_names.of(number, index))
                 self.logs.append(log := _ledger(run, _World(self, number, group, rules).streams()))
-                own.append(
-                    tried := Tried(run, number, group.nodes, log.record_count(), group.timed)
-                )
+                tried = Tried(run, number, group.nodes, log.record_count(), group.timed)
+                own.append(tried)
                 self.trials.append(Trial.of(tried, log))
         self.logs.append(_ledger("mp", {RUNNER: [*own, End()]}))
         return fold_fleet(self.logs[-1], self.trials)

@@ -6,7 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 from meshproof import expectations, job_names
-from meshproof.fleet.planner import MOST_PARALLEL, Group
+from meshproof.fleet import planner
+from meshproof.fleet.planner import Group
 from meshproof.fleet.progress import Progress
 from meshproof.fleet.site import Site
 from meshproof.fleet.trial import Trial
@@ -41,7 +42,7 @@ class Dispatcher:
     ) -> None:
         self._run, self._site, self._folder = run, site, folder
         self._progress, self._interrupts = progress, interrupts
-        self._most_jobs = site.settings.max_parallel or MOST_PARALLEL
+        self._most_jobs = planner.most_jobs(site.settings)
         self.leftovers: list[str] = []  # why jobs could not be removed
 
     def run(

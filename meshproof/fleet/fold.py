@@ -11,15 +11,7 @@ from meshproof.fleet.names import in_order
 from meshproof.fleet.suspects import suspects
 from meshproof.fleet.trial import Trial, brief
 from meshproof.fleet.verdicts import Judge
-from meshproof.records import (
-    RUNNER,
-    Compared,
-    End,
-    Enrolled,
-    Qualifying,
-    Tried,
-    Withheld,
-)
+from meshproof.records import RUNNER, Compared, End, Enrolled, Qualifying, Tried, Withheld
 from meshproof.report.wording import PER_NODE
 from meshproof.results import (
     Case,

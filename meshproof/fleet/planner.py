@@ -18,8 +18,8 @@ from meshproof.results import Results
 from meshproof.settings import Settings
 
 ROUNDS = range(1, LAST_ROUND + 1)
-MOST_PARALLEL = 128  # jobs, by default: each costs the runner threads, and the cluster a watch
 
+_MOST_JOBS = 128  # by default: each costs the runner threads, and the cluster a watch
 _LARGEST_GROWN = 8  # beyond it, few groups would pass and leave proven partners
 _MOST_TURNS = 3  # of one partner in the second round, one after another
 
@@ -40,13 +40,17 @@ class Rules:
     old_links: tuple[tuple[str, ...], ...] = ()  # the bad ones of the --previous run
 
 
+def most_jobs(settings: Settings) -> int:
+    return settings.max_parallel or _MOST_JOBS
+
+
 def rules_of(settings: Settings, earlier: Results | None, most_pods: int | None) -> Rules:
     """Groups grow so that all run at once, unless the user has chosen their size or number."""
     given = settings.model_fields_set
     grow = "group_size" not in given and (settings.duration or not settings.max_parallel)
     return Rules(
         settings.group_size,
-        most_groups=(settings.max_parallel or MOST_PARALLEL) if grow else None,
+        most_groups=most_jobs(settings) if grow else None,
         largest_grown=None if settings.duration else _LARGEST_GROWN,
         most_in_world=min(filter(None, [settings.max_world_nodes, most_pods]), default=None),
         duration=settings.duration or 0.0,

@@ -48,17 +48,15 @@ class Qualification:
 
     def show_plan(self) -> None:
         enrolled, room = self._enrol()
-        rules = planner.rules_of(self._settings, self._earlier, room.most_pods)
+        rules = self._rules(room)
         groups = planner.plan(1, Evidence(enrolled.members, ()), rules)
         self._progress.show_plan(enrolled, groups, planner.world_sizes(enrolled, groups, rules))
 
     def run(self) -> Results:
         """Raises UsageError if nothing could be started. Otherwise it always writes the reports."""
         settings = self._settings
-        folder, given = (
-            Folder(settings.out),
-            (settings.previous, settings.baseline, settings.nodes_file),
-        )
+        folder = Folder(settings.out)
+        given = (settings.previous, settings.baseline, settings.nodes_file)
         recorder = Recorder(self._name, settings, folder, self._progress)
         with self._interrupts, contextlib.closing(self._progress):
             folder.clear(unless_it_holds=given, for_fleet=True)
@@ -110,11 +108,9 @@ class Qualification:
         if chosen := shlex.join(part for flag, text in choices if text for part in (flag, text)):
             caveats.append(f"only the cases chosen by {one_line(chosen, 200)} were run")
         if settings.duration:
-            rules = planner.rules_of(self._settings, self._earlier, room.most_pods)
-            groups = planner.plan(1, Evidence(members, ()), rules)
+            groups = planner.plan(1, Evidence(members, ()), self._rules(room))
             pods = sum(len(group.nodes) for group in groups)
-            most_jobs = settings.max_parallel or planner.MOST_PARALLEL
-            if len(groups) > most_jobs or pods > (room.most_pods or pods):
+            if len(groups) > planner.most_jobs(settings) or pods > (room.most_pods or pods):
                 caveats.append("the groups took turns, so not all devices were under load at once")
         return Enrolled(members, tuple(caveats)), room
 

@@ -81,8 +81,10 @@ class Fleet:
 
     def qualify(self, earlier: Results | None = None, rules: Rules | None = None) -> Results:
         rules = rules or planner.rules_of(Settings(), earlier, None)
-        proven = previous.proven(earlier)
-        members = tuple(replace(each, proven=each.name in proven) for each in self.members)
+        members = tuple(self.members)
+        if not any(each.proven for each in members):  # a site has yet to say which are
+            proven = previous.proven(earlier)
+            members = tuple(replace(each, proven=each.name in proven) for each in members)
         own: list[Record] = [Launched("0", "simulation", 0, 0, waivers=self.waivers)]
         own += [Qualifying(rules.duration, (), previous.pack(earlier)), Enrolled(members)]
         self.logs, self.trials = [], []

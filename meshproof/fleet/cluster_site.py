@@ -70,10 +70,15 @@ class ClusterSite:
         wanted = stock.should_have_accelerators
         named = named or [name for name in chosen if settings.selector or wanted(chosen[name])]
         self._require_count(named)
-        names = sorted({*named, *(proven & chosen.keys())}, key=in_order)
+        gone = proven - self._nodes.keys()
+        names = sorted({*named, *gone, *(proven & chosen.keys())}, key=in_order)
         strangers = self._strangers(names, chosen)
+        sound = {n.name for n in nodes if n.name in proven and n.ready and not stock.defect(n)}
         members = [
-            self._member(chosen[name], stock) if name in chosen else strangers[name]
+            replace(
+                self._member(chosen[name], stock) if name in chosen else strangers[name],
+                proven=name in sound,
+            )
             for name in names
         ]
         self._ours = chosen.keys() & names
@@ -111,7 +116,8 @@ class ClusterSite:
         self._require_count(named)
         self._kinds[""] = names = sorted({*named, *proven}, key=in_order)
         self._ours = set(names)
-        return Enrolled(tuple(map(Member, names)), (_UNLISTED,)), self._room()
+        members = tuple(Member(name, proven=name in proven) for name in names)
+        return Enrolled(members, (_UNLISTED,)), self._room()
 
     def _require_count(self, names: Sequence[str]) -> None:
         given, key = self._given, self.settings.topology_key

@@ -100,9 +100,8 @@ class Qualification:
 
     def _enrol(self) -> tuple[Enrolled, Room]:
         enrolled, room = self._site.enrol(self._named, self._earlier)
-        settings, proven = self._site.settings, previous.proven(self._earlier)
+        settings, members = self._site.settings, enrolled.members
         _require_same_device(self._earlier, settings)
-        members = tuple(replace(each, proven=each.name in proven) for each in enrolled.members)
         caveats = list(enrolled.caveats)
         choices = (("-k", settings.keyword), ("-m", settings.marks))
         if chosen := shlex.join(part for flag, text in choices if text for part in (flag, text)):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from meshproof.errors import UsageError
+from meshproof.fleet import previous
 from meshproof.launch import Launcher
 from meshproof.launch.installed import require_shared_folder, with_devices
 from meshproof.launch.local import LocalLauncher, node_name
@@ -24,7 +25,8 @@ class Site(Protocol):
 
     settings: Settings  # that all groups share
 
-    def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]: ...
+    def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]:
+        """A node that had qualified is `proven`, unless it is now seen to be gone or broken."""
 
     def look_again(self) -> Room: ...
 
@@ -67,7 +69,8 @@ class LocalSite:
             settings = settings.model_copy(update={"nodes": len(earlier.nodes)})
         self.settings = with_devices(settings)
         self._slots = {node_name(slot): slot for slot in range(settings.nodes)}
-        return Enrolled(tuple(map(Member, self._slots))), Room()
+        proven = previous.proven(earlier)
+        return Enrolled(tuple(Member(name, proven=name in proven) for name in self._slots)), Room()
 
     def look_again(self) -> Room:
         return Room()

@@ -6,10 +6,12 @@ from collections import defaultdict
 import pytest
 
 from benchmarks.fleet import fake_node
+from benchmarks.simulation import Fleet
 from meshproof import descriptors, job_names
 from meshproof.fleet import cluster_site
 from meshproof.launch.__init__ import RUN_LABEL
 from meshproof.launch.kubernetes.resources import NODES, PODS
+from meshproof.records import Member
 from meshproof.settings import Settings
 
 
@@ -50,6 +52,26 @@ def test_only_the_pods_of_its_own_jobs_leave_a_node_free(cluster, run, busy):
     spec = {"nodeName": "n-1", "containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]}
     cluster.items(PODS).append({"metadata": {"labels": {RUN_LABEL: run}}, "spec": spec})
     assert enrol()["n-1"].obstacle == ("busy: other pods hold what it needs" if busy else "")
+
+
+@pytest.mark.parametrize("named", [(), ("n-4",)])
+def test_a_node_that_had_qualified_is_not_signed_off_once_it_is_gone_or_broken(cluster, named):
+    earlier = Fleet([Member(f"n-{n}") for n in range(6)]).qualify()
+    nodes = cluster.items(NODES)
+    nodes.append(fake_node("n", 4))
+    nodes[0]["spec"] = {"unschedulable": True}
+    nodes[1]["status"]["conditions"] = []
+    nodes[2] = fake_node("n", 2, gpus=7) | {"spec": {"unschedulable": True}}
+    nodes[3] = fake_node("n", 3, gpus=7)
+    members = list(enrol(named, earlier).values())
+    assert [member.name for member in members if member.proven] == ["n-0", "n-4"]
+
+    after = Fleet(members).qualify(earlier)
+    assert [node.verdict.value for node in after.nodes] == [
+        *("qualified", "untested", "untested", "failed", "qualified", "untested")
+    ]
+    assert after.nodes[5].why.startswith("the cluster has no such node")
+    assert [past.verdict.value for past in after.nodes[5].history] == ["qualified"]
 
 
 @pytest.mark.parametrize(

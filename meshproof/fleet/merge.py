@@ -25,13 +25,13 @@ class FleetRanks:
         own: dict[str, list[Rank]] = {}
         settled: set[str] = set()  # later figures must not hide those that a node failed with
         for trial in trials:
-            for name, ranks in _by_node(trial.results).items():
+            for name, ranks in ranks_by_node(trial.results).items():
                 if name not in settled:
                     earlier = dict(enumerate(own.get(name, ())))
                     own[name] = [_over(earlier.get(n), rank) for n, rank in enumerate(ranks)]
                     own[name] += list(earlier.values())[len(ranks) :]
             settled.update(trial.guilty.keys() & own.keys())
-        own = (_by_node(previous) if previous else {}) | own
+        own = (ranks_by_node(previous) if previous else {}) | own
         self.ranks: list[Rank] = []
         self._of_node: dict[str, range] = {}
         for name in names:
@@ -43,7 +43,7 @@ class FleetRanks:
         """From the numbers of one run's ranks to the fleet's."""
         return {
             rank.rank: number
-            for name, ranks in _by_node(results).items()
+            for name, ranks in ranks_by_node(results).items()
             for rank, number in zip(ranks, self._of_node.get(name, ()), strict=False)
         }
 
@@ -52,7 +52,7 @@ def renumbered(ranks: Iterable[int], numbers: Mapping[int, int]) -> tuple[int, .
     return tuple(sorted({numbers[rank] for rank in ranks if rank in numbers}))
 
 
-def _by_node(results: Results) -> dict[str, list[Rank]]:
+def ranks_by_node(results: Results) -> dict[str, list[Rank]]:
     found = defaultdict(list)
     for rank in results.ranks:
         found[rank.node].append(rank)
@@ -100,7 +100,7 @@ def _gravity(case: Case) -> tuple[int, float]:
 
 def _detail(trial: Trial, case: Case) -> str:
     """A message speaks of ranks by the numbers that they had in their own world."""
-    by_node, culprits = _by_node(trial.results), set(case.culprits)
+    by_node, culprits = ranks_by_node(trial.results), set(case.culprits)
     names = sorted(by_node, key=lambda name: culprits.isdisjoint(r.rank for r in by_node[name]))
     places = (f"{name} had {name_ranks(r.rank for r in by_node[name])}" for name in names)
     legend = one_line(f"In {trial.run}, {some_of(places, 4) or 'no rank came up'}.")

@@ -3,12 +3,22 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from meshproof.errors import UsageError
-from meshproof.fleet.merge import FleetRanks, renumbered
-from meshproof.results import Node, NodeVerdict, Results, Suspect, SuspectKind
+from meshproof.fleet.merge import FleetRanks, ranks_by_node, renumbered
+from meshproof.records import Waiver
+from meshproof.results import (
+    Node,
+    NodeVerdict,
+    Results,
+    Status,
+    Suspect,
+    SuspectKind,
+    demands,
+    waivers,
+)
 from meshproof.results.hardware import odd_versions
 from meshproof.results.model import Past
 from meshproof.text import counted
@@ -46,6 +56,25 @@ def unpack(text: str) -> Results | None:
         return from_data(Results, json.loads(text)) if text else None
     except ValueError as error:
         raise UsageError(f"the earlier results in this log cannot be read: {error}") from None
+
+
+def held_to(
+    earlier: Results, expect: Sequence[str], granted: Sequence[Waiver], today: str
+) -> Results:
+    """A node has yet to qualify if its records do not meet a demand that is new."""
+    asked = {case.id for case in earlier.cases if not case.waiver}
+    ranks = ranks_by_node(earlier)
+
+    def held(node: Node) -> Node:
+        if node.verdict is NodeVerdict.QUALIFIED:
+            for case in demands.cases(expect, ranks.get(node.name, ())):
+                status = waivers.waive(case, granted, today).status
+                if case.id not in asked and status not in (Status.PASSED, Status.KNOWN):
+                    why = f"it had qualified, but is not shown to meet --expect {case.name}"
+                    return replace(node, verdict=NodeVerdict.UNTESTED, why=why, caveat="")
+        return node
+
+    return replace(earlier, nodes=tuple(map(held, earlier.nodes)))
 
 
 def proven(earlier: Results | None) -> set[str]:

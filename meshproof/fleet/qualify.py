@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import time
 from dataclasses import replace
+from datetime import datetime, timezone
 from pathlib import Path
 
 from meshproof import __version__, expectations
@@ -41,7 +42,7 @@ class Qualification:
         self._site = make_site(settings, self._name)
         listed = names.read(settings.nodes_file) if settings.nodes_file else ()
         self._named = list(dict.fromkeys([*settings.node, *listed]))
-        self._earlier = _load_previous(settings.previous) if settings.previous else None
+        self._earlier = _load_previous(settings.previous, settings) if settings.previous else None
         self._baseline = load_baseline(settings.baseline)
         self._progress, self._interrupts = Progress(terminal), Interrupts()
         self._trials: list[Trial] = []
@@ -159,7 +160,7 @@ class Qualification:
             self._terminal.warn(f"{counted(len(errors), 'node')} kept an old label: {errors[0]}")
 
 
-def _load_previous(path: Path) -> Results:
+def _load_previous(path: Path, settings: Settings) -> Results:
     try:
         earlier = sources.read([str(path)])
     except UsageError as error:
@@ -170,7 +171,8 @@ def _load_previous(path: Path) -> Results:
     nodes = tuple(node for node in earlier.nodes if " " not in node.name)
     if not nodes:
         raise UsageError(f"--previous {path} names no node. Leave it out.")
-    return replace(earlier, nodes=nodes)
+    today = datetime.now(timezone.utc).date().isoformat()
+    return previous.held_to(replace(earlier, nodes=nodes), settings.expect, settings.waivers, today)
 
 
 def _require_same_device(earlier: Results | None, settings: Settings) -> None:

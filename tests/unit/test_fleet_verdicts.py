@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks.simulation import DEVICE, SPEED, TRAINING, Fault, Fleet, draw, members, score
+from meshproof.fleet import previous
 from meshproof.fleet.planner import Rules
 from meshproof.records import RUNNER, Member, Waiver, encode
 from meshproof.report import junit, sources, stored
@@ -226,6 +227,13 @@ def test_after_a_repair_only_that_node_is_tested_and_keeps_its_history():
     assert (after.verdict, len(after.ranks)) == (Verdict.PASS, 16)
     assert [past.verdict.value for past in after.nodes[5].history] == ["failed"]
     assert unqualified(fleet(8, n5="subtle").qualify(before)) == {"n5": "failed"}
+
+
+def test_nodes_that_miss_a_new_demand_are_tested_again():
+    before, made = fleet(4).qualify(), fleet(4)
+    ranks = (replace(r, facts={"driver": "570" if r.node == "n2" else "580"}) for r in before.ranks)
+    made.qualify(previous.held_to(replace(before, ranks=tuple(ranks)), ["driver>=580"], (), ""))
+    assert [trial.nodes for trial in made.trials] == [("n2", "n0")]
 
 
 def test_the_caveats_of_an_earlier_run_stay_with_the_nodes_that_it_qualified():

@@ -8,9 +8,10 @@ from benchmarks.simulation import Fleet, members
 from meshproof.errors import UsageError
 from meshproof.fleet import qualify
 from meshproof.fleet.site import Room
-from meshproof.records import Enrolled, Member
-from meshproof.report import stored
+from meshproof.records import Enrolled, Member, Waiver
+from meshproof.report import sources, stored
 from meshproof.report.terminal import Terminal
+from meshproof.results import Case, Status, Verdict
 from meshproof.settings import Settings
 
 
@@ -56,3 +57,32 @@ def test_accelerators_and_cpus_do_not_stand_for_each_other(run, tmp_path, before
     with pytest.raises(UsageError, match="--previous tested"):
         run(previous=tmp_path / "results.json", device=now)
     assert (tmp_path / "results.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("demand", "cases", "waived", "untested"),
+    [
+        ("pair_bandwidth>=10", (), False, []),
+        ("pair_bandwidth>=40", (), False, ["n3"]),
+        ("pair_bandwidth>=40", (), True, []),
+        ("bus_bandwidth>=40", (), False, ["n2", "n3"]),  # which was never measured
+        # It had met this demand in a small group, and a bad link then slowed the last round.
+        ("pair_bandwidth>=40", (Case("expect::pair_bandwidth>=40", Status.FAILED),), False, []),
+    ],
+)
+def test_nodes_that_had_qualified_are_held_to_a_new_demand(
+    run, tmp_path, demand, cases, waived, untested
+):
+    earlier = Fleet(members(4)[2:]).qualify()
+    figures = {"n2": {"pair_bandwidth": 48.0}, "n3": {"pair_bandwidth": 20.0}}
+    ranks = tuple(replace(rank, figures=figures[rank.node]) for rank in earlier.ranks)
+    earlier = replace(earlier, ranks=ranks, cases=(*earlier.cases, *cases), verdict=Verdict.FAIL)
+    (tmp_path / "results.json").write_text(stored.render(earlier))
+    waivers = (Waiver("expect::pair_bandwidth*", "known to us"),) * waived
+    after = run(previous=tmp_path / "results.json", expect=(demand,), waivers=waivers)
+    why = f"it had qualified, but is not shown to meet --expect {demand}"
+    lost = {
+        n.name: (n.verdict.value, n.why) for n in after.nodes[2:] if not n.why.startswith("pass")
+    }
+    assert lost == dict.fromkeys(untested, ("untested", why))
+    assert sources.read([str(tmp_path / "logs")]) == after

@@ -67,9 +67,10 @@ def fold_fleet(ledger: Ledger, trials: Iterable[Trial]) -> Results:
         *enrolled.caveats,
         *_of_nodes(nodes),
         *_of_worlds(fresh, evidence),
+        *_of_links(fresh, nodes, evidence),
         *odd_versions(ranks.ranks),
         *waivers.caveats(cases, origin.waivers, origin.started[:10]),
-        *previous.caveats(earlier, judged, origin.profile),
+        *previous.caveats(earlier, judged, origin.profile, asked.duration),
     )
     results = replace(
         origin,
@@ -164,7 +165,7 @@ def _of_nodes(nodes: Sequence[Node]) -> Iterator[str]:
 
 
 def _of_worlds(qualified: Sequence[str], evidence: Evidence) -> Iterator[str]:
-    """What the runs that qualified a node say of themselves, and what no run could show."""
+    """What the runs that qualified a node say of themselves."""
     told: dict[str, None] = {}
     deciding = {evidence.of[name].passes[-1]: None for name in qualified} or evidence.trials
     for trial in deciding:
@@ -173,8 +174,12 @@ def _of_worlds(qualified: Sequence[str], evidence: Evidence) -> Iterator[str]:
         anew.update(waivers.caveats(results.cases, results.waivers, results.started[:10]))
         told |= dict.fromkeys(caveat for caveat in results.caveats if caveat not in anew)
     yield from list(told)[:_MOST_CAVEATS]
-    together = evidence.of[qualified[0]].trials if qualified else ()
-    if qualified and not any(set(trial.nodes).issuperset(qualified) for trial in together):
+
+
+def _of_links(fresh: Sequence[str], nodes: Sequence[Node], evidence: Evidence) -> Iterator[str]:
+    """A node that is new to the list has not met those that --previous carries over, either."""
+    qualified = {node.name for node in nodes if node.verdict is NodeVerdict.QUALIFIED}
+    if fresh and not any(qualified.issubset(each.nodes) for each in evidence.of[fresh[0]].trials):
         yield "the nodes did not all form one world, so not every link between them was tested"
 
 

@@ -26,6 +26,7 @@ from meshproof.typed import from_data, to_data
 
 _MOST_REMEMBERED = 20
 _CARRIED = "had qualified by"
+_UNDER = " under "  # other terms than those of a later run
 _STILL = "; not tested again: "
 # In a node's evidence. Only a device's cases have the same parameters in a world of any size.
 _CHECK = re.compile(
@@ -138,12 +139,18 @@ def suspects(
             yield replace(suspect, ranks=renumbered(suspect.ranks, numbers))
 
 
-def caveats(earlier: Results | None, judged: Mapping[str, Node], profile: str) -> Iterator[str]:
+def caveats(
+    earlier: Results | None, judged: Mapping[str, Node], profile: str, duration: float
+) -> Iterator[str]:
     """What the earlier run did not show is still not shown of the nodes that it qualified."""
     if not earlier or not (carried := proven(earlier) - judged.keys()):
         return
-    other = f" under the {earlier.profile} profile" if earlier.profile not in ("", profile) else ""
-    yield f"{counted(len(carried), 'node')} {_CARRIED} {earlier.run}{other}"
-    yield from (each for each in earlier.caveats if _CARRIED in each and each.endswith(" profile"))
+    said = f"{counted(len(carried), 'node')} {_CARRIED} {earlier.run}"
+    if earlier.profile not in ("", profile):
+        said += f"{_UNDER}the {earlier.profile} profile"
+    if earlier.repeats and earlier.seconds_tested < duration:
+        said += f"{_UNDER}a load of only {earlier.seconds_tested:g} s"
+    yield said
+    yield from (each for each in earlier.caveats if _CARRIED in each and _UNDER in each)
     anew = {_CARRIED, *odd_versions(earlier.ranks), *(n.caveat for n in earlier.nodes if n.caveat)}
     yield from (each for each in earlier.caveats if not any(part in each for part in anew))

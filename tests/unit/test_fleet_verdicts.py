@@ -299,6 +299,23 @@ def test_a_lighter_profile_stays_on_record_through_later_runs():
         assert "4 nodes had qualified by mp under the smoke profile" in after.caveats
 
 
+@pytest.mark.parametrize(("served", "said"), [(600, ""), (60, " under a load of only 60 s")])
+def test_a_shorter_burn_in_stays_on_record_through_later_runs(served, said):
+    after = fleet(4).qualify(rules=Rules(duration=served))
+    for _ in range(2):
+        after = fleet(4).qualify(after, Rules(duration=600))
+        assert set(after.caveats) - {"4 nodes had qualified by mp"} == (
+            {f"4 nodes had qualified by mp{said}"} if said else set()
+        )
+
+
+@pytest.mark.parametrize(("count", "all_met"), [(2, True), (8, False)])
+def test_a_repaired_node_is_not_said_to_have_met_the_whole_fleet(count, all_met):
+    after = fleet(count).qualify(fleet(count, n1="wrong").qualify())
+    assert after.verdict is Verdict.PASS
+    assert any("not every link" in caveat for caveat in after.caveats) != all_met
+
+
 def lines_of(ledger):
     return [
         encode(ledger.run, writer, number, record) + "\n"

@@ -150,7 +150,8 @@ def _last_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) ->
     for each in present:
         name = each.member.name
         if not evidence.charge(name):
-            cleared = each.passes or (each.member.proven and each.trials)
+            started = any(name not in trial.unstarted for trial in each.trials)
+            cleared = each.passes or (each.member.proven and started)
             if cleared and evidence.common.keys().isdisjoint(each.trials):
                 healthy.append(each.member)
         elif each.fails_with_anyone and not (each.guilt or any(t.alone for t in each.trials)):

@@ -229,6 +229,13 @@ def test_after_a_repair_only_that_node_is_tested_and_keeps_its_history():
     assert unqualified(fleet(8, n5="subtle").qualify(before)) == {"n5": "failed"}
 
 
+def test_a_partner_that_never_starts_is_waited_for_once():
+    made = fleet(6, n0="unstarted")
+    after = made.qualify(fleet(6, n5="wrong").qualify())
+    assert [trial.nodes for trial in made.trials] == [("n5", "n0"), ("n5", "n1")]
+    assert (after.verdict, after.nodes[5].caveat) == (Verdict.PASS, "")
+
+
 def test_nodes_that_miss_a_new_demand_are_tested_again():
     before, made = fleet(4).qualify(), fleet(4)
     ranks = (replace(r, facts={"driver": "570" if r.node == "n2" else "580"}) for r in before.ranks)

@@ -50,6 +50,7 @@ from meshproof.settings import Settings
 # faults that only training shows: of a node, and of its network.
 NODE_FAULTS = ("wrong", "slow", "crash", "nic", "slow nic", "subtle", "subtle nic")
 LINK_FAULTS = ("cut", "corrupting")
+SLOW_NETWORK = "slow network"  # on all its rails, so that only other groups show it; never drawn
 MISHAPS = ("unstarted", "evicted")  # no fault of the node's
 DEVICE, SPEED = "device::test_matmul[float32]", "device::test_matmul_throughput"
 PAIRS, TRAINING = "fabric::test_pairs", "fsdp2_tp::test_mlp_parity[dim17]"
@@ -76,6 +77,7 @@ class Fleet:
     faults: Mapping[str, Fault] = field(default_factory=dict)
     links: Mapping[tuple[str, str], str] = field(default_factory=dict)
     waivers: tuple[Waiver, ...] = ()
+    cases: tuple[str, ...] = CASES  # as -k would choose them
     logs: list[Ledger] = field(default_factory=list)  # of the last `qualify`; the runner's is last
     trials: list[Trial] = field(default_factory=list)
 
@@ -113,9 +115,12 @@ class _World:
 
     def __init__(self, fleet: Fleet, number: int, group: Group, rules: Rules) -> None:
         self._names, self._nodes = group.nodes, range(len(group.nodes))
+        self._cases = fleet.cases
         self._seconds = max(_SECONDS, rules.duration if group.timed else 0)
         place = {name: node for node, name in enumerate(group.nodes)}
-        self._with: dict[str, set[int]] = {kind: set() for kind in (*NODE_FAULTS, *MISHAPS)}
+        self._with: dict[str, set[int]] = {
+            kind: set() for kind in (*NODE_FAULTS, SLOW_NETWORK, *MISHAPS)
+        }
         for node, name in enumerate(group.nodes):
             if (fault := fleet.faults.get(name)) and fault.shows(number):
                 self._with[fault.kind].add(node)
@@ -144,14 +149,17 @@ class _World:
                 probe = Probe({str(peer): "timed out" for peer in peers})
                 records += [probe, End("some nodes cannot connect to each other")]
             else:
-                records += self._run(node)
+                records += filter(self._is_chosen, self._run(node))
         self._runner += (Exited(n, "was killed", crashed=True) for n in self._with["crash"])
         self._runner += (Exited(n, "was evicted", removed=True) for n in self._with["evicted"])
         return said | {RUNNER: [*self._runner, End()]}
 
+    def _is_chosen(self, record: Record) -> bool:
+        return not isinstance(record, CaseEnded) or record.case in self._cases
+
     def _run(self, node: int) -> Iterator[Record]:
         ranks, gone = _ranks_of(node), self._with["crash"] | self._with["evicted"]
-        yield from (Setup("cuda", _RANKS), Plan(CASES))
+        yield from (Setup("cuda", _RANKS), Plan(self._cases))
         yield from (RankReady(rank, f"cuda:{rank % _RANKS}") for rank in ranks)
         if gone:
             yield CaseBegun(DEVICE)
@@ -181,7 +189,8 @@ class _World:
                 peers |= self._links["corrupting"].get(node, set())
             if peers:
                 paths.append(BadPaths(defect, tuple(sorted(_RANKS * peer for peer in peers))))
-        slow = node in self._with["slow nic"] or self._with["slow nic"] == set(self._nodes) - {node}
+        slowed = self._with["slow nic"] | self._with[SLOW_NETWORK]
+        slow = node in slowed or slowed == set(self._nodes) - {node}
         figures = {PAIR: 15.0 if slow else 48.0} if len(self._names) > 1 else {}
         measures = Measures((Reading(ranks[0], figures, paths=tuple(paths)),))
         return replace(_ended(PAIRS, ranks, ranks[:1] if paths else ()), measures=measures)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from meshproof.fleet import merge, previous
+from meshproof.fleet.debts import Debts
 from meshproof.fleet.evidence import Evidence
 from meshproof.fleet.merge import FleetRanks
 from meshproof.fleet.names import in_order
@@ -52,9 +53,11 @@ def fold_fleet(ledger: Ledger, trials: Iterable[Trial]) -> Results:
     cut_short = next(_flaws_of_the_log(ledger), "")
     withheld = {each.node: each.why for each in ledger.of(Withheld, RUNNER)}
     earlier = previous.unpack(asked.previous)
-    judge = Judge(evidence, asked, withheld, cut_short, previous.debts(earlier))
+    debts = Debts(earlier)
+    judge = Judge(evidence, asked, withheld, cut_short, debts)
     judged = {name: node for name in evidence.of if (node := judge.verdict(name))}
     nodes = _with_facts(previous.under(judged, earlier), evidence)
+    owed = debts.notes([node.name for node in nodes if previous.is_bad(node)], evidence)
     ranks = FleetRanks([node.name for node in nodes], evidence.trials, earlier)
 
     cases = list(merge.cases(evidence.trials, ranks))
@@ -78,7 +81,7 @@ def fold_fleet(ledger: Ledger, trials: Iterable[Trial]) -> Results:
         reason=one_line(reason),
         nodes=tuple(nodes),
         ranks=tuple(ranks.ranks),
-        cases=(*cases, *map(_case_of, nodes)),
+        cases=(*cases, *(_case_of(node, owed.get(node.name, ())) for node in nodes)),
         suspects=(*suspects(judged, evidence, ranks), *previous.suspects(earlier, judged, ranks)),
         problems=tuple(_problems(cut_short, evidence.trials)),
         caveats=tuple(dict.fromkeys(caveats)),
@@ -122,13 +125,13 @@ def _with_facts(nodes: Iterable[Node], evidence: Evidence) -> list[Node]:
     return sorted(listed, key=lambda node: in_order(node.name))
 
 
-def _case_of(node: Node) -> Case:
+def _case_of(node: Node, owed: tuple[str, ...]) -> Case:
     qualified = node.verdict is NodeVerdict.QUALIFIED
     return Case(
         f"{PER_NODE}::{node.name}",
         _STATUSES[node.verdict],
         message="" if qualified else f"{node.verdict.value}: {node.why}",
-        notes=(node.caveat,) if node.caveat else (),
+        notes=(node.caveat,) if node.caveat else owed,
     )
 
 

@@ -1,10 +1,8 @@
 """What `--previous` carries over: the verdicts that stand, and each node's history."""
 
 import json
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from meshproof.errors import UsageError
 from meshproof.fleet.merge import FleetRanks, ranks_by_node, renumbered
@@ -28,28 +26,15 @@ _MOST_REMEMBERED = 20
 _CARRIED = "had qualified by"
 _UNDER = " under "  # other terms than those of a later run
 _STILL = "; not tested again: "
-# In a node's evidence. Only a device's cases have the same parameters in a world of any size.
-_CHECK = re.compile(
-    r"(?:^|(?<=[:;,] ))(device::test\w*\[[^\]\s]*\]|[\w-]+::test\w*(?=[\[:])|expect::\w+(?=[<=>]))"
-)
-
-
-@dataclass(frozen=True)
-class Debt:
-    """What a bad node has to pass before it is cleared."""
-
-    check: str = ""
-    peers: tuple[str, ...] = ()  # the other ends of its bad links
-
-    def is_met_by(self, case_id: str) -> bool:
-        return bool(re.match(rf"{re.escape(self.check)}(?!\w)", case_id))
 
 
 def pack(results: Results | None) -> str:
     """As text for a record, so that the logs alone give the same results."""
     if not results:
         return ""
-    return json.dumps(to_data(replace(results, cases=(), sweeps=(), curves=(), comparison=None)))
+    red = (replace(case, message="", detail="") for case in results.cases if case.status.red)
+    kept = replace(results, cases=tuple(red), sweeps=(), curves=(), comparison=None)
+    return json.dumps(to_data(kept))
 
 
 def unpack(text: str) -> Results | None:
@@ -88,17 +73,6 @@ def bad_links(earlier: Results | None) -> tuple[tuple[str, ...], ...]:
     return tuple(suspect.nodes for suspect in listed if suspect.kind is SuspectKind.LINK)
 
 
-def debts(earlier: Results | None) -> dict[str, Debt]:
-    bad = [node for node in (earlier.nodes if earlier else ()) if _is_bad(node)]
-    doubted = {node.name for node in bad if node.verdict is NodeVerdict.SUSPECT}
-    peers: dict[str, list[str]] = defaultdict(list)
-    for link in filter(doubted.issuperset, bad_links(earlier)):
-        for name in link:
-            peers[name] += (other for other in link if other != name)
-    checks = {node.name: _CHECK.search(node.why.partition(_STILL)[0]) for node in bad}
-    return {name: Debt(c[0] if c else "", tuple(peers[name])) for name, c in checks.items()}
-
-
 def under(judged: Mapping[str, Node], earlier: Results | None) -> list[Node]:
     """A node that was bad stays so until a test says otherwise."""
     nodes = dict(judged)
@@ -109,14 +83,14 @@ def under(judged: Mapping[str, Node], earlier: Results | None) -> list[Node]:
         new = judged.get(old.name)
         if not new:
             nodes[old.name] = old
-        elif new.verdict is NodeVerdict.UNTESTED and _is_bad(old):
+        elif new.verdict is NodeVerdict.UNTESTED and is_bad(old):
             nodes[old.name] = replace(old, why=_still(old, earlier, new), history=history)
         else:
             nodes[old.name] = replace(new, facts=old.facts, history=history)
     return list(nodes.values())
 
 
-def _is_bad(node: Node) -> bool:
+def is_bad(node: Node) -> bool:
     return node.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
 
 
@@ -133,7 +107,7 @@ def suspects(
         return
     numbers = ranks.renumbering(earlier)
     settled = {name for name, node in judged.items() if node.verdict is not NodeVerdict.UNTESTED}
-    standing = {node.name for node in earlier.nodes if _is_bad(node)} - settled
+    standing = {node.name for node in earlier.nodes if is_bad(node)} - settled
     for suspect in earlier.suspects:
         if standing.intersection(suspect.nodes):
             yield replace(suspect, ranks=renumbered(suspect.ranks, numbers))

@@ -21,6 +21,7 @@ _Like = tuple[str, float, str]  # a figure, its share, and what makes nodes comp
 
 @dataclass(frozen=True)
 class Slow:
+    figure: str
     why: str
     confirmed: bool  # it was so in each of several runs
     own: bool  # no other node had a part in the figure
@@ -30,22 +31,48 @@ def slow_nodes(trials: Iterable[Trial], kinds: Mapping[str, str]) -> dict[str, S
     """A node is as fast as its slowest rank, in its best run."""
     measured: dict[_Like, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
-        for (like, name), figure in _slowest(trial, kinds).items():
-            measured[like][name].append(figure)
+        if not is_waived(trial):
+            ranks = (rank for rank in trial.results.ranks if rank.node in kinds)
+            for (like, name), figure in _slowest(ranks, kinds).items():
+                measured[like][name].append(figure)
     found = [each for like, nodes in measured.items() for each in _below_the_rest(like, nodes)]
     return dict(sorted(found, key=lambda each: (each[1].confirmed, each[1].own)))
 
 
-def _slowest(trial: Trial, kinds: Mapping[str, str]) -> dict[tuple[_Like, str], float]:
+def is_waived(trial: Trial) -> bool:
+    """A speed that the user has waived must not come back by way of the figures."""
+    return any(case.waiver and case.family in ("device", "fabric") for case in trial.results.cases)
+
+
+class Usual:
+    """The speeds of nodes that qualified earlier. A repaired node meets too few to judge it by."""
+
+    def __init__(self, ranks: Iterable[Rank]) -> None:
+        figures = defaultdict(list)
+        for (like, _), value in _slowest(ranks, {}).items():
+            figures[like].append(value)
+        self._typical = {like: speed.typical(each) for like, each in figures.items()}
+        self._limits = {like: speed.slow_limit(each, like[1]) for like, each in figures.items()}
+
+    def knows(self, figure: str) -> bool:
+        return any(like[0] == figure for like in self._limits)
+
+    def shortfalls(self, ranks: Iterable[Rank]) -> dict[str, str]:
+        """The figures in which one node's ranks are slow, each with the evidence."""
+        return {
+            like[0]: f"{_measured(like[0], value)}, where like nodes had {self._typical[like]:.3g}"
+            for (like, _), value in _slowest(ranks, {}).items()
+            if value < self._limits.get(like, 0)
+        }
+
+
+def _slowest(ranks: Iterable[Rank], kinds: Mapping[str, str]) -> dict[tuple[_Like, str], float]:
     slowest: dict[tuple[_Like, str], float] = {}
-    # A speed that the user has waived must not come back by this way.
-    if any(case.waiver and case.family in ("device", "fabric") for case in trial.results.cases):
-        return slowest
-    for rank in trial.results.ranks:
+    for rank in ranks:
         for figure, share in _shares(rank).items():
-            if (value := rank.figures.get(figure)) and rank.node in kinds:
+            if value := rank.figures.get(figure):
                 link = rank.facts.get("transport", "") if figure == PAIR else ""
-                alike = f"{kinds[rank.node]} {rank.facts.get('device_name', '')} {link}"
+                alike = f"{kinds.get(rank.node, '')} {rank.facts.get('device_name', '')} {link}"
                 key = (figure, share, alike), rank.node
                 slowest[key] = min(value, slowest.get(key, value))
     return slowest
@@ -61,13 +88,16 @@ def _below_the_rest(like: _Like, nodes: Mapping[str, list[float]]) -> Iterator[t
     if len(nodes) < _FEWEST_PEERS:
         return
     figure, share, _ = like
-    quantity, bests = FIGURES[figure], [max(figures) for figures in nodes.values()]
+    bests = [max(figures) for figures in nodes.values()]
     usual, limit = speed.typical(bests), speed.slow_limit(bests, share)
     for name, figures in nodes.items():
         if max(figures) < limit:
             runs = f"at best in {len(figures)} runs" if len(figures) > 1 else "in its one run"
             why = (
-                f"slow: its {quantity.title} was {max(figures):.3g} {quantity.unit} {runs}, "
-                f"where like nodes have {usual:.3g}"
+                f"slow: {_measured(figure, max(figures))} {runs}, where like nodes have {usual:.3g}"
             )
-            yield name, Slow(why, len(figures) > 1, not quantity.between_nodes)
+            yield name, Slow(figure, why, len(figures) > 1, not FIGURES[figure].between_nodes)
+
+
+def _measured(figure: str, value: float) -> str:
+    return f"its {FIGURES[figure].title} was {value:.3g} {FIGURES[figure].unit}"

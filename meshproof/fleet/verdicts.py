@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from meshproof.fleet.debts import Debts
 from meshproof.fleet.evidence import Dossier, Evidence
-from meshproof.fleet.previous import Debt
 from meshproof.fleet.trial import LAST_ROUND, Trial, brief
 from meshproof.records import Qualifying
 from meshproof.results import Node, NodeVerdict, Status
@@ -19,7 +19,7 @@ class Judge:
     asked: Qualifying
     withheld: Mapping[str, str]  # from the last round, and why
     cut_short: str  # why the rounds were not all run, if they were not
-    debts: Mapping[str, Debt]  # of the nodes that the --previous run found bad
+    debts: Debts  # of the nodes that the --previous run found bad
 
     def verdict(self, name: str) -> Node | None:
         """None for a node of the --previous run whose verdict stands."""
@@ -63,19 +63,7 @@ class Judge:
             return f"it was not under load for the whole {self.asked.duration:g} s"
         if self.asked.needs_peers and not dossier.passed_in_company:
             return f"it ran only alone, and {some_of(self.asked.needs_peers)} takes two nodes"
-        return self._unpaid(dossier, self.debts.get(name, Debt()))
-
-    def _unpaid(self, dossier: Dossier, debt: Debt) -> str:
-        """A run that leaves out what the node failed says nothing of its repair."""
-        cases = (case for trial in dossier.passes for case in trial.results.cases)
-        ran = (case.id for case in cases if case.status is not Status.SKIPPED)
-        if debt.check and not any(map(debt.is_met_by, ran)):
-            return f"{debt.check} was not run on it. Choose that too, or leave out --previous"
-        for peer in debt.peers:
-            at_fault = peer in self.evidence.of and self.evidence.charge(peer)
-            if not (at_fault or any(peer in trial.nodes for trial in dossier.passes)):
-                return f"it has not passed with {peer}, the other end of its link"
-        return ""
+        return self.debts.unpaid(name, self.evidence)
 
     def _at_fault(self, trial: Trial) -> str:
         if len(trial.spoilers) > 4:

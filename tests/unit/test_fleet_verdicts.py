@@ -6,12 +6,25 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.simulation import DEVICE, SPEED, TRAINING, Fault, Fleet, draw, members, score
+from benchmarks import simulation
+from benchmarks.simulation import (
+    CASES,
+    DEVICE,
+    PAIRS,
+    SLOW_NETWORK,
+    SPEED,
+    TRAINING,
+    Fault,
+    Fleet,
+    draw,
+    members,
+    score,
+)
 from meshproof.fleet import previous
 from meshproof.fleet.planner import Rules
 from meshproof.records import RUNNER, Member, Waiver, encode
 from meshproof.report import junit, sources, stored
-from meshproof.results import Status, Verdict
+from meshproof.results import Case, Status, Verdict, baseline
 
 
 def only_in(*rounds):
@@ -287,16 +300,80 @@ def test_a_link_is_not_mended_one_end_at_a_time():
         ("fsdp2_tp::test_mlp_parity[dp64-dim17]", True),  # its parameters are the world's
         ("fabric::test_transport", False),
         ("expect::bus_bandwidth>=350", False),
+        ("test_mine::TestModel::test_step", False),
     ],
 )
-def test_a_bad_node_is_cleared_only_by_the_check_that_it_failed(failed, cleared):
-    before = fleet(4, n1="wrong").qualify()
-    bad = replace(before.nodes[1], why=before.nodes[1].why.replace(DEVICE, failed))
-    after = replace(before, nodes=(before.nodes[0], bad, *before.nodes[2:]))
+def test_a_bad_node_is_cleared_only_by_the_check_that_it_failed(monkeypatch, failed, cleared):
+    with monkeypatch.context() as patch:
+        patch.setattr(simulation, "DEVICE", failed)
+        after = replace(fleet(4, n1="wrong"), cases=(failed, *CASES[1:])).qualify()
     for _ in range(2):
         after = fleet(4).qualify(after)
         assert unqualified(after) == ({} if cleared else {"n1": "failed"})
     assert after.exit_code == (0 if cleared else 1)
+
+
+def without(case, made):
+    return replace(made, cases=tuple(each for each in CASES if each != case))
+
+
+@pytest.mark.parametrize(
+    ("fault", "case"),
+    [("slow", SPEED), (SLOW_NETWORK, PAIRS), ("nic", PAIRS), ("subtle", TRAINING)],
+)
+def test_a_run_that_leaves_out_what_a_node_failed_does_not_clear_it(fault, case):
+    after = before = fleet(8, n5=fault).qualify()
+    for _ in range(2):
+        after = without(case, fleet(8)).qualify(after)
+        assert unqualified(after) == unqualified(before)
+        assert "was not run on it" in after.nodes[5].why
+    assert fleet(8).qualify(after).verdict is Verdict.PASS
+
+
+def test_a_slow_node_is_cleared_once_its_speed_is_waived():
+    made = replace(fleet(8, n5="slow"), waivers=(Waiver(SPEED, "power capped"),))
+    assert made.qualify(fleet(8, n5="slow").qualify()).verdict is Verdict.PASS
+
+
+def test_no_node_has_to_pass_the_comparison_with_a_baseline():
+    short = fleet(4)
+    short.members[1] = Member("n1", defect="offers 7")
+    before = short.qualify()
+    before = replace(before, cases=(*before.cases, Case(baseline.CASE, Status.FAILED)))
+    assert fleet(4).qualify(before).verdict is Verdict.PASS
+
+
+def test_a_second_fault_does_not_wipe_out_the_first():
+    short = fleet(4)
+    short.members[1] = Member("n1", defect="offers 7")
+    before = short.qualify(fleet(4, n1="wrong").qualify())
+    assert before.cases[1].notes == (f"to be cleared, it must pass {DEVICE}",)
+    assert unqualified(without(DEVICE, fleet(4)).qualify(before)) == {"n1": "failed"}
+
+
+def test_a_plain_run_too_says_what_a_node_has_to_pass():
+    made = fleet(2, n1="wrong")
+    made.qualify()
+    plain = made.trials[0].results
+    assert unqualified(without(DEVICE, fleet(2)).qualify(plain)) == {"n1": "failed"}
+    assert fleet(2).qualify(plain).verdict is Verdict.PASS
+
+
+@pytest.mark.parametrize("count", [4, 8])
+def test_a_slow_network_is_not_cleared_by_one_partner_that_it_slows_alike(count):
+    after = fleet(count, n3=SLOW_NETWORK).qualify()
+    for _ in range(3):
+        after = fleet(count, n3=SLOW_NETWORK).qualify(after)
+        assert unqualified(after) == {"n3": "suspect"}
+        assert after.nodes[3].why.endswith("was 15 GB/s, where like nodes had 48")
+    assert fleet(count).qualify(after).verdict is Verdict.PASS
+
+
+def test_the_ends_of_a_link_are_not_cleared_while_it_is_slow():
+    before = fleet(8, {("n0", "n7"): "corrupting"}).qualify()
+    after = fleet(8, n7=SLOW_NETWORK).qualify(before)
+    assert named(after) == [("link", "n0", "n7")]
+    assert unqualified(after) == {"n0": "suspect", "n7": "suspect"}
 
 
 def test_a_lighter_profile_stays_on_record_through_later_runs():

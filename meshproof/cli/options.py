@@ -83,7 +83,7 @@ def takes_settings(
             try:
                 settings = config.settle(given, os.environ, file, keys, defaults)
             except config.Refused as refused:
-                if starts_a_run or fleet:
+                if starts_a_run:
                     _remove_old_reports(refused.given)
                 raise
             command(settings, **values)

@@ -9,7 +9,7 @@ from meshproof.report.terminal import Terminal
 from meshproof.settings import Settings
 
 
-@takes_settings(without=("detach", "keep", "base"), fleet=True, on="k8s")
+@takes_settings(without=("detach", "keep", "base"), fleet=True, starts_a_run=True, on="k8s")
 def command(settings: Settings, as_json: AsJson = False) -> None:
     """Give every node of a fleet a verdict, and name what is bad, in three rounds at most."""
     if settings.plan and as_json:

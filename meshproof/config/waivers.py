@@ -7,10 +7,12 @@ from typing import Any
 
 from meshproof.records import Waiver
 from meshproof.results.model import check_of, family_of
+from meshproof.results.waivers import covers
 from meshproof.text import one_line
 
 _KEYS = ("case", "reason", "expires")
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)([T ]00:00(:00)?Z?)?")
+_ANY_CASE = "\0::test_\0[\0]"  # only what all ids have in common
 _NEVER_WAIVED = ("nodes", "baseline")  # families that sum up other cases
 
 
@@ -52,7 +54,7 @@ def _waiver(entry: Any) -> Waiver:
 def _pattern(text: str) -> str:
     check = check_of(text)
     family = family_of(check)
-    if re.fullmatch(r"[*:\[\]]*(test_?)?[*:\[\]]*", text):
+    if re.fullmatch(r"[*:\[\]]*(test_?)?[*:\[\]]*", text) or covers(Waiver(text, ""), _ANY_CASE):
         raise ValueError(f"'{text}' would waive every case, so that no run could fail")
     if family in _NEVER_WAIVED:
         raise ValueError(f"the family {family} cannot be waived. Waive the cases that fail")

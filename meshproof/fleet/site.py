@@ -40,13 +40,13 @@ class Site(Protocol):
 
 
 def make_site(settings: Settings, run: str) -> Site:
-    if settings.on == "docker":
-        raise UsageError(
-            "Docker runs one node, so there is no fleet to qualify. `meshproof run --on docker` "
-            "gives that node's verdict."
-        )
     if settings.on == "local":
         return LocalSite(settings)
+    if settings.on != "k8s":
+        raise UsageError(
+            f"with --on {settings.on} there is no fleet to choose nodes from. Use --on k8s, or "
+            f"`meshproof run --on {settings.on}` for the verdict of one world."
+        )
     from meshproof.fleet.cluster_site import ClusterSite  # slow to load
 
     return ClusterSite(settings, run)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from meshproof import job_names
 from meshproof.document import at_home
 from meshproof.errors import LaunchError, UsageError
 from meshproof.records import RUNNER
@@ -30,7 +31,7 @@ REPORTS = {
 }
 
 _LOG_NAME = re.compile(r"(runner|node-\d+)\.log")
-_GROUP_NAME = re.compile(r"r\d-\d+(-\d+)?")
+_GROUP_NAME = re.compile(job_names.PATTERN)
 _LOG_HEADING = "# meshproof log\n"
 _HEAD_BYTES = 512
 

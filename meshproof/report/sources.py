@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from meshproof import job_names
 from meshproof.errors import UsageError
 from meshproof.fleet.fold import fold_logs
 from meshproof.report import stored
@@ -65,7 +66,7 @@ def read(names: Sequence[str]) -> Results:
 def _ledgers(logs: Sequence[Source], fleet: str) -> tuple[Ledger, dict[str, Ledger]]:
     """The run's own, and if it is a fleet's, one for each of its groups."""
     own, groups = Ledger(), defaultdict[str, Ledger](Ledger)
-    of_group = re.compile(rf"@mp\d+ ({re.escape(fleet)}-r\S+) |@mp\d+ {re.escape(fleet)} ")
+    of_group = re.compile(rf"@mp\d+ ({job_names.runs_of(fleet)}) |@mp\d+ {re.escape(fleet)} ")
     for source in logs:
         ledger = own
         for line in io.StringIO(source.text):

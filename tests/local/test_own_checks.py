@@ -12,3 +12,10 @@ def test_a_file_that_is_skipped_as_a_whole_is_refused_and_not_left_out(tmp_path)
     assert ran.code == 2
     assert "test_needy.py is skipped as a whole" in ran.output
     assert "no_such_library" in ran.output
+
+
+def test_a_file_cannot_pass_for_a_family_that_the_reports_add(tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "nodes.py").write_text("def test_theirs(): pass\n")
+    ran = meshproof("list", "--device=cpu", "--checks=mine/nodes.py", "-ktheirs", folder=tmp_path)
+    assert ran.output.split() == ["mine/nodes::test_theirs"]

@@ -100,6 +100,8 @@ def test_a_waiver_is_read(settle, day):
         ("{case: a, reason: r, expires: 01/02/2027}", "the year first"),
         ("{case: a, reason: r, expires: 2027-02-30}", "no such day"),
         ("{case: '*::test_*', reason: r}", "every case"),
+        ("{case: '*_*', reason: r}", "every case"),
+        ("{case: '*::t*', reason: r}", "every case"),
         ("{case: a and b, reason: r}", "fits no case"),
         ("{case: 'a::.*', reason: r}", "fits no case"),
         ("{case: 'a.py::test_b', reason: r}", "fits no case"),

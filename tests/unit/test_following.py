@@ -126,6 +126,13 @@ def test_a_kill_that_the_kubelet_explains_only_later_is_no_crash():
         assert run.until(Exited) == Exited(0, "lost its pod: Evicted", removed=True)
 
 
+def test_a_container_that_was_restarted_cannot_pass():
+    again = pod(exited(0))
+    again["status"]["containerStatuses"][0]["restartCount"] = 1
+    with attached(StandInCluster(jobs=[job()], pods=[again])) as run:
+        assert "first was restarted" in run.until(Doubt).why
+
+
 def test_a_kill_that_it_never_explains_is_one(monkeypatch):
     monkeypatch.setattr(tracker, "GRACE_SECONDS", -1.9)
     with attached(StandInCluster(jobs=[job()], pods=[pod(exited(137))])) as run:

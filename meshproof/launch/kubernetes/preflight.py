@@ -12,15 +12,14 @@ from meshproof.launch.kubernetes.findings import Finding, State
 from meshproof.launch.kubernetes.resources import (
     ACCESS_REVIEWS,
     COMPANIONS,
-    CONFIG_MAPS,
     EVENTS,
     NAMESPACES,
     POD_LOGS,
     PODS,
     QUOTAS,
-    SERVICES,
     Manifest,
     Resource,
+    companions_of,
     dig,
 )
 from meshproof.launch.kubernetes.survey import Survey
@@ -36,7 +35,7 @@ Check = Callable[[Cluster, Survey], Finding | None]
 
 
 def needed_rights(kind: str, checks: bool) -> list[tuple[str, Resource]]:
-    made = [kinds.KINDS[kind].resource, *[SERVICES] * (kind == "job"), *[CONFIG_MAPS] * checks]
+    made = [kinds.KINDS[kind].resource, *companions_of(kind, checks)]
     return [
         *((verb, resource) for resource in made for verb in ("create", "list", "delete")),
         *(("list", PODS), ("watch", PODS), ("get", POD_LOGS)),

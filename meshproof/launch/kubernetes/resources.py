@@ -39,6 +39,11 @@ ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews",
 COMPANIONS = {"Service": SERVICES, "ConfigMap": CONFIG_MAPS}  # what a workload may own, by kind
 
 
+def companions_of(kind: str, checks: bool) -> list[Resource]:
+    """What a run creates beside its workload."""
+    return [*[SERVICES] * (kind == "job"), *[CONFIG_MAPS] * checks]
+
+
 def dig(manifest: Manifest, *keys: str) -> Any:
     """The value down a path, or None."""
     value: Any = manifest

@@ -12,6 +12,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+from meshproof import job_names
 from meshproof.errors import UsageError
 from meshproof.launch import ANY_RUN, RUN_LABEL, Leftover, labels
 from meshproof.launch.kubernetes import workload
@@ -20,12 +21,11 @@ from meshproof.launch.kubernetes.kinds import KINDS
 from meshproof.launch.kubernetes.pod import CHECKS_VOLUME, container_of
 from meshproof.launch.kubernetes.resources import (
     COMPANIONS,
-    CONFIG_MAPS,
     PODS,
     QUOTAS,
-    SERVICES,
     Manifest,
     Resource,
+    companions_of,
     dig,
     selecting,
 )
@@ -33,7 +33,6 @@ from meshproof.settings import FLEET_OPTIONS, Settings, load
 from meshproof.text import some_of
 
 _REMOVAL_SECONDS = 15
-_OF_A_FLEET = r"(-r\d+-\d+(-\d+)?)?"  # what `qualify` adds to its name for each of its runs
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Submitted:
     def companions(self) -> list[Resource]:
         volumes = KINDS[self.kind].template(self.workload)["spec"].get("volumes") or []
         checks = any(volume["name"] == CHECKS_VOLUME for volume in volumes)
-        return [*[SERVICES] * (self.kind == "job"), *[CONFIG_MAPS] * checks]
+        return companions_of(self.kind, checks)
 
     @property
     def is_under_way(self) -> bool:
@@ -145,7 +144,8 @@ def leftovers(settings: Settings, run: str | None) -> list[Leftover]:
         for resource, item in unowned
         if (name := item["metadata"]["name"]) not in names
     ]
-    return [each for each in found if not run or re.fullmatch(run + _OF_A_FLEET, each.run)]
+    wanted = f"{re.escape(run)}|{job_names.runs_of(run)}" if run else ".*"
+    return [each for each in found if re.fullmatch(wanted, each.run)]
 
 
 def remove(cluster: Cluster, found: Submitted, seconds: float, idle: bool = False) -> None:

@@ -41,6 +41,10 @@ def has_ended(pod: Manifest) -> bool:
     return state(pod, "terminated") is not None or dig(pod, "status", "phase") == "Failed"
 
 
+def was_restarted(pod: Manifest) -> bool:
+    return bool(_container(pod).get("restartCount"))
+
+
 def may_yet_be_explained(pod: Manifest) -> bool:
     """A kubelet that evicts a pod may show its container killed before it says why."""
     terminated = state(pod, "terminated") or {}

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from meshproof.errors import LaunchError
-from meshproof.launch import Behind, Progress
+from meshproof.launch import Behind, Doubt, Progress
 from meshproof.launch.kubernetes import status, workload
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
 from meshproof.launch.kubernetes.kinds import KINDS
@@ -24,6 +24,7 @@ _TICK_SECONDS = 0.25
 _CHECK_SECONDS = 1.5
 _QUICK_PATIENCE = 3.0
 _CHECKS_FOR_LATE_PODS = 3  # the watch may lag behind the workload's own status
+_RESTARTED = "was restarted, so this may be a second attempt: does a webhook change restartPolicy?"
 
 Current = Callable[[], Manifest | None]
 
@@ -140,6 +141,8 @@ class Tracker:
                 self._pods.pop(node, None)
                 return
             self._pods[node] = pod
+            if status.was_restarted(pod):
+                self._mailbox.put(Doubt(f"{pod['metadata']['name']} {_RESTARTED}"))
             if node not in self._started and status.has_started(pod):
                 self._started.add(node)
                 self._startup.note_admission()

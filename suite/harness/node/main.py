@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import json
 import os
-import resource
 import signal
 import sys
 import threading
 import time
 import traceback
 
-from meshproof import __version__
+from meshproof import __version__, descriptors
 from meshproof.errors import UsageError
 from meshproof.records import End, Hello
 from meshproof.redaction import Redactor
@@ -26,13 +25,13 @@ from suite.harness.node.supervisor import Supervisor
 from suite.harness.node.team import Follower, Leader, NodesLost, Stop
 
 _USAGE_EXIT = 2
-_DESCRIPTORS = 1 << 17
+_DESCRIPTORS = 1 << 17  # node 0 holds a socket per node, and gloo one per peer and group
 
 
 def main() -> None:
     options = shipped.located(parse(sys.argv[1:], os.environ))
     if options.mode == "run":
-        _raise_descriptor_limit()
+        descriptors.raise_limit(_DESCRIPTORS)
         sys.exit(asyncio.run(_Node(options).run()))
     try:
         if options.shipped:
@@ -48,15 +47,6 @@ def main() -> None:
     asked = layout.Layout(options.device, options.ranks_per_node or layout.CPU_RANKS)
     environment = rank_environment(os.environ, layout.make_job(options, asked), None)
     os.execve(sys.executable, boot.command("suite.harness.rank.listing"), environment)
-
-
-def _raise_descriptor_limit() -> None:
-    """Node 0 holds a socket per node, and gloo one per peer and group. Ranks inherit this."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
-    if 0 <= soft < wanted:
-        with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class _Node:

@@ -25,6 +25,7 @@ _FAMILIES = sorted(
     key=lambda file: (file.stem not in ("device", "fabric"), file.name),
 )
 _FIXTURES = ("suite.harness.rank.fixtures", "suite.training.fixtures", "suite.hardware.fixtures")
+_MADE_BY_THE_FOLD = ("baseline", "expect", "nodes")  # families that no file may pass for
 _SELFTEST = "suite.faults.plugin"
 _PYTESTS_FRAMES = re.compile(r'  File ".*/_pytest/.*\n(    .*\n)*')
 
@@ -132,7 +133,7 @@ class Collection:
 
 def _family_names(files: set[Path]) -> dict[Path, str]:
     """A file's name; for a user's file that shares it with another, its folder's too."""
-    stems = Counter(file.stem for file in files | set(_FAMILIES))
+    stems = Counter(file.stem for file in files | set(_FAMILIES)) + Counter(_MADE_BY_THE_FOLD)
     return {
         file: file.stem
         if stems[file.stem] == 1 or file in _FAMILIES

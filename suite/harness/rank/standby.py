@@ -39,7 +39,7 @@ def prepare(sockets: Iterable[Path], work: Callable[[], None], unshared: Iterabl
         return
     parent_is_gone, lifeline = os.pipe()
     for path in sockets:
-        with socket.create_server(str(path), family=socket.AF_UNIX) as listener:  # type: ignore[arg-type]
+        with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
             if not os.fork():
                 _stand_by(listener, parent_is_gone, (lifeline, *unshared), work)
     os.close(parent_is_gone)
@@ -93,7 +93,7 @@ def _stand_by(
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for descriptor in unshared:
             os.close(descriptor)
-        if listener in select.select([listener, parent_is_gone], [], [])[0]:
+        if parent_is_gone not in select.select([listener.fileno(), parent_is_gone], [], [])[0]:
             worker = listener.accept()[0]
             os.environ.update(json.loads(worker.makefile("rb").readline()))
             work()

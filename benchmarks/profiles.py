@@ -6,10 +6,11 @@ import subprocess
 import sys
 import time
 
-from benchmarks.table import STAGED, Row, passing_run
+from benchmarks.table import STAGED, Ran, Row, passing_run
 
 _WORLD = ("--device=cpu", "--ranks-per-node=4")
-_TARGETS = {"-mcore": 5.5, "--profile=smoke": 3, "--profile=standard": 12}
+_CORE = "-mcore"
+_TARGETS = {_CORE: 5.5, "--profile=smoke": 3, "--profile=standard": 12}
 
 
 def floor() -> float:
@@ -23,26 +24,26 @@ def floor() -> float:
 
 
 def rows(runs: int) -> list[Row]:
-    seconds: dict[str, list[float]] = {selection: [] for selection in _TARGETS}
-    floors, harness = [], []
-    for _ in range(runs):
-        floors.append(floor())
-        ran = {selection: passing_run(*_WORLD, selection) for selection in _TARGETS}
-        for selection, each in ran.items():
-            seconds[selection].append(each.seconds)
-        empty = passing_run(*_WORLD, f"--checks={STAGED / 'empty.py'}", "-mempty").results
-        cases = len(ran["-mcore"].results["cases"])
-        harness.append(empty["seconds_tested"] / len(empty["cases"]) * cases)
+    ran: dict[str, list[Ran]] = {selection: [] for selection in _TARGETS}
+    floors: dict[str, list[float]] = {selection: [] for selection in _TARGETS}
+    after = floor()
+    for selection in [*_TARGETS] * runs:
+        ran[selection].append(passing_run(*_WORLD, selection))
+        before, after = after, floor()  # a shared machine's speed drifts within minutes
+        floors[selection].append((before + after) / 2)
+    seconds = {selection: [each.seconds for each in ran[selection]] for selection in _TARGETS}
+    harness = [_seconds_per_empty_case() * len(core.results["cases"]) for core in ran[_CORE]]
     return [
         *(
-            Row(f"`run {s}`, against the floor", "s", seconds[s], floors, most)
+            Row(f"`run {s}`, against the floor", "s", seconds[s], floors[s], most)
             for s, most in _TARGETS.items()
         ),
         Row(
-            "as many empty cases as `core` has, against its run",
-            "s",
-            harness,
-            seconds["-mcore"],
-            0.01,
+            "as many empty cases as `core` has, against its run", "s", harness, seconds[_CORE], 0.01
         ),
     ]
+
+
+def _seconds_per_empty_case() -> float:
+    empty = passing_run(*_WORLD, f"--checks={STAGED / 'empty.py'}", "-mempty").results
+    return float(empty["seconds_tested"] / len(empty["cases"]))

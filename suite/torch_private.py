@@ -31,8 +31,8 @@ def set_default_group_timeout(timeout: timedelta) -> None:
 
 def has_lost_devices_to_a_fork() -> bool:
     """Whether torch would refuse this forked process its accelerators. torch 2.3 and later."""
-    module = torch.get_device_module()
-    return module is not torch.cpu and bool(module._is_in_bad_fork())
+    # Both by name: asking torch which one it has would start the driver.
+    return bool(torch.cuda._is_in_bad_fork() or torch.xpu._is_in_bad_fork())
 
 
 def flight_records() -> list[dict[str, Any]]:

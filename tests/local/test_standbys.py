@@ -8,10 +8,7 @@ from tests.support import meshproof, staged
 _SPOILERS = {
     "has started a thread": "threading.Thread(target=threading.Event().wait, daemon=True).start()",
     "has opened /dev/zero": "kept = open('/dev/zero')",
-    "might refuse a forked process": (
-        "import torch; torch.get_device_module = lambda *_: torch.cuda; "
-        "torch.cuda._is_in_bad_fork = lambda: True"
-    ),
+    "might refuse a forked process": "import torch; torch.cuda._is_in_bad_fork = lambda: True",
 }
 
 

@@ -70,10 +70,9 @@ class ClusterSite:
         wanted = stock.should_have_accelerators
         named = named or [name for name in chosen if settings.selector or wanted(chosen[name])]
         self._require_count(named)
-        gone = proven - self._nodes.keys()
-        names = sorted({*named, *gone, *(proven & chosen.keys())}, key=in_order)
-        strangers = self._strangers(names, chosen)
         sound = {n.name for n in nodes if n.name in proven and n.ready and not stock.defect(n)}
+        names = sorted({*named, *(proven - sound), *(proven & chosen.keys())}, key=in_order)
+        strangers = self._strangers(names, chosen)
         members = [
             replace(
                 self._member(chosen[name], stock) if name in chosen else strangers[name],

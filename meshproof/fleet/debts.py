@@ -44,8 +44,9 @@ class Debts:
 
     def _take_speeds_and_links(self, earlier: Results) -> None:
         ranks = ranks_by_node(earlier)
-        for node in filter(previous.is_bad, earlier.nodes):
-            self._owed[node.name] += self._usual.shortfalls(ranks.get(node.name, ()))
+        for node in earlier.nodes:
+            if node.verdict is not NodeVerdict.QUALIFIED:  # one that was slow once is `untested`
+                self._owed[node.name] += self._usual.shortfalls(ranks.get(node.name, ()))
         doubted = {node.name for node in earlier.nodes if node.verdict is NodeVerdict.SUSPECT}
         for link in filter(doubted.issuperset, previous.bad_links(earlier)):
             for name in link:
@@ -69,7 +70,8 @@ class Debts:
     def _unmeasured(self, figure: str, name: str, passes: Sequence[Trial]) -> str:
         lack = f"the check of its {FIGURES[figure].title} {_NOT_RUN}"
         for trial in passes:
-            if ranks := [r for r in trial.results.ranks if r.node == name and figure in r.figures]:
+            ranks = [rank for rank in trial.results.ranks if rank.node == name]
+            if any(figure in rank.figures for rank in ranks):
                 slow = self._usual.shortfalls(ranks).get(figure)
                 if not slow or speeds.is_waived(trial):
                     return ""

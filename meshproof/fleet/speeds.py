@@ -1,6 +1,6 @@
 """Speeds held against those of other groups. Within one, two slow nodes look alike."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -49,7 +49,7 @@ class Usual:
 
     def __init__(self, ranks: Iterable[Rank]) -> None:
         figures = defaultdict(list)
-        for (like, _), value in _slowest(ranks, {}).items():
+        for (like, _), value in _slowest_by_size(ranks).items():
             figures[like].append(value)
         self._typical = {like: speed.typical(each) for like, each in figures.items()}
         self._limits = {like: speed.slow_limit(each, like[1]) for like, each in figures.items()}
@@ -61,7 +61,7 @@ class Usual:
         """The figures in which one node's ranks are slow, each with the evidence."""
         return {
             like[0]: f"{_measured(like[0], value)}, where like nodes had {self._typical[like]:.3g}"
-            for (like, _), value in _slowest(ranks, {}).items()
+            for (like, _), value in _slowest_by_size(ranks).items()
             if value < self._limits.get(like, 0)
         }
 
@@ -76,6 +76,13 @@ def _slowest(ranks: Iterable[Rank], kinds: Mapping[str, str]) -> dict[tuple[_Lik
                 key = (figure, share, alike), rank.node
                 slowest[key] = min(value, slowest.get(key, value))
     return slowest
+
+
+def _slowest_by_size(ranks: Iterable[Rank]) -> dict[tuple[_Like, str], float]:
+    """Results do not keep a node's kind, so its number of ranks stands for that."""
+    every = list(ranks)
+    sizes = Counter(rank.node for rank in every)
+    return _slowest(every, {node: str(size) for node, size in sizes.items()})
 
 
 def _shares(rank: Rank) -> Mapping[str, float]:

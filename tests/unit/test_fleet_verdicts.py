@@ -22,9 +22,11 @@ from benchmarks.simulation import (
 )
 from meshproof.fleet import previous
 from meshproof.fleet.planner import Rules
+from meshproof.fleet.speeds import Usual
+from meshproof.measures import NODE_BUS
 from meshproof.records import RUNNER, Member, Waiver, encode
 from meshproof.report import junit, sources, stored
-from meshproof.results import Case, Status, Verdict, baseline
+from meshproof.results import Case, NodeVerdict, Rank, Status, Verdict, baseline
 
 
 def only_in(*rounds):
@@ -367,6 +369,24 @@ def test_a_slow_network_is_not_cleared_by_one_partner_that_it_slows_alike(count)
         assert unqualified(after) == {"n3": "suspect"}
         assert after.nodes[3].why.endswith("was 15 GB/s, where like nodes had 48")
     assert fleet(count).qualify(after).verdict is Verdict.PASS
+
+
+def test_nor_is_one_that_could_not_be_measured_twice():
+    before = fleet(8, n3=SLOW_NETWORK).qualify()
+    untested = replace(before.nodes[3], verdict=NodeVerdict.UNTESTED)
+    nodes = (*before.nodes[:3], untested, *before.nodes[4:])
+    after = fleet(8, n3=SLOW_NETWORK).qualify(replace(before, nodes=nodes, cases=(), suspects=()))
+    assert unqualified(after) == {"n3": "untested"}
+
+
+def test_a_repaired_node_is_held_to_the_speed_of_nodes_of_its_own_size():
+    def ranks(node, count, figure):
+        return [Rank(n, node, f"cuda:{n}", figures={NODE_BUS: figure}) for n in range(count)]
+
+    sizes = {"a": (8, 45), "b": (8, 45), "c": (8, 45), "d": (4, 22)}
+    usual = Usual(rank for node, size in sizes.items() for rank in ranks(node, *size))
+    assert not usual.shortfalls(ranks("small", 4, 22))
+    assert list(usual.shortfalls(ranks("large", 8, 22))) == [NODE_BUS]
 
 
 def test_the_ends_of_a_link_are_not_cleared_while_it_is_slow():

@@ -218,7 +218,7 @@ class Settings(BaseModel):
     name: Annotated[
         RunName | None, Flag(OUTPUT, "NAME", "Of the run and all it creates. By default a new one.")
     ] = None
-    out: Annotated[Path, Flag(OUTPUT, "DIR", "Where the reports go.")] = Path("results")
+    out: Annotated[File, Flag(OUTPUT, "DIR", "Where the reports go.")] = Path("results")
 
     @model_validator(mode="before")
     @classmethod

@@ -86,7 +86,12 @@ def takes_settings(
                 if starts_a_run:
                     _remove_old_reports(refused.given)
                 raise
-            command(settings, **values)
+            try:
+                command(settings, **values)
+            except UsageError:
+                if starts_a_run:
+                    _remove_old_reports(dict(settings))
+                raise
 
         own = list(inspect.signature(command).parameters.values())[1:]
         made = [_parameter(name, f, defaults.get(name, f.default)) for name, f in fields.items()]
@@ -100,8 +105,13 @@ def takes_settings(
 
 def _remove_old_reports(given: dict[str, Any]) -> None:
     """CI uploads `--out` whatever the exit code, and must not find an earlier run's pass there."""
-    out = at_home(given.get("out", Settings.model_fields["out"].default))
-    inputs = [Path(given[name]) for name in _MAY_LIE_IN_OUT if given.get(name)]
+    given = {"out": Settings.model_fields["out"].default} | given
+    paths = {n: str(given[n]) for n in ("out", *_MAY_LIE_IN_OUT) if given.get(n) is not None}
+    if not all(map(str.strip, paths.values())):
+        return  # an unset variable may have been meant to name these very reports
+    out, *inputs = (at_home(Path(path)) for path in paths.values())
+    if "previous" in paths and not at_home(Path(paths["previous"])).exists():
+        return  # likewise, and they are all the history that the fleet has
     with contextlib.suppress(UsageError, OSError):  # the wrong option is the news
         if out.is_dir() and not given.get("plan"):
             Folder(out).clear(unless_it_holds=inputs)

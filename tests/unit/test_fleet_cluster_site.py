@@ -9,7 +9,7 @@ from benchmarks.fleet import fake_node
 from benchmarks.simulation import Fleet
 from meshproof import descriptors, job_names
 from meshproof.fleet import cluster_site
-from meshproof.launch.__init__ import RUN_LABEL
+from meshproof.launch import RUN_LABEL
 from meshproof.launch.kubernetes.resources import NODES, PODS
 from meshproof.records import Member
 from meshproof.settings import Settings
@@ -34,8 +34,8 @@ def cluster(monkeypatch):
     return made
 
 
-def enrol(named=(), earlier=None):
-    site = cluster_site.ClusterSite(Settings(on="k8s", plan=True), "new")
+def enrol(named=(), earlier=None, **options):
+    site = cluster_site.ClusterSite(Settings(on="k8s", plan=True, **options), "new")
     return {member.name: member for member in site.enrol(named, earlier)[0].members}
 
 
@@ -52,6 +52,28 @@ def test_only_the_pods_of_its_own_jobs_leave_a_node_free(cluster, run, busy):
     spec = {"nodeName": "n-1", "containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]}
     cluster.items(PODS).append({"metadata": {"labels": {RUN_LABEL: run}}, "spec": spec})
     assert enrol()["n-1"].obstacle == ("busy: other pods hold what it needs" if busy else "")
+
+
+def test_the_pod_of_a_run_that_has_just_exited_leaves_its_node_free(cluster):
+    ours = {"name": "pytorch", "resources": {"limits": {"nvidia.com/gpu": 8}}}
+    pod = {
+        "metadata": {"labels": {RUN_LABEL: "earlier"}, "deletionTimestamp": "soon"},
+        "spec": {"nodeName": "n-1", "containers": [ours]},
+        "status": {"containerStatuses": [{"name": "pytorch", "state": {"running": {}}}]},
+    }
+    cluster.items(PODS).append(pod)
+    assert enrol()["n-1"].obstacle.startswith("busy")
+    pod["status"]["containerStatuses"][0]["state"] = {"terminated": {"exitCode": 0}}
+    assert not enrol()["n-1"].obstacle
+
+
+def test_a_broken_node_is_not_signed_off_for_lying_outside_the_selector(cluster):
+    earlier = Fleet([Member(f"n-{n}") for n in range(4)]).qualify()
+    nodes = cluster.items(NODES)
+    nodes[0]["metadata"]["labels"]["repaired"] = "true"
+    nodes[1]["status"]["conditions"] = []
+    after = Fleet(list(enrol((), earlier, selector="repaired=true").values())).qualify(earlier)
+    assert [node.name for node in after.nodes if node.verdict.value != "qualified"] == ["n-1"]
 
 
 @pytest.mark.parametrize("named", [(), ("n-4",)])

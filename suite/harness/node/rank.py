@@ -127,9 +127,14 @@ class Rank:
             why += f" after {self._device_error}"
         elif victim:
             why += " from its communication library"
-        elif code == -signal.SIGKILL and memory_kills() > self._memory_kills:
-            why += f" for lack of memory{_memory_limit()}"
+        else:
+            why += self.lack_of_memory(code)
         self.lose(why, victim, self.output)
+
+    def lack_of_memory(self, code: int) -> str:
+        """The end of a sentence about a process of this world that was killed, if that is why."""
+        killed = code == -signal.SIGKILL and memory_kills() > self._memory_kills
+        return f" for lack of memory{_memory_limit()}" if killed else ""
 
     def lose(self, why: str, victim: bool, last_words: Output) -> None:
         detail = "\n".join(_without_plumbing(last_words.recent)[-_LAST_LINES:])

@@ -102,8 +102,8 @@ class LocalWorld:
         output.drain()
         last = next((line for line in reversed(output.recent) if "Error" in line), "")
         for rank in self.ranks:
-            why = f"torchrun {describe_exit(code)}" + (f": {last}" if last else "")
-            rank.lose(why, victim=True, last_words=output)
+            why = f"torchrun {describe_exit(code)}{rank.lack_of_memory(code)}"
+            rank.lose(f"{why}: {last}" if last else why, victim=True, last_words=output)
         self._changed.set()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -52,5 +52,6 @@ def rows(runs: int) -> list[Row]:
     subprocess.check_output([*MESHPROOF, "build", base, f"--tag={image}", "--push"])
     with _namespace() as namespace:
         measure(image, namespace)  # the nodes pull the image
-        whole, own = zip(*(measure(image, namespace) for _ in range(runs)), strict=True)
+        # Whole seconds and the kubelets' one-second turns need more runs to average out.
+        whole, own = zip(*(measure(image, namespace) for _ in range(3 * runs)), strict=True)
     return [Row("`smoke` on 2 cluster nodes, against its pods' run time", "s", whole, own, 1.15)]

@@ -20,7 +20,15 @@ _WAIT_FOR_ANYONE = 6
 
 
 class Flight:
-    def __init__(self, settings: Settings, recorder: Recorder, interrupts: Interrupts) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        recorder: Recorder,
+        interrupts: Interrupts,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`meanwhile` is work for the time in which the nodes start."""
+        self._meanwhile = meanwhile
         self._settings, self._recorder, self._interrupts = settings, recorder, interrupts
         self._launcher: Launcher | None = None
         self.error: LaunchError | None = None
@@ -64,8 +72,11 @@ class Flight:
         assert self._launcher
         with self._interrupts.allowed():
             events = self._launcher.poll(_POLL_SECONDS)
+        unheard = not self._recorder.heard_at
         for event in events:
             self._recorder.take(event)
+        if unheard and self._recorder.heard_at:
+            self._meanwhile()
 
     def _await_creation(self) -> None:
         while not self._recorder.created:

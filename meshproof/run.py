@@ -12,6 +12,7 @@ from meshproof.launch import Launcher, make_launcher
 from meshproof.launch.command import follow_up
 from meshproof.recorder import Recorder
 from meshproof.records import End
+from meshproof.report import html
 from meshproof.report.folder import Folder
 from meshproof.report.terminal import Terminal
 from meshproof.results import Results, fold
@@ -61,7 +62,7 @@ class _Run:
             raise
         self._recorder = Recorder(name, settings, self._folder, terminal)
         self._interrupts = Interrupts()
-        self._flight = Flight(settings, self._recorder, self._interrupts)
+        self._flight = Flight(settings, self._recorder, self._interrupts, html.compiled)
 
     def see_through(self, make: Callable[[], Launcher], started: float | None = None) -> Results:
         with self._interrupts:

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.cluster.runs import ONE_CASE, TINY, eventually
+from tests.cluster.runs import TINY, eventually
 
 SOON = "--start-timeout=4"
 LATE = "--start-timeout=3000"  # a run that does not give up early outlasts the test
@@ -69,12 +69,6 @@ def test_what_the_nodes_lack_is_said_at_once_where_they_can_be_read(runs, option
 def test_a_full_quota_is_named_at_once(runs):
     limit_pods(runs.namespace, 1)
     runs.assert_incomplete(runs.run("--nodes=2", LATE), "quota small", "2 pods", "0 of 1")
-
-
-def test_a_run_has_given_its_quota_back_when_it_exits(runs):
-    limit_pods(runs.namespace, 1)
-    ran = runs.run(*ONE_CASE)
-    assert (ran.code, runs.namespace.get("pods")) == (0, []), ran.output
 
 
 def test_a_quota_that_cannot_be_read_is_unknown_and_is_then_named_from_events(runs):

@@ -54,19 +54,6 @@ def test_only_the_pods_of_its_own_jobs_leave_a_node_free(cluster, run, busy):
     assert enrol()["n-1"].obstacle == ("busy: other pods hold what it needs" if busy else "")
 
 
-def test_the_pod_of_a_run_that_has_just_exited_leaves_its_node_free(cluster):
-    ours = {"name": "pytorch", "resources": {"limits": {"nvidia.com/gpu": 8}}}
-    pod = {
-        "metadata": {"labels": {RUN_LABEL: "earlier"}, "deletionTimestamp": "soon"},
-        "spec": {"nodeName": "n-1", "containers": [ours]},
-        "status": {"containerStatuses": [{"name": "pytorch", "state": {"running": {}}}]},
-    }
-    cluster.items(PODS).append(pod)
-    assert enrol()["n-1"].obstacle.startswith("busy")
-    pod["status"]["containerStatuses"][0]["state"] = {"terminated": {"exitCode": 0}}
-    assert not enrol()["n-1"].obstacle
-
-
 def test_a_broken_node_is_not_signed_off_for_lying_outside_the_selector(cluster):
     earlier = Fleet([Member(f"n-{n}") for n in range(4)]).qualify()
     nodes = cluster.items(NODES)

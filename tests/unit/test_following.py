@@ -25,6 +25,8 @@ NOW = f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
 class StandInCluster(Cluster):
     """Lists and logs work unless they are `refused`. A watch never does."""
 
+    last = End("told to stop", told_to_stop=True)  # so only the pod's status can say why
+
     def __init__(self, **objects):
         self.namespace, self.objects, self.refused, self.deleted = "n", objects, set(), []
 
@@ -36,7 +38,7 @@ class StandInCluster(Cluster):
     def stream(self, what, path, silence, **query):
         if "watch" in query or "logs" in self.refused:
             raise ApiError(what, "no agent available", 500)
-        yield f"{NOW} {encode('r', 0, 0, End())}\n".encode()
+        yield f"{NOW} {encode('r', 0, 0, self.last)}\n".encode()
 
     def create(self, resource, manifest, dry_run=False):
         if asked := manifest.get("spec", {}).get("resourceAttributes"):
@@ -105,17 +107,11 @@ def attached(cluster):
     return contextlib.closing(Attached(cluster))
 
 
-@pytest.mark.parametrize(
-    ("idle", "quotas", "waits"),
-    [(True, [], False), (True, [{}], True), (True, None, True), (False, [], True)],
-)
-def test_pods_are_waited_for_while_they_may_hold_a_device_or_a_quota(idle, quotas, waits):
-    cluster = StandInCluster(resourcequotas=quotas)
-    cluster.refused = {"resourcequotas"} if quotas is None else set()
-    asked, get = [], cluster.get
-    cluster.get = lambda what, *more, **query: asked.append(what) or get(what, *more, **query)
-    runs.remove(cluster, Submitted("job", job()), 60, idle)
-    assert (cluster.deleted, "list pods" in asked) == (["jobs/r"], waits)
+def test_a_node_that_ended_well_is_not_waited_for():
+    cluster = StandInCluster(jobs=[job()], pods=[pod({"running": {}})])
+    cluster.last = End()
+    with attached(cluster) as run:
+        assert run.until(Exited) == Exited(0, "finished its run")
 
 
 def test_a_kill_that_the_kubelet_explains_only_later_is_no_crash():

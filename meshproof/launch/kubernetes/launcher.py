@@ -160,6 +160,4 @@ class KubernetesLauncher:
             own = self._own(self._kind.resource, _SECONDS_FOR_A_CREATE)
             self._submitted = Submitted(self._settings.kind, own) if own else None
         if self._submitted:
-            # A fleet's next round counts the room that is free on these very nodes.
-            idle = bool(self._tracker and self._tracker.all_exited and not self._shared)
-            runs.remove(self._cluster, self._submitted, deadline - time.monotonic(), idle)
+            runs.remove(self._cluster, self._submitted, deadline - time.monotonic())

@@ -75,6 +75,11 @@ class Logs:
         log.ending, log.due = ending, 0
         log.ended_at = log.failing_since = time.monotonic()
 
+    def ended_well(self) -> list[int]:
+        """The nodes with no ending yet whose records are all here, and close with no problem."""
+        logs = self._open.values()
+        return [log.node for log in logs if not log.ending and log.transcript.ended_well]
+
     def forget_name(self, node: int) -> None:
         if node in self._open:
             self._open[node].gone = True
@@ -179,3 +184,5 @@ class Logs:
                 if (line := log.transcript.add(stamped)) is not None:
                     log.tried, log.failures = True, 0
                     self._mailbox.put(Line(log.node, line))
+            if log.transcript.is_whole:
+                self._wake()

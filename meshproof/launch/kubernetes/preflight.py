@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from meshproof.errors import LaunchError
 from meshproof.launch import RUN_LABEL, Outage, QuotaFull
-from meshproof.launch.kubernetes import findings, kinds, status, waiting
+from meshproof.launch.kubernetes import findings, kinds, waiting
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
 from meshproof.launch.kubernetes.findings import Finding, State
 from meshproof.launch.kubernetes.resources import (
@@ -145,8 +145,6 @@ def running_pods(cluster: Cluster) -> list[Manifest] | None:
     def holding(pod: Manifest) -> Manifest:
         containers = [{"resources": each.get("resources")} for each in pod["spec"]["containers"]]
         run = dig(pod, "metadata", "labels", RUN_LABEL) or ""
-        if run and status.has_ended(pod) and status.is_leaving(pod):
-            containers = []  # of a run that has just exited: it is gone within seconds
         return {"nodeName": pod["spec"].get("nodeName", ""), "containers": containers, "run": run}
 
     alive = "status.phase!=Succeeded,status.phase!=Failed"

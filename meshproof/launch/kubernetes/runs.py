@@ -22,7 +22,6 @@ from meshproof.launch.kubernetes.pod import CHECKS_VOLUME, container_of
 from meshproof.launch.kubernetes.resources import (
     COMPANIONS,
     PODS,
-    QUOTAS,
     Manifest,
     Resource,
     companions_of,
@@ -148,11 +147,8 @@ def leftovers(settings: Settings, run: str | None) -> list[Leftover]:
     return [each for each in found if re.fullmatch(wanted, each.run)]
 
 
-def remove(cluster: Cluster, found: Submitted, seconds: float, idle: bool = False) -> None:
-    """Within about `seconds`: a pod on a dead node stays until the node is back or removed.
-
-    `idle` pods hold no device any more, so they are waited for only where a quota counts them.
-    """
+def remove(cluster: Cluster, found: Submitted, seconds: float) -> None:
+    """Within about `seconds`: a pod on a dead node stays until the node is back or removed."""
     deadline, run = time.monotonic() + seconds, found.name
 
     def left() -> float:
@@ -164,8 +160,6 @@ def remove(cluster: Cluster, found: Submitted, seconds: float, idle: bool = Fals
             # One that kubectl applied has no owner to follow. A later run may have this name.
             if _owners(each) <= {found.uid}:
                 cluster.delete(resource, each, left())
-    if idle and _has_no_quota(cluster, left()):
-        return
     with contextlib.suppress(ApiError):
         pause, path = 0.05, PODS.path(cluster.namespace)
         while left() > pause:
@@ -173,14 +167,7 @@ def remove(cluster: Cluster, found: Submitted, seconds: float, idle: bool = Fals
             if not page.get("items"):
                 return
             time.sleep(pause)
-            pause = min(1.5 * pause, 0.25)
-
-
-def _has_no_quota(cluster: Cluster, patience: float) -> bool:
-    try:
-        return not cluster.items(QUOTAS, min(patience, 1))
-    except ApiError:
-        return False
+            pause = min(1.1 * pause, 0.5)
 
 
 def _own(cluster: Cluster, resource: Resource, run: str | None, patience: float) -> list[Manifest]:

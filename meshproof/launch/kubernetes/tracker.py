@@ -18,6 +18,7 @@ from meshproof.launch.kubernetes.resources import Manifest, condition, words
 from meshproof.launch.kubernetes.startup import Startup
 from meshproof.launch.kubernetes.watch import LONGEST_OUTAGE, PodWatch
 from meshproof.launch.mailbox import Mailbox
+from meshproof.records import Exited
 from meshproof.settings import Settings
 
 _TICK_SECONDS = 0.25
@@ -61,10 +62,6 @@ class Tracker:
     def left_logs_unread(self) -> bool:
         return self._logs.left_unread
 
-    @property
-    def all_exited(self) -> bool:
-        return sum(map(status.has_ended, list(self._pods.values()))) == self._settings.nodes
-
     def run(self, stopping: threading.Event) -> None:
         self._mailbox.fill_from(functools.partial(self._watch.run, stopping))
         next_check = time.monotonic() + _CHECK_SECONDS
@@ -78,11 +75,19 @@ class Tracker:
                 elif listed and time.monotonic() > next_check:
                     self._check_startup()
                     next_check = time.monotonic() + _CHECK_SECONDS
+                self._end_those_that_are_done()
                 self._logs.advance()
                 unsettled = (
                     outage or self._logs_are_out() or self._leaving or self._awaiting_late_pods
                 )
                 self._say_behind(bool(unsettled) or self._logs.are_behind)
+
+    def _end_those_that_are_done(self) -> None:
+        """A kubelet takes a second to report an exit, which could add nothing to these records."""
+        for node in self._logs.ended_well():
+            self._ended.add(node)
+            self._leaving.pop(node, None)
+            self._logs.end(Exited(node, "finished its run"))
 
     def _logs_are_out(self) -> bool:
         """The way from the API server to the kubelets can fail by itself. Raises LaunchError."""

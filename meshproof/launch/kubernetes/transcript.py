@@ -13,6 +13,7 @@ class Transcript:
         self._seen: set[int] = set()
         self._numbers: set[int] = set()
         self._total: int | None = None
+        self._problem = ""
 
     def add(self, stamped: bytes) -> bytes | None:
         """The line without the kubelet's timestamp, if it is new and sound."""
@@ -33,12 +34,17 @@ class Transcript:
         if entry:
             self._numbers.add(entry.number)
             if isinstance(entry.record, End):
+                self._problem = entry.record.problem
                 self._total = entry.number + 1
         return line
 
     @property
     def is_whole(self) -> bool:
         return len(self._numbers) == self._total
+
+    @property
+    def ended_well(self) -> bool:
+        return self.is_whole and not self._problem
 
     @property
     def has_gap(self) -> bool:

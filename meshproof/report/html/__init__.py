@@ -1,6 +1,7 @@
 """`report.html`: one file that works offline."""
 
 import base64
+import functools
 import hashlib
 from typing import Any
 
@@ -13,11 +14,14 @@ from meshproof.report.html import cases, curves, devices, heatmap
 from meshproof.results import Results
 from meshproof.results.baseline import comparison_line
 
+_LOADER = jinja2.PackageLoader("meshproof.report.html", "templates")
 
-def render(results: Results) -> str:
-    loader = jinja2.PackageLoader("meshproof.report.html", "templates")
+
+@functools.cache
+def compiled() -> jinja2.Environment:
+    """This takes far longer than rendering, so a run has it done while its nodes start."""
     templates = jinja2.Environment(
-        loader=loader,
+        loader=_LOADER,
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_as_text,
@@ -32,7 +36,14 @@ def render(results: Results) -> str:
         "one_line": text.one_line,
         "some_of": text.some_of,
     }
-    script = loader.get_source(templates, "filter.js")[0]
+    for name in templates.list_templates(["jinja"]):
+        templates.get_template(name)
+    return templates
+
+
+def render(results: Results) -> str:
+    templates = compiled()
+    script = _LOADER.get_source(templates, "filter.js")[0]
     return templates.get_template("page.jinja").render(
         results=results,
         wording=wording,

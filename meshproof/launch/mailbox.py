@@ -14,7 +14,8 @@ _MOST_AT_ONCE = 1000
 
 class Mailbox:
     def __init__(self) -> None:
-        self._queue: queue.SimpleQueue[Event | Exception] = queue.SimpleQueue()
+        # Not SimpleQueue: on Python 3.10 its `get` waits for ever once a timeout has just passed.
+        self._queue: queue.Queue[Event | Exception] = queue.Queue()
         self._error: Exception | None = None
 
     def put(self, event: Event) -> None:

@@ -42,7 +42,7 @@ class Tracker:
         self._cluster, self._settings, self._mailbox = cluster, settings, mailbox
         self._kind, self._workload = KINDS[settings.kind], created
         self._name, self._uid = created["metadata"]["name"], created["metadata"]["uid"]
-        self._changes: queue.SimpleQueue[tuple[Manifest, bool] | None] = queue.SimpleQueue()
+        self._changes: queue.Queue[tuple[Manifest, bool] | None] = queue.Queue()
         self._watch = PodWatch(cluster, self._name, lambda *change: self._changes.put(change))
         self._logs = Logs(
             cluster, mailbox, settings.silence_timeout, lambda: self._changes.put(None)

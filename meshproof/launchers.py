@@ -25,7 +25,7 @@ LAUNCHERS = {
             *("image", "namespace", "context", "kind", "skip_preflight", "detach", "keep"),
             *("node", "selector", "tolerate", "queue", "queue_timeout", "priority_class"),
             *("accelerator", "resource", "annotation", "host_network", "runtime_class"),
-            *("service_account", "pull_secret", "env_from_secret", "pod_patch"),
+            *("service_account", "pull_secret", "env_from_secret", "pod_patch", "lock_memory"),
         ),
         leftovers="meshproof.launch.kubernetes.runs:leftovers",
     ),

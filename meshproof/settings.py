@@ -178,6 +178,9 @@ class Settings(BaseModel):
         tuple[Annotation, ...], Flag(PODS, "NAME=VALUE", "On each pod. Repeats.")
     ] = ()
     host_network: Annotated[bool, Flag(PODS, "", "Use the nodes' own network.")] = False
+    lock_memory: Annotated[
+        bool, Flag(PODS, "", "Run as root with IPC_LOCK, so that RDMA can lock enough memory.")
+    ] = False
     runtime_class: Annotated[ObjectName | None, Flag(PODS, "NAME", "Such as nvidia.")] = None
     service_account: Annotated[
         ObjectName | None, Flag(PODS, "NAME", "Of the pods, which get no token of it.")

@@ -1,0 +1,41 @@
+"""The standard profile on the stand-in accelerator, which holds every check to a GPU's rules."""
+
+import pytest
+
+from tests.support import meshproof
+
+SKIPS = {
+    "device::test_matmul[float8]": "does not compute in",
+    "fabric::test_transport": "sccl did not say which transport",
+    "hybrid::test_hsdp_tp[no_mesh]": "three factors",
+}
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory, standin):
+    folder = tmp_path_factory.mktemp("standin")
+    return meshproof("run", "--nodes=2", "--ranks-per-node=2", folder=folder, env=standin)
+
+
+def test_it_passes_with_a_device_for_each_rank(ran):
+    assert ran.code == 0, ran.output
+    ranks = ran.results["ranks"]
+    assert [rank["device"] for rank in ranks] == [f"standin:{n}" for n in range(4)]
+    assert [rank["facts"]["device_uuid"] for rank in ranks] == [f"standin-{n}" for n in range(4)]
+    assert {rank["facts"]["backend"] for rank in ranks} == {"sccl"}
+    assert ran.results["suspects"] == []
+
+
+def test_it_skips_only_what_the_standin_or_four_ranks_cannot_do(ran):
+    skipped = {
+        name: case["message"]
+        for name, case in ran.cases.items()
+        if case["status"] == "skipped" and not name.startswith("health::")
+    }
+    assert set(skipped) == set(SKIPS)
+    for name, why in SKIPS.items():
+        assert why in skipped[name]
+
+
+def test_the_hardware_checks_are_cut_down(ran):
+    assert {curve["sizes"][-1] for curve in ran.results["curves"]} == {4 << 20}

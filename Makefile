@@ -14,7 +14,7 @@ OR_NONE := $(if $(ARGS),|| [ $$? = 5 ])
 quoted = '$(subst ','\'',$(1))'
 option = $(if $($(2)),--$(1) $(call quoted,$(value $(2))))
 
-.PHONY: help conformance test test-cluster lint image bench versions
+.PHONY: help conformance test test-cluster test-gpu pack-gpu rehearse-gpu lint image bench versions
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -35,6 +35,15 @@ test: $(VENV)/.dev ## Run the unit tests, and those with real torchrun processes
 test-cluster: $(VENV)/.dev ## Test on a throwaway cluster [TEST_KUBECONFIG TEST_DOCKER_HOST TEST_REGISTRY TEST_BASE_IMAGE ARGS]
 	$(BIN)/pytest tests/cluster --numprocesses 4 --dist loadfile -m 'not alone' $(ARGS) $(OR_NONE)
 	$(BIN)/pytest tests/cluster -m alone $(ARGS) $(OR_NONE)
+
+test-gpu: ## Test on one GPU within ten minutes, with PYTHON's own torch and no network [PYTHON OUT ARGS]
+	@$(PYTHON) -m tests.gpu $(call option,out,OUT) $(ARGS)
+
+pack-gpu: ## Download what test-gpu needs beside torch and pytest, into build/gpu-pack [PYTHON]
+	@$(PYTHON) -m tests.gpu.pack
+
+rehearse-gpu: ## Run test-gpu on the stand-in accelerator, in a bare Python with no network [OUT ARGS]
+	PYTHON=$(PYTHON) scripts/rehearse-gpu $(VENV)/bare '$(TORCH)' $(ARGS)
 
 lint: $(VENV)/.dev ## Check style and types
 	$(BIN)/ruff check .

@@ -1,0 +1,2 @@
+class CannotRun(Exception):
+    """Shown as it is, with no traceback."""

@@ -41,3 +41,8 @@ def test_every_variable_is_passed_on_as_text():
 
 def test_an_image_with_a_name_is_pushed():
     assert last_command(planned("image", "IMAGE=r/m:1")) == ["build", "--tag", "r/m:1", "--push"]
+
+
+def test_the_gpu_target_installs_nothing():
+    plan = planned("test-gpu", "PYTHON=theirs", "OUT=a b", "ARGS=hang crash")
+    assert shlex.split(plan) == ["theirs", "-m", "tests.gpu", "--out", "a b", "hang", "crash"]

@@ -1,5 +1,5 @@
-# Optional. With it, meshproof reads the accelerators' kind and number from the nodes, and says
-# at once when there are too few:
+# Optional. With it, meshproof reads the nodes' accelerators and conditions, and says at once when
+# there are too few:
 #   kubectl apply -f k8s/node-reader.yaml
 #   kubectl create clusterrolebinding meshproof-node-reader \
 #     --clusterrole meshproof-node-reader --serviceaccount NAMESPACE:meshproof

@@ -16,6 +16,9 @@ resource:
   hugepages-2Mi: 5120Mi
   cpu: 96
   memory: 512Gi # /dev/shm counts towards it
+# Root with IPC_LOCK, so the namespace must allow privileged pods. Leave it out on Bottlerocket,
+# which raises the limit where it finds EFA, or where the runtime has LimitMEMLOCK=infinity.
+lock-memory: true
 env:
   FI_PROVIDER: efa
   NCCL_DEBUG: WARN

@@ -14,8 +14,13 @@ resource:
   rdma/rdma_shared_device_a: 1 # your plugin's name is in `kubectl describe node`
   cpu: 64
   memory: 256Gi # /dev/shm counts towards it
+# Root with IPC_LOCK, so the namespace must allow privileged pods. Leave it out where the container
+# runtime has LimitMEMLOCK=infinity.
+lock-memory: true
 env:
-  NCCL_IB_HCA: mlx5 # list the compute ports alone if storage has its own
+  # Every adapter but the bonded Ethernet ones, which NCCL cannot pair with InfiniBand. If storage
+  # has adapters too, list those for compute, after a = for whole names: "=mlx5_0,mlx5_1,mlx5_4"
+  NCCL_IB_HCA: ^mlx5_bond
   NCCL_DEBUG: WARN
 # With SR-IOV, ask for that plugin's resource instead, and attach its networks:
 # annotation:

@@ -16,7 +16,7 @@ from meshproof.fleet.inventory import Inventory
 from meshproof.fleet.names import in_order
 from meshproof.fleet.site import Room
 from meshproof.launch import Launcher
-from meshproof.launch.kubernetes import accelerators, findings, kinds, preflight, survey
+from meshproof.launch.kubernetes import accelerators, conditions, findings, kinds, preflight, survey
 from meshproof.launch.kubernetes.cluster import ApiError, Cluster
 from meshproof.launch.kubernetes.launcher import KubernetesLauncher, Shared
 from meshproof.launch.kubernetes.nodes import Node
@@ -32,7 +32,7 @@ VERDICT_LABEL = "meshproof/verdict"
 
 _CORDON = "node.kubernetes.io/unschedulable:NoSchedule"
 _BIND = "Bind the ClusterRole in k8s/node-{}.yaml"
-_UNLISTED = "you may not list nodes, so none was held against its peers for missing devices"
+_UNLISTED = "you may not list nodes, so neither their conditions nor missing devices were seen"
 _GONE = "the cluster has no such node"
 _LABELS_AT_ONCE = 8
 _LABEL_SECONDS = 20
@@ -55,6 +55,7 @@ class ClusterSite:
         self._kinds: dict[str, list[str]] = defaultdict(list)
         self._ours: set[str] = set()
         self._has_quota = False
+        self._on_accelerators = bool(accelerators.candidates(settings))
 
     def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]:
         self._list_nodes()
@@ -86,7 +87,26 @@ class ClusterSite:
                 self._kinds[member.kind].append(member.name)
         room = self._room()
         placed = (replace(m, obstacle=room.away.get(m.name, m.obstacle)) for m in members)
-        return Enrolled(tuple(placed)), room
+        return Enrolled(tuple(map(self._with_sickness, placed)), self._caveats(names)), room
+
+    def _sickness(self, name: str) -> str:
+        node = (self._nodes or {}).get(name)
+        sick = self._on_accelerators and node and node.sickness
+        return f"the cluster reported {sick}" if sick else ""
+
+    def _with_sickness(self, member: Member) -> Member:
+        """A monitor often cordons the node too, and the cordon alone would not say why."""
+        if member.obstacle and (sickness := self._sickness(member.name)):
+            return replace(member, obstacle=f"{sickness}; {member.obstacle}")
+        return member
+
+    def _caveats(self, names: Sequence[str]) -> tuple[str, ...]:
+        """The conditions that keep no node from qualifying."""
+        by_node = {
+            node.name: [c for c in node.complaints if not (c.sick and self._on_accelerators)]
+            for node in self._listed(names) or ()
+        }
+        return tuple(f"the cluster reported {line}" for line in conditions.summary(by_node))
 
     def _member(self, node: Node, stock: Inventory) -> Member:
         domain = node.labels.get(self.settings.topology_key or "", "")
@@ -94,7 +114,8 @@ class ClusterSite:
         if not node.ready:
             return replace(member, obstacle="not ready")
         if node.cordoned and not self._given.include_cordoned:
-            return replace(member, obstacle="cordoned; --include-cordoned would test it")
+            hint = "" if self._sickness(node.name) else "; --include-cordoned would test it"
+            return replace(member, obstacle=f"cordoned{hint}")
         return replace(member, defect=stock.defect(node))
 
     def _strangers(self, names: Sequence[str], chosen: Collection[str]) -> dict[str, Member]:
@@ -158,7 +179,10 @@ class ClusterSite:
             self._list_nodes()
         if self._has_quota:
             time.sleep(_QUOTA_LAG)
-        return self._room()
+        room = self._room()
+        # The load of a round is what brings many a fault out.
+        sick = {name: why for name in self._ours if (why := self._sickness(name))}
+        return replace(room, away={**room.away, **sick})
 
     def _room(self) -> Room:
         away: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""What a cluster's nodes offer, each held against its like peers. Pure."""
+"""What a cluster's nodes lack: beside their like peers, or by the cluster's own word. Pure."""
 
 import re
 from collections import Counter, defaultdict
@@ -17,6 +17,8 @@ _PRESENCE_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/amd-gp
 _MACHINE_LABEL = "node.kubernetes.io/instance-type"
 _NO_MACHINE = ("k3s", "rke2")  # they give every node their own name as its type
 _NIC = re.compile(r"rdma|roce|mlnx|mellanox|hostdev|/efa$|/ib(?![a-z])|^networking\.gke\.io\.")
+
+_CLEAR = "After a repair, have its monitor clear that, or remove it from the node's status"
 
 
 class Inventory:
@@ -49,7 +51,10 @@ class Inventory:
         return f"{node.count(resource)} {resource} {_model(node)}".strip() if resource else ""
 
     def defect(self, node: Node) -> str:
-        return "; ".join(self._shortfalls(node))
+        found = list(self._shortfalls(node))
+        if self._accelerators and node.sickness:  # a run on CPUs does not vouch for that hardware
+            found.append(f"the cluster reports {node.sickness}. {_CLEAR}")
+        return "; ".join(found)
 
     def _resource(self, node: Node) -> str:
         return next((name for name in self._accelerators if node.count(name)), "")

@@ -1,6 +1,7 @@
 """Starts small runs in a test's namespace, and says how they must end."""
 
 import json
+import re
 import time
 from xml.etree import ElementTree
 
@@ -11,11 +12,16 @@ SMALL = ("--device=cpu", "--ranks-per-node=1", "--profile=smoke")
 ONE_CASE = ("-k", "test_matmul[float32]")  # a built-in one, for where --checks cannot be given
 ENDLESS = (f"--checks={STAGED / 'endless.py'}", "-m", "endless")
 TINY = (f"--checks={STAGED / 'tiny.py'}", "-m", "tiny")
+LATE = "--start-timeout=3000"  # a run that does not give up early outlasts the test
 
 
 def eventually(holds, what, seconds=300):
     """At a slow pace, since each look starts kubectl on the cores that the cluster needs."""
     return support.eventually(lambda: holds() or time.sleep(0.4), what, seconds)
+
+
+def row(preflight, check):
+    return re.search(rf"(?m)^{check} +(\w+) +(.*(\n +fix: .*)?)", preflight.output).group(1, 2)
 
 
 class Runs:

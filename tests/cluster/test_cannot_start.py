@@ -2,18 +2,12 @@
 
 import json
 import os
-import re
 
 import pytest
 
-from tests.cluster.runs import TINY, eventually
+from tests.cluster.runs import LATE, TINY, eventually, row
 
 SOON = "--start-timeout=4"
-LATE = "--start-timeout=3000"  # a run that does not give up early outlasts the test
-
-
-def row(preflight, check):
-    return re.search(rf"(?m)^{check} +(\w+) +(.*(\n +fix: .*)?)", preflight.output).group(1, 2)
 
 
 def limit_pods(namespace, pods):

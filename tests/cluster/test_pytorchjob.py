@@ -44,12 +44,22 @@ def render(folder, *options):
 def test_a_strict_dry_run_passes_with_no_warning(kind, namespace, tmp_path):
     namespace.kubectl("label", "ns", namespace.name, "pod-security.kubernetes.io/warn=restricted")
     named = [f"--node=gpu-{number}" for number in range(61)]
-    configs = [[f"--config={file}"] for file in ROOT.glob("examples/*/meshproof.yaml")]
-    assert len(configs) >= 3
-    for options in (["--nodes=1"], ["--nodes=61"], [*named, *EVERY_OPTION], *configs):
+    configs = {True: [], False: []}
+    for file in ROOT.glob("examples/*/meshproof.yaml"):
+        configs["lock-memory" in yaml.safe_load(file.read_text())].append([f"--config={file}"])
+    assert all(configs.values())
+
+    def dry_run(options):
         manifests = render(tmp_path, f"--kind={kind}", f"--namespace={namespace.name}", *options)
         assert "(server dry run)" in strict_dry_run(namespace, "--filename=-", stdin=manifests)
+
+    for options in (["--nodes=1"], ["--nodes=61"], [*named, *EVERY_OPTION], *configs[False]):
+        dry_run(options)
     strict_dry_run(namespace, "--filename", ROOT / "k8s" / f"{kind}.yaml")
+    levels = (f"pod-security.kubernetes.io/{mode}=privileged" for mode in ("enforce", "warn"))
+    namespace.kubectl("label", "--overwrite", "ns", namespace.name, *levels)
+    for options in configs[True]:
+        dry_run(options)
 
 
 @pytest.mark.parametrize("nodes", [1, 61])

@@ -83,6 +83,70 @@ def test_a_node_that_had_qualified_is_not_signed_off_once_it_is_gone_or_broken(c
     assert [past.verdict.value for past in after.nodes[5].history] == ["qualified"]
 
 
+XID = {"reason": "NvidiaXID79Error", "message": "fell off the bus"}
+SAID = "AcceleratedHardwareReady=False (NvidiaXID79Error: fell off the bus)"
+
+
+def report(cluster, number, kind="AcceleratedHardwareReady", status="False"):
+    node = cluster.items(NODES)[number]
+    node["status"]["conditions"].append({"type": kind, "status": status, **XID})
+    return node
+
+
+def verdicts(results):
+    return [node.verdict.value for node in results.nodes]
+
+
+def test_a_node_that_the_cluster_calls_sick_fails_until_the_condition_is_cleared(cluster):
+    report(cluster, 0, status="True")
+    healthy = Fleet(list(enrol().values())).qualify()
+    assert verdicts(healthy) == ["qualified"] * 4
+
+    sick = report(cluster, 2)
+    for earlier in (None, healthy):
+        found = Fleet(list(enrol((), earlier).values())).qualify(earlier)
+        assert verdicts(found) == ["qualified", "qualified", "failed", "qualified"]
+        assert SAID in found.nodes[2].why
+
+    sick["status"]["conditions"][-1]["status"] = "True"
+    assert verdicts(Fleet(list(enrol((), found).values())).qualify(found)) == ["qualified"] * 4
+
+
+def test_a_sick_node_that_its_monitor_has_cordoned_says_why(cluster):
+    earlier = Fleet(list(enrol().values())).qualify()
+    report(cluster, 1)["spec"] = {"unschedulable": True}
+    after = Fleet(list(enrol((), earlier).values())).qualify(earlier)
+    assert verdicts(after) == ["qualified", "untested", "qualified", "qualified"]
+    assert after.nodes[1].why == f"the cluster reported {SAID}; cordoned"
+    assert SAID in enrol(include_cordoned=True)["n-1"].defect
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "device"),
+    [("AcceleratedHardwareReady", "False", "cpu"), ("KernelDeadlock", "True", "auto")],
+)
+def test_a_fault_of_a_part_that_is_not_under_test_is_a_caveat(cluster, kind, status, device):
+    def enrolled(*named):
+        site = cluster_site.ClusterSite(Settings(on="k8s", plan=True, device=device), "new")
+        return site.enrol(named, None)[0]
+
+    assert enrolled().caveats == ()
+    report(cluster, 3, kind, status)
+    (caveat,) = enrolled().caveats
+    assert f"{kind}={status} on n-3 (NvidiaXID79Error: fell off the bus)" in caveat
+    assert not any(member.defect or member.obstacle for member in enrolled().members)
+    assert enrolled("n-0", "n-1").caveats == ()
+
+
+def test_a_node_that_falls_sick_under_load_is_kept_from_the_next_round(cluster):
+    site = cluster_site.ClusterSite(Settings(on="k8s", plan=True), "new")
+    site.enrol((), None)
+    report(cluster, 0, "KernelDeadlock", "True")
+    assert site.look_again().away == {}
+    report(cluster, 1)
+    assert site.look_again().away == {"n-1": f"the cluster reported {SAID}"}
+
+
 @pytest.mark.parametrize(
     ("soft", "hard", "raised"),
     [

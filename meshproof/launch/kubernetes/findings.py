@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum
 
 from kubernetes.utils.quantity import parse_quantity
 
-from meshproof.launch.kubernetes import accelerators
+from meshproof.launch.kubernetes import accelerators, conditions
 from meshproof.launch.kubernetes.nodes import Node
 from meshproof.launch.kubernetes.resources import Manifest, dig
 from meshproof.launch.kubernetes.survey import Survey
@@ -98,6 +98,23 @@ def of_nodes(survey: Survey) -> Finding:
         fixes.append("check --node and --selector")
     fix = ", or ".join(["Lower --nodes", *fixes] if fit else fixes or ["ask for less"])
     return Finding("nodes", State.BLOCKED, text, f"{fix[0].upper()}{fix[1:]}. {ON_DEMAND}")
+
+
+def of_conditions(survey: Survey) -> list[Finding]:
+    """They block nothing: the user may be testing that very node."""
+    if survey.nodes is None:
+        return [Finding("conditions", State.UNKNOWN, "you may not list nodes", GRANT_NODES)]
+    share = survey.request.share
+    by_node = {
+        node.name: node.complaints
+        for node in survey.nodes
+        if not share or node.installed(share.resource) or node.sickness
+    }
+    if not (lines := conditions.summary(by_node)):
+        return [Finding("conditions", State.OK, "the cluster reports no fault of these nodes")]
+    found = [Finding("conditions", State.WARNING, f"the cluster reports {each}") for each in lines]
+    fix = "See `kubectl describe node`. Mend them, or choose others with --node or --selector."
+    return [*found[:-1], replace(found[-1], fix=fix)]
 
 
 def busy(survey: Survey, running: Iterable[Manifest]) -> list[str]:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from meshproof.launch.kubernetes.conditions import Complaint, complaints
 from meshproof.launch.kubernetes.resources import Manifest, condition, dig
+from meshproof.text import some_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 HOSTNAME = "kubernetes.io/hostname"
@@ -19,6 +21,7 @@ class Node:
     ready: bool = True
     cordoned: bool = False
     capacity: Mapping[str, str] = field(default_factory=dict)  # with the devices that are unhealthy
+    complaints: tuple[Complaint, ...] = ()
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Node":
@@ -30,7 +33,13 @@ class Node:
             ready=bool(condition(manifest, "Ready")),
             cordoned=bool(dig(manifest, "spec", "unschedulable")),
             capacity=dig(manifest, "status", "capacity") or {},
+            complaints=tuple(complaints(dig(manifest, "status", "conditions") or ())),
         )
+
+    @property
+    def sickness(self) -> str:
+        """What the cluster says is wrong with its accelerators or its RDMA adapters."""
+        return some_of((str(each) for each in self.complaints if each.sick), 2)
 
     def count(self, resource: str) -> int:
         return _whole(self.offers.get(resource, ""))

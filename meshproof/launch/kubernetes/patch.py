@@ -31,6 +31,7 @@ _CONTAINER: Shape = {
     "volumeMounts": _List({}, "mountPath"),
     "volumeDevices": _List({}, "devicePath"),
     "resources": {"limits": {}, "requests": {}},
+    "securityContext": {"capabilities": {"add": _List()}},
 }
 _TERMS = _List({"matchExpressions": _REQUIREMENTS, "matchFields": _REQUIREMENTS})
 _POD: Shape = {

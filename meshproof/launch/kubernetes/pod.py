@@ -111,6 +111,8 @@ def template(request: Request, address: str, variables: Sequence[Manifest]) -> M
     patched = _patched({"metadata": metadata, "spec": spec}, request)
     # These come last, since a patch replaces their lists whole.
     _confine(patched["spec"], request)
+    if settings.lock_memory:
+        _allow_locking(patched["spec"], request)
     if settings.env_from_secret:
         container = container_of(patched["spec"])
         container["envFrom"] = [*container.get("envFrom", []), *_from_secrets(settings)]
@@ -150,6 +152,24 @@ def _container(request: Request, address: str, variables: Sequence[Manifest]) ->
     if limits := _limits(request):
         container["resources"] = {"limits": limits}  # which the server takes as the requests too
     return container
+
+
+def _allow_locking(spec: Manifest, request: Request) -> None:
+    """IPC_LOCK lifts the locked-memory limit, but only for root. A sidecar gets neither."""
+    container = container_of(spec)
+    own = container.get("securityContext", {})
+    user = own.get("runAsUser", dig(spec, "securityContext", "runAsUser"))
+    capabilities = own.get("capabilities", {})
+    added = capabilities.get("add", [])
+    # The kernel does not count a capability that is held in a user namespace.
+    if user or own.get("runAsNonRoot") or spec.get("hostUsers") is False:
+        raise UsageError(
+            f"--lock-memory needs the node's own root, and --pod-patch {request.settings.pod_patch}"
+            " asks for another user. Drop its runAsUser, runAsNonRoot or hostUsers."
+        )
+    capabilities = capabilities | {"add": added if "IPC_LOCK" in added else [*added, "IPC_LOCK"]}
+    root = {"runAsNonRoot": False, "runAsUser": 0, "capabilities": capabilities}
+    container["securityContext"] = own | root
 
 
 def _from_secrets(settings: Settings) -> list[Manifest]:

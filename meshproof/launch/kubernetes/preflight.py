@@ -54,6 +54,8 @@ def examine(cluster: Cluster, survey: Survey) -> Iterator[Finding]:
     for check in (*CHEAP, _free_room, _workload_admission, _pod_admission):
         if finding := check(cluster, survey):
             yield finding
+        if check is _nodes:
+            yield from findings.of_conditions(survey)
 
 
 def _refused(error: ApiError) -> ApiError:
@@ -128,6 +130,25 @@ def _queue(cluster: Cluster, survey: Survey) -> Finding | None:
     return Finding("queue", State.BLOCKED, text, "`kubectl get localqueues` lists them.")
 
 
+def _security(cluster: Cluster, survey: Survey) -> Finding | None:
+    """By the label: Pod Security does not look into a PyTorchJob, and only warns of a Job."""
+    if not survey.request.settings.lock_memory:
+        return None
+    try:
+        level = _enforced_level(cluster)
+    except ApiError as error:
+        return Finding("security", State.UNKNOWN, _refused(error).why, _GRANT)
+    if level in ("baseline", "restricted"):
+        text = f"{cluster.namespace} enforces {level} Pod Security, which refuses these pods"
+        return Finding("security", State.BLOCKED, text, waiting.ALLOW_LOCKING)
+    return Finding("security", State.OK, f"no label of {cluster.namespace} forbids --lock-memory")
+
+
+def _enforced_level(cluster: Cluster) -> str:
+    namespace = cluster.get("read the namespace", f"{NAMESPACES.path(None)}/{cluster.namespace}")
+    return str(dig(namespace, "metadata", "labels", _ENFORCED) or "")
+
+
 def _nodes(_: Cluster, survey: Survey) -> Finding:
     return findings.of_nodes(survey)
 
@@ -195,7 +216,7 @@ def _workload_admission(cluster: Cluster, survey: Survey) -> Finding:
     resource = kinds.KINDS[survey.request.settings.kind].resource
     finding = _dry_run(cluster, survey, "admission", resource, workload)
     if finding.state is State.WARNING and _is_enforced(cluster, finding.text):
-        fix = waiting.cause("violates PodSecurity").fix
+        fix = waiting.cause(finding.text).fix
         return Finding(finding.check, State.BLOCKED, finding.text, fix)
     others = (
         _dry_run(cluster, survey, "admission", COMPANIONS[each["kind"]], each)
@@ -207,11 +228,9 @@ def _workload_admission(cluster: Cluster, survey: Survey) -> Finding:
 def _is_enforced(cluster: Cluster, warning: str) -> bool:
     """Of a workload, Pod Security only warns. Its pods are refused if that level is enforced."""
     try:
-        path = f"{NAMESPACES.path(None)}/{cluster.namespace}"
-        level = dig(cluster.get("read the namespace", path), "metadata", "labels", _ENFORCED)
+        return f'PodSecurity "{_enforced_level(cluster)}:' in warning
     except ApiError:
         return False
-    return f'PodSecurity "{level}:' in warning
 
 
 def _pod_admission(cluster: Cluster, survey: Survey) -> Finding:
@@ -222,6 +241,6 @@ def _pod_admission(cluster: Cluster, survey: Survey) -> Finding:
     return _dry_run(cluster, survey, "pods", PODS, pod)
 
 
-OF_ACCESS: tuple[Check, ...] = (_operator, _rights, _queue)  # alike for runs on any nodes
+OF_ACCESS: tuple[Check, ...] = (_operator, _rights, _queue, _security)  # alike on any nodes
 OF_ROOM: tuple[Check, ...] = (_nodes, _quota)
 CHEAP = (*OF_ACCESS, *OF_ROOM)  # their cost does not grow with the cluster's pods

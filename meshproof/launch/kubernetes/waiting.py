@@ -10,6 +10,11 @@ from meshproof.launch.kubernetes.resources import Manifest, condition, dig, word
 
 NO_OPERATOR = "no operator has taken it up"
 FULL_QUOTA = "exceeded quota"
+ALLOW_LOCKING = (
+    "--lock-memory needs a namespace that allows root with IPC_LOCK "
+    "(pod-security.kubernetes.io/enforce=privileged). Use one, or leave the option out and set "
+    "LimitMEMLOCK=infinity in the container runtime's systemd unit."
+)
 
 _PULL = r"(ErrImagePull|ImagePullBackOff|Failed to pull image).*"
 _OTHER_PROCESSOR = _PULL + r"(no match for platform|no matching manifest|no image found in)"
@@ -41,7 +46,8 @@ _CAUSES = (
     ),
     (FULL_QUOTA, _NEVER, "Free or raise the quota, or ask for less."),
     (r"failed quota.*must specify", _AT_ONCE, "Give them with --resource."),
-    (r"violates PodSecurity", _AT_ONCE, "Drop what it names, or use a namespace that allows it."),
+    (r"(PodSecurity|is forbidden|denied (the )?request).*IPC_LOCK", _AT_ONCE, ALLOW_LOCKING),
+    (r"violates? PodSecurity", _AT_ONCE, "Drop what it names, or use a namespace that allows it."),
     (r"FailedCreate.*(is forbidden|is invalid|denied (the )?request)", _AT_ONCE, ""),
     (r'persistentvolumeclaim "[^"]*" not found', _AT_ONCE, "Check --shared-dir."),
     (

@@ -9,9 +9,15 @@ from dataclasses import dataclass
 from meshproof.measures import FIGURES
 
 TRANSPORT, DEVICES = "transport", "devices"
-RDMA = "rdma"  # as a transport: any but sockets
+GPUDIRECT, PROVIDER, NIC = "gpudirect", "provider", "nic"
+PEER_TRANSPORT, NVLS = "peer_transport", "nvls"
+SOCKET, RDMA = "socket", "rdma"  # as transports: TCP under any name, and all the others
 
-_WORDS = (TRANSPORT, "device_name", "backend")
+_BETWEEN_NODES = (TRANSPORT, GPUDIRECT, PROVIDER, NIC)
+_YES_OR_NO = (GPUDIRECT, NVLS)
+_ANSWERS = dict.fromkeys(("yes", "true", "on", "1"), "yes")
+_ANSWERS |= dict.fromkeys(("no", "false", "off", "0"), "no")
+_WORDS = (*_BETWEEN_NODES, PEER_TRANSPORT, NVLS, "device_name", "backend")
 _FACTS = (*_WORDS, "torch", "driver", "runtime", "nccl", "python", "pcie_width")  # of each rank
 NAMES = (*_FACTS, DEVICES, *FIGURES)
 
@@ -33,14 +39,15 @@ class Expectation:
     @property
     def between_nodes(self) -> bool:
         """Whether it takes two nodes to tell."""
-        return self.name == TRANSPORT or (self.name in FIGURES and FIGURES[self.name].between_nodes)
+        figure = FIGURES.get(self.name)
+        return figure.between_nodes if figure else self.name in _BETWEEN_NODES
 
     def holds_for(self, found: str | float) -> bool:
         if not isinstance(found, str):
             return bool(_SIGNS[self.sign](found, float(self.value)))
         wanted, found = self.value.lower(), found.lower()
-        if self.name == TRANSPORT and wanted == RDMA:
-            return "socket" not in found
+        if self.name == TRANSPORT and wanted in (SOCKET, RDMA):
+            return is_sockets(found) == (wanted == SOCKET)
         if self.name in _WORDS:  # H100 is met by "NVIDIA H100 80GB HBM3", and H20 not by an H200
             return bool(re.search(rf"(?<![a-z0-9]){re.escape(wanted)}(?![a-z0-9])", found))
         if self.sign == "=":  # 2.13 is met by 2.13.0+cu130
@@ -73,7 +80,14 @@ def parse(text: str) -> Expectation:
         raise ValueError(f"{name} is a word, so it takes only =")
     if name in _FACTS and sign != "=" and not _VERSION.fullmatch(value):
         raise ValueError(f"with {sign}, {name} takes digits and dots, as in 2.13")
+    if name in _YES_OR_NO and not (value := _ANSWERS.get(value.lower(), "")):
+        raise ValueError(f"{name} takes yes or no")
     return Expectation(name, sign, value)
+
+
+def is_sockets(transport: str) -> bool:
+    """FastSocket and GPUDirect-TCPX are TCP too."""
+    return bool(re.search("socket|tcp", transport, re.IGNORECASE))
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -11,15 +11,17 @@ class Quantity:
     between_nodes: bool = False  # a world of one node does not measure it
 
 
-MATMUL, MEMORY = "matmul_throughput", "memory_bandwidth"
+MATMUL, MEMORY, HOST = "matmul_throughput", "memory_bandwidth", "host_bandwidth"
 PAIR, PEER = "pair_bandwidth", "peer_bandwidth"
 BUS, NODE_BUS = "bus_bandwidth", "node_bus_bandwidth"
 RDMA_RATE = "rdma_rate"
+SHARED_DEVICE = "shared_device"  # a fact of ranks that take turns on one, whose speeds mean nothing
 
 # The figures that each rank has, by the names that `--expect` and `results.json` use.
 FIGURES = {
     MATMUL: Quantity("matmul throughput", "TFLOP/s"),
     MEMORY: Quantity("memory bandwidth", "GB/s"),
+    HOST: Quantity("bandwidth from the host", "GB/s"),
     PEER: Quantity("bandwidth to the node's other ranks", "GB/s"),
     PAIR: Quantity("bandwidth to other nodes", "GB/s", between_nodes=True),
     NODE_BUS: Quantity("all-reduce bus bandwidth within the node", "GB/s"),
@@ -44,6 +46,19 @@ class BadPaths:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """What a driver or a library says of a part."""
+
+    text: str
+    fatal: bool = False  # it fails the node. Otherwise it is a warning, and a caveat of the node
+    of_nic: bool = False  # the part is one of the node's NICs, and not the rank's device
+    part: str = ""  # its name, unless the text has that
+
+    def __str__(self) -> str:
+        return f"{self.part}: {self.text}" if self.part else self.text
+
+
+@dataclass(frozen=True)
 class Reading:
     rank: int
     figures: dict[str, float] = field(default_factory=dict)
@@ -51,6 +66,8 @@ class Reading:
     paths: tuple[BadPaths, ...] = ()
     slow_below: float = 0.0  # a figure under this share of its like peers' fails the case
     like: str = ""  # what those peers have in common
+    if_slow: str = ""  # which part would explain it
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,13 @@ class Cut(str, Enum):
 
 
 @dataclass(frozen=True)
+class NcclWarning:
+    text: str
+    peer: str = ""  # the address of the other end, if it names one
+    adapter: str = ""
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What some ranks of one node saw alike."""
 
@@ -53,9 +60,11 @@ class Outcome:
     detail: str = ""  # a traceback, a stack or the last output
     victim: bool = False  # waited for other ranks, or lost its connection to them
     position: int | None = None  # of the first mismatch, among the case's comparisons
-    own: bool = False  # its mismatch came about with no communication
+    own: bool = False  # its mismatch or its device's error came about with no communication
     issued: dict[str, int] = field(default_factory=dict)  # per group, its last collective
     awaited: dict[str, int] = field(default_factory=dict)  # per group, its first unfinished one
+    warning: NcclWarning | None = None  # NCCL's first in this case
+    over_nvlink: bool = False  # its error came from a link or a peer in its NVLink domain
 
 
 @dataclass(frozen=True)
@@ -100,6 +109,14 @@ class Setup:
     ranks_per_node: int
     facts: dict[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()  # about the machine, each with its fix
+    obstacle: str = ""  # why this node stopped the run before its first case
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """The node has accelerators, and their driver does not start. It stands in place of Setup."""
+
+    why: str
 
 
 @dataclass(frozen=True)
@@ -256,7 +273,7 @@ class Member:
     kind: str = ""  # only nodes of one kind can form a world
     domain: str = ""  # its value of --topology-key
     obstacle: str = ""  # why no pod can go there
-    defect: str = ""  # what it lacks that its like peers have
+    defect: str = ""  # what it lacks that its like peers have, or the cluster says is wrong
     proven: bool = False  # it qualified in the --previous run, and is here only as a partner
 
 
@@ -297,7 +314,7 @@ class Withheld:
 Record = (
     Hello | Setup | Plan | RankReady | StartFailed | CaseBegun | CaseEnded | Alive
     | Absent | Probe | Lost | End | Launched | Placed | Exited | Compared
-    | Qualifying | Enrolled | Tried | Withheld
+    | Qualifying | Enrolled | Tried | Withheld | Unusable
 )  # fmt: skip
 _KINDS: dict[str, type[Record]] = {kind.__name__: kind for kind in Record.__args__}
 

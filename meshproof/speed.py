@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 # The share of its like peers' figure under which one is slow. Ranks on a CPU share cores.
 ON_CPU, OF_DEVICES, OF_LINKS = 0.4, 0.75, 0.7
+OF_HOST_LINKS = 0.6  # memory on the far socket costs up to a third, and half the lanes a half
 ALWAYS_SLOW = 1 / 3  # of the typical figure, however widely the peers scatter
 _DEVIATIONS = 3 * 1.4826  # three standard deviations, in median absolute deviations
 

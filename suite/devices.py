@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib.util
-import json
 import os
 import platform
 import re
@@ -30,10 +29,20 @@ def accelerators() -> tuple[str, int]:
 def bind(kind: str, index: int) -> torch.device:
     if kind == "cpu":
         return torch.device("cpu")
-    # Ranks outnumber devices only under gloo, which lets them share.
+    # Ranks outnumber devices only where they are meant to share.
     device = torch.device(kind, index % torch.accelerator.device_count())
     torch.accelerator.set_device_index(device)
+    torch.ones(1, device=device).item()  # a device can be listed, and yet run nothing
     return device
+
+
+def may_be_nvidia(device: torch.device) -> bool:
+    return device.type not in ("cpu", "xpu") and not torch.version.hip
+
+
+def uuid(device: torch.device) -> str:
+    properties = torch.get_device_module(device).get_device_properties(device)
+    return str(getattr(properties, "uuid", "unknown"))
 
 
 def use_full_precision() -> None:
@@ -64,7 +73,10 @@ def free_bytes(device: torch.device) -> int:
     release(device)
     module = torch.get_device_module(device)
     # An integrated device's memory is the host's, which the ranks themselves need.
-    integrated = getattr(module.get_device_properties(device), "is_integrated", False)
+    properties = module.get_device_properties(device)
+    integrated = any(
+        getattr(properties, name, 0) for name in ("is_integrated", "is_integrated_gpu")
+    )
     return int(module.mem_get_info(device)[0]) // (4 if integrated else 1)
 
 
@@ -176,7 +188,7 @@ def facts(device: torch.device, backend: str) -> dict[str, str]:
     runtime = torch.version.hip or torch.version.cuda or getattr(torch.version, device.type, None)
     return {
         **found,
-        "device_uuid": str(getattr(properties, "uuid", "unknown")),
+        "device_uuid": uuid(device),
         "runtime": str(runtime or "unknown"),
         "driver": str(getattr(properties, "driver_version", "") or _kernel_driver()),
     }
@@ -197,9 +209,3 @@ def _kernel_driver() -> str:
         except OSError:
             continue
     return "unknown"
-
-
-def main() -> None:
-    """Tell a supervisor, which does not load torch, what accelerators there are."""
-    print(json.dumps(accelerators()), flush=True)
-    os._exit(0)  # unloading torch takes a while

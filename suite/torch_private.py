@@ -5,6 +5,8 @@ One that is missing on a supported version is an error, never a skip.
 
 import functools
 import json
+import os
+import pickle
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +23,8 @@ from torch.distributed.tensor import Placement
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils._python_dispatch import TorchDispatchMode
 
+_C10D: Any = torch._C._distributed_c10d
+
 
 def set_default_group_timeout(timeout: timedelta) -> None:
     """New groups, a mesh's too, do not inherit the world's timeout. torch 2.2 and later."""
@@ -35,14 +39,27 @@ def has_lost_devices_to_a_fork() -> bool:
     return bool(torch.cuda._is_in_bad_fork() or torch.xpu._is_in_bad_fork())
 
 
+def recorded_backends() -> tuple[str, ...]:
+    """Those whose flight recorder can be read. XCCL's came with torch 2.9."""
+    return ("gloo", "nccl", *["xccl"] * hasattr(_C10D, "_dump_xccl_trace"))
+
+
+def is_flight_recorded(device: torch.device) -> bool:
+    """Whether the world's collectives on this device are. torch 2.0 and later."""
+    assert dist.group.WORLD
+    size = os.environ.get("TORCH_FR_BUFFER_SIZE", "")
+    backend = dist.group.WORLD._get_backend(device).name()
+    return size.isdecimal() and int(size) > 0 and backend in recorded_backends()
+
+
 def flight_records() -> list[dict[str, Any]]:
-    """This rank's latest collectives, oldest first. torch 2.8 and later."""
-    recorders = [torch._C._distributed_c10d._dump_fr_trace_json]  # type: ignore[attr-defined]
+    """This rank's latest collectives, each back end's oldest first. torch 2.8 and later."""
+    dumps = [json.loads(_C10D._dump_fr_trace_json(True, False))]
     if dist.is_nccl_available():
-        recorders.append(torch._C._distributed_c10d._dump_nccl_trace_json)  # type: ignore[attr-defined]
-    return [
-        entry for dump in recorders for entry in json.loads(dump(True, False)).get("entries", [])
-    ]
+        dumps.append(json.loads(_C10D._dump_nccl_trace_json(True, False)))
+    if "xccl" in recorded_backends():
+        dumps.append(pickle.loads(_C10D._dump_xccl_trace(True, False)))
+    return [entry for dump in dumps for entry in dump.get("entries", [])]
 
 
 def joined_groups() -> dict[str, list[int]]:

@@ -19,6 +19,7 @@ from meshproof.results import (
 )
 
 FIGURES = {
+    measures.HOST: 55.0,
     measures.MATMUL: 680,
     measures.MEMORY: 2900,
     measures.PEER: 370,

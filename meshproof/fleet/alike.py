@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from meshproof.fleet.trial import Trial
+from meshproof.results import health
+from meshproof.results.model import family_of
 
 _NEARLY_ALL = 0.9  # a few nodes may have a fault of their own that hides the common one
 
@@ -22,12 +24,17 @@ def common_faults(trials: Iterable[Trial], kinds: Mapping[str, str]) -> dict[Tri
     }
 
 
+def _may_be_software(symptom: str) -> bool:
+    """A driver can be too old for the image. But what a sensor reads is the hardware's own."""
+    return family_of(symptom) != health.FAMILY or symptom == health.DRIVER_CASE
+
+
 def _common_symptom(trials: Sequence[Trial]) -> str:
     if any(trial.passed and not trial.alone for trial in trials):
         return ""
     shown_by: dict[str, set[str]] = defaultdict(set)
     for trial in trials:
-        for symptom in sorted(trial.symptoms):
+        for symptom in filter(_may_be_software, sorted(trial.symptoms)):
             shown_by[symptom].update(trial.guilty, *(doubt.nodes for doubt in trial.doubts))
     symptom = max(shown_by, key=lambda each: len(shown_by[each]), default="")
     tested = {name for trial in trials if trial.passed or trial.symptoms for name in trial.nodes}

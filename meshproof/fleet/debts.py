@@ -13,7 +13,7 @@ from meshproof.fleet.merge import ranks_by_node
 from meshproof.fleet.trial import Trial
 from meshproof.measures import FIGURES, PAIR
 from meshproof.report.wording import PER_NODE, check_cases
-from meshproof.results import Case, NodeVerdict, Results, Status, baseline, demands
+from meshproof.results import Case, NodeVerdict, Results, Status, baseline, demands, health
 from meshproof.results.model import check_of
 
 _NOTE = "to be cleared, it must pass "
@@ -103,8 +103,8 @@ class _Failures:
         self._own: dict[str | None, list[str]] = defaultdict(list)
         self._shared: list[str] = []
         for case in check_cases(results):
-            if case.status.red and case.culprits and not case.relayed:
-                for name in set(map(node_of.get, case.culprits)):
+            if case.status.red and (case.culprits or case.faulty_nodes) and not case.relayed:
+                for name in {*map(node_of.get, case.culprits), *case.faulty_nodes}:
                     self._own[name].append(_check(case))
             elif case.status.red and case.id != baseline.CASE:
                 self._shared.append(_check(case))
@@ -121,7 +121,7 @@ def _unrun(check: str, passes: Sequence[Trial]) -> str:
 
 
 def _check(case: Case) -> str:
-    """Only a device's cases have the same parameters in a world of any size."""
+    """Only the cases of devices and of health have the same parameters in a world of any size."""
     if case.family == demands.FAMILY:
         return re.split("[<=>]", case.id)[0]  # the user may correct the figure
-    return case.id if case.family == "device" else check_of(case.id)
+    return case.id if case.family in ("device", health.FAMILY) else check_of(case.id)

@@ -87,9 +87,9 @@ class Evidence:
     def _file(self, trial: Trial) -> None:
         for name in trial.nodes:
             self.of[name].trials.append(trial)
+        for name in trial.sick if trial in self.common else trial.guilty:
+            self.of[name].guilt.append(trial)
         if trial not in self.common:
-            for name in trial.guilty:
-                self.of[name].guilt.append(trial)
             for doubt in trial.doubts:
                 for name in doubt.nodes:
                     self.of[name].doubts.append((trial, doubt))

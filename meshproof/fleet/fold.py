@@ -23,10 +23,11 @@ from meshproof.results import (
     Status,
     Verdict,
     fold,
+    health,
     waivers,
 )
 from meshproof.results.baseline import with_comparison
-from meshproof.results.hardware import odd_versions
+from meshproof.results.hardware import odd_versions, unused_devices
 from meshproof.text import counted, one_line, some_of
 
 _STATUSES = {
@@ -71,6 +72,8 @@ def fold_fleet(ledger: Ledger, trials: Iterable[Trial]) -> Results:
         *_of_nodes(nodes),
         *_of_worlds(fresh, evidence),
         *_of_links(fresh, nodes, evidence),
+        *unused_devices(ranks.ranks),
+        *health.caveats(nodes),
         *odd_versions(ranks.ranks),
         *waivers.caveats(cases, origin.waivers, origin.started[:10]),
         *previous.caveats(earlier, judged, origin.profile, asked.duration),
@@ -121,7 +124,17 @@ def _problems(cut_short: str, trials: Sequence[Trial]) -> list[str]:
 
 def _with_facts(nodes: Iterable[Node], evidence: Evidence) -> list[Node]:
     facts = {n.name: n.facts for trial in evidence.trials for n in trial.results.nodes if n.facts}
-    listed = [replace(node, facts=facts.get(node.name, node.facts)) for node in nodes]
+    warnings: dict[str, dict[str, None]] = defaultdict(dict)
+    for node in (node for trial in evidence.trials for node in trial.results.nodes):
+        warnings[node.name] |= dict.fromkeys(node.warnings)
+    listed = [
+        replace(
+            node,
+            facts=facts.get(node.name, node.facts),
+            warnings=tuple(dict.fromkeys((*node.warnings, *warnings[node.name]))),
+        )
+        for node in nodes
+    ]
     return sorted(listed, key=lambda node: in_order(node.name))
 
 
@@ -131,7 +144,7 @@ def _case_of(node: Node, owed: tuple[str, ...]) -> Case:
         f"{PER_NODE}::{node.name}",
         _STATUSES[node.verdict],
         message="" if qualified else f"{node.verdict.value}: {node.why}",
-        notes=(node.caveat,) if node.caveat else owed,
+        notes=(*((node.caveat,) if node.caveat else owed), *node.warnings),
     )
 
 
@@ -173,7 +186,7 @@ def _of_worlds(qualified: Sequence[str], evidence: Evidence) -> Iterator[str]:
     deciding = {evidence.of[name].passes[-1]: None for name in qualified} or evidence.trials
     for trial in deciding:
         results = trial.results
-        anew = set(odd_versions(results.ranks))  # these are worked out for the whole fleet
+        anew = previous.worked_out_anew(results)
         anew.update(waivers.caveats(results.cases, results.waivers, results.started[:10]))
         told |= dict.fromkeys(caveat for caveat in results.caveats if caveat not in anew)
     yield from list(told)[:_MOST_CAVEATS]

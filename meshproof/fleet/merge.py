@@ -76,7 +76,8 @@ def cases(trials: Sequence[Trial], ranks: FleetRanks) -> Iterator[Case]:
             by_id[case.id].append((trial, case))
     for runs in by_id.values():
         trial, case = min(runs, key=lambda run: _gravity(run[1]))
-        case = replace(case, seconds=max(each.seconds for _, each in runs))
+        seconds, warned = max(c.seconds for _, c in runs), any(c.warned for _, c in runs)
+        case = replace(case, seconds=seconds, warned=warned)
         if red := [(each, c) for each, c in runs if c.status.red]:
             culprits = {n for each, c in red for n in renumbered(c.culprits, numbers[each])}
             count = f"in {len(red)} of {counted(len(runs), 'group')}; first " if runs[1:] else ""
@@ -85,6 +86,7 @@ def cases(trials: Sequence[Trial], ranks: FleetRanks) -> Iterator[Case]:
                 case,
                 message=one_line(f"{where}: {case.message}"),
                 culprits=tuple(sorted(culprits)),
+                faulty_nodes=tuple(dict.fromkeys(n for _, c in red for n in c.faulty_nodes)),
                 detail=_detail(trial, case),
             )
         else:

@@ -15,9 +15,10 @@ from meshproof.results import (
     Suspect,
     SuspectKind,
     demands,
+    health,
     waivers,
 )
-from meshproof.results.hardware import odd_versions
+from meshproof.results.hardware import odd_versions, unused_devices
 from meshproof.results.model import Past
 from meshproof.text import counted
 from meshproof.typed import from_data, to_data
@@ -113,6 +114,12 @@ def suspects(
             yield replace(suspect, ranks=renumbered(suspect.ranks, numbers))
 
 
+def worked_out_anew(results: Results) -> set[str]:
+    """Those of a run's caveats that a fleet has to work out from all its ranks and nodes."""
+    ranks = results.ranks
+    return {*odd_versions(ranks), *unused_devices(ranks), *health.caveats(results.nodes)}
+
+
 def caveats(
     earlier: Results | None, judged: Mapping[str, Node], profile: str, duration: float
 ) -> Iterator[str]:
@@ -126,5 +133,5 @@ def caveats(
         said += f"{_UNDER}a load of only {earlier.seconds_tested:g} s"
     yield said
     yield from (each for each in earlier.caveats if _CARRIED in each and _UNDER in each)
-    anew = {_CARRIED, *odd_versions(earlier.ranks), *(n.caveat for n in earlier.nodes if n.caveat)}
+    anew = {_CARRIED, *worked_out_anew(earlier), *(n.caveat for n in earlier.nodes if n.caveat)}
     yield from (each for each in earlier.caveats if not any(part in each for part in anew))

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from meshproof import speed
 from meshproof.fleet.trial import Trial
-from meshproof.measures import FIGURES, MATMUL, MEMORY, NODE_BUS, PAIR, PEER
+from meshproof.measures import FIGURES, HOST, MATMUL, MEMORY, NODE_BUS, PAIR, PEER, SHARED_DEVICE
 from meshproof.results import Rank
 
 # The share of the typical figure under which a node is slow. Groups run at different times, and
 # ranks on a CPU share its cores. The bus bandwidth across nodes depends on the size of the world.
 _ON_ACCELERATORS = dict.fromkeys((MATMUL, MEMORY), speed.OF_DEVICES)
 _ON_ACCELERATORS |= dict.fromkeys((PEER, NODE_BUS, PAIR), speed.OF_LINKS)
+_ON_ACCELERATORS[HOST] = speed.OF_HOST_LINKS
 _ON_CPUS = {MATMUL: 0.25, MEMORY: 0.25}
 _FEWEST_PEERS = 3
 
@@ -88,7 +89,8 @@ def _slowest_by_size(ranks: Iterable[Rank]) -> dict[tuple[_Like, str], float]:
 def _shares(rank: Rank) -> Mapping[str, float]:
     if rank.device.startswith("cpu"):
         return _ON_CPUS
-    return {} if rank.facts.get("backend") == "gloo" else _ON_ACCELERATORS  # they may share one
+    may_share = rank.facts.get("backend") == "gloo" or SHARED_DEVICE in rank.facts
+    return {} if may_share else _ON_ACCELERATORS
 
 
 def _below_the_rest(like: _Like, nodes: Mapping[str, list[float]]) -> Iterator[tuple[str, Slow]]:

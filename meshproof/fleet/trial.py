@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from meshproof.records import RUNNER, End, Hello, StartFailed, Tried
-from meshproof.results import Ledger, NodeVerdict, Results, SuspectKind, Verdict, fold
+from meshproof.results import Ledger, NodeVerdict, Results, SuspectKind, Verdict, fold, health
 from meshproof.results.incidents import MOST_LINKS, incidents
 from meshproof.results.model import check_of
 from meshproof.text import counted, one_line, some_of
@@ -85,7 +85,14 @@ class Trial:
         cases = (c for c in self.results.cases if c.family == "device" and c.status.red)
         ranks = {rank for case in cases if not case.relayed for rank in case.culprits}
         nodes = (rank.node for rank in self.results.ranks if rank.rank in ranks)
-        return frozenset(self.guilty).intersection(nodes)
+        named = (name for c in self.results.cases if c.status.red for name in c.faulty_nodes)
+        return frozenset(self.guilty).intersection((*nodes, *named))
+
+    @cached_property
+    def sick(self) -> frozenset[str]:
+        """The nodes with a part that its own sensors condemn, which no software explains."""
+        red = (c for c in self.results.cases if c.status.red and c.id != health.DRIVER_CASE)
+        return frozenset(self.guilty).intersection(name for c in red for name in c.faulty_nodes)
 
     @cached_property
     def doubts(self) -> tuple[Doubt, ...]:
@@ -120,7 +127,8 @@ class Trial:
     @cached_property
     def symptoms(self) -> frozenset[str]:
         """What went wrong, in words that are the same at any size of world."""
-        checks = {check_of(case.id) for case in self.results.cases if case.status.red}
+        red = (case for case in self.results.cases if case.status.red)
+        checks = {c.id if c.family == health.FAMILY else check_of(c.id) for c in red}
         if checks or not (self.doubts or self.guilty):
             return frozenset(checks)
         on_links = any(doubt.kind is SuspectKind.LINK for doubt in self.doubts)

@@ -8,7 +8,11 @@ from meshproof.results import NodeVerdict, Results, Status
 from meshproof.text import counted, one_line, some_of
 
 _MOST_REASONS = 6
-_HARDWARE = {"device": "each device on its own", "fabric": "the links and collectives on their own"}
+_HARDWARE = {
+    "health": "what the drivers say of devices and ports",
+    "device": "each device on its own",
+    "fabric": "the links and collectives on their own",
+}
 
 
 def tested(results: Results) -> Iterator[str]:

@@ -9,6 +9,7 @@ from meshproof.text import some_of
 RANK_FACTS = (
     *("device_name", "torch", "backend", "backend_version", "nccl", "transport", "driver"),
     *("runtime", "python", "matmul_precision", "pcie_width"),
+    *("peer_transport", "gpudirect", "provider", "nvls"),
 )
 _NODE_FACTS = ("kernel", "rdma_devices", "locked_memory")
 

@@ -51,7 +51,8 @@ def suspect_name(suspect: Suspect) -> str:
 
 def cause(case: Case, results: Results) -> str:
     """The case's message, and the nodes of its culprits."""
-    nodes = dict.fromkeys(filter(None, (_node_of(rank, results) for rank in case.culprits)))
+    of_culprits = (_node_of(rank, results) for rank in case.culprits)
+    nodes = dict.fromkeys(filter(None, (*of_culprits, *case.faulty_nodes)))
     return one_line(case.message + (f" [on {some_of(nodes)}]" if nodes else ""), 1400)
 
 
@@ -122,6 +123,8 @@ def waiver_effect(waiver: Waiver, results: Results) -> str:
     waived = [case.id for case in results.cases if case.waiver == waiver.case]
     if waived:
         effect = f"waived {some_of(waived, 3)}"
+    elif warned := [c.id for c in results.cases if c.warned and waivers.covers(waiver, c.id)]:
+        effect = f"waived the warnings of {some_of(warned, 3)}"
     elif any(waivers.covers(waiver, case.id) for case in results.cases):
         effect = "was not needed"
     else:

@@ -32,10 +32,10 @@ def blame(
         ranks = _ranks(causes)
         return ranks if len(ranks) < world_size or world_size == 1 else ()
 
-    if crashed := own(Ending.CRASHED):
-        return Blame(Status.ERROR, _lead(crashed, " "), singled_out(crashed))
-    if raised := own(Ending.RAISED):
-        return Blame(Status.ERROR, _lead(raised, " raised "), singled_out(raised))
+    for over_nvlink in (False, True):  # a GPU that dies gives its NVLink peers errors too
+        for ending, joint in ((Ending.CRASHED, " "), (Ending.RAISED, " raised ")):
+            if broken := [each for each in own(ending) if each.over_nvlink == over_nvlink]:
+                return Blame(Status.ERROR, _lead(broken, joint), singled_out(broken))
     if alone := [outcome for outcome in own(Ending.FAILED) if outcome.own]:
         # Each device stands for itself, unless all fail in the same words: that is the software.
         alike = len({outcome.message for outcome in alone}) == 1
@@ -53,7 +53,7 @@ def blame(
         return None
     if victims := [o for o in outcomes if o.ending in (Ending.CRASHED, Ending.RAISED)]:
         late = _late(outcomes, world_size) if cut else []
-        message = f"communication failed: {_lead(victims, ': ')}"
+        message = f"communication failed: {_first_warning(outcomes) or _lead(victims, ': ')}"
         return Blame(Status.ERROR, message, _ranks(_behind(outcomes, late)))
     if cut is Cut.OVERDUE:
         return _hang(outcomes, world_size, seconds, advancing)
@@ -74,8 +74,17 @@ def _hang(outcomes: Sequence[Outcome], world_size: int, seconds: float, advancin
             f"{name_ranks(waiting)} waiting (stopped {after})"
         )
         return Blame(Status.ERROR, message, _ranks(behind))
-    where = f": {_lead(unfinished, ' hung ')}" if unfinished else ""
+    where = f": {_first_warning(outcomes) or _lead(unfinished, ' hung ')}" if unfinished else ""
     return Blame(Status.ERROR, f"no result {after}, and no rank stands out{where}")
+
+
+def _first_warning(outcomes: Sequence[Outcome]) -> str:
+    """One that names an adapter is a cause. The others may only tell of a peer that gave up."""
+    warned = [(each.ranks, each.warning) for each in outcomes if each.warning]
+    if not warned:
+        return ""
+    ranks, warning = min(warned, key=lambda each: not each[1].adapter)
+    return f"{name_ranks(ranks)}: NCCL warned: {warning.text}"
 
 
 def _late(outcomes: Sequence[Outcome], world_size: int) -> list[Outcome]:
@@ -125,7 +134,9 @@ def describe(outcomes: Sequence[Outcome], culprits: Sequence[int]) -> str:
         if victim and bystander:
             role = "waiting" if ending is Ending.UNFINISHED else f"{role}, as a victim"
         heading = f"{name_ranks(_ranks(alike))} ({role}): {one_line(alike[0].message)}"
-        sections.append("\n".join([heading, *(f"  {line}" for line in detail.splitlines())]))
+        warnings = [f"NCCL warned: {each.warning.text}" for each in alike if each.warning]
+        lines = [*warnings[:1], *detail.splitlines()]
+        sections.append("\n".join([heading, *(f"  {line}" for line in lines)]))
     if rest := [outcome for _, alike in ordered[_MOST_GROUPS_SHOWN:] for outcome in alike]:
         sections.append(f"{name_ranks(_ranks(rest))}: see the logs")
     return "\n".join(sections)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from meshproof.records import CaseEnded, Ending, Outcome, Tally
 from meshproof.results.blame import blame, describe
 from meshproof.results.hardware import slowness
+from meshproof.results.health import with_findings
 from meshproof.results.model import Case, Status
 from meshproof.text import name_ranks, one_line, printable
 
@@ -34,7 +35,7 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
     cut = next((part.cut for part in parts if part.cut), None)
     advancing = any(part.advancing for part in parts)
     if fault := blame(outcomes, world_size, cut, case.seconds, advancing) or slowness(parts):
-        return replace(
+        case = replace(
             case,
             status=fault.status,
             message=one_line(fault.message),
@@ -44,8 +45,10 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
             detail=printable(describe(outcomes, fault.culprits)),
             seed=parts[0].seed,
         )
-    status, message = _without_fault(outcomes, tally, world_size)
-    return replace(case, status=status, message=one_line(message))
+    else:
+        status, message = _without_fault(outcomes, tally, world_size)
+        case = replace(case, status=status, message=one_line(message))
+    return with_findings(case, parts)
 
 
 def _without_fault(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 
+from meshproof.measures import SHARED_DEVICE
 from meshproof.records import (
     RUNNER,
     CaseBegun,
@@ -19,16 +20,17 @@ from meshproof.records import (
     RankReady,
     Setup,
 )
-from meshproof.results import demands, hardware, waivers
+from meshproof.results import demands, hardware, health, waivers
 from meshproof.results.baseline import with_comparison
 from meshproof.results.cases import judge_repeats
 from meshproof.results.incidents import Incident, incidents
 from meshproof.results.ledger import Ledger
 from meshproof.results.model import SCHEMA, Case, Node, Rank, Results, Status, Verdict
 from meshproof.results.problems import problems
+from meshproof.results.reported import Reported
 from meshproof.results.selftest import as_selftest
 from meshproof.results.suspects import Diagnosis
-from meshproof.text import counted, one_line
+from meshproof.text import counted, one_line, some_of
 
 
 def fold(ledger: Ledger) -> Results:
@@ -42,16 +44,23 @@ def fold(ledger: Ledger) -> Results:
     for _, part in ledger.every(CaseEnded):
         parts[part.case].append(part)
     ranks = hardware.with_readings(_ranks(ledger, names), ledger)
-    cases = _cases(ledger, parts, found, troubles[0] if troubles else "")
+    cases = health.with_unusable(
+        _cases(ledger, parts, found, troubles[0] if troubles else ""), ledger
+    )
     cases += demands.cases([each for _, h in ledger.every(Hello) for each in h.expect], ranks)
     launched = ledger.first(Launched, RUNNER)
     granted, today = (launched.waivers, _timestamp(launched.started)[:10]) if launched else ((), "")
     cases = [waivers.waive(case, granted, today) for case in cases]
-    diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node)
+    diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node, Reported(ledger, ranks))
     cases = diagnosis.cases
     verdict, reason = _verdict(cases, troubles)
     verdicts = [diagnosis.node_verdict(node, verdict, reason) for node in range(len(names))]
-    setups = dict(ledger.every(Setup))
+    facts = {node: setup.facts for node, setup in ledger.every(Setup)}
+    warnings = health.warnings(parts, ranks_per_node, granted, today)
+    nodes = tuple(
+        Node(names[node], own, facts.get(node, {}), why, warnings=warnings.get(node, ()))
+        for node, (own, why) in enumerate(verdicts)
+    )
     ends = [end for writer, end in ledger.every(End) if writer != RUNNER]
     results = Results(
         schema=SCHEMA,
@@ -61,15 +70,14 @@ def fold(ledger: Ledger) -> Results:
         ranks=tuple(ranks),
         cases=tuple(cases),
         suspects=tuple(diagnosis.suspects),
-        nodes=tuple(
-            Node(names[node], own, setups[node].facts if node in setups else {}, why)
-            for node, (own, why) in enumerate(verdicts)
-        ),
+        nodes=nodes,
         curves=tuple(hardware.curves(ledger)),
         sweeps=tuple(hardware.sweeps(ledger, names)),
         problems=tuple(troubles),
         caveats=(
             *_caveats(ledger),
+            *hardware.unused_devices(ranks),
+            *health.caveats(nodes),
             *hardware.odd_versions(ranks),
             *waivers.caveats(cases, granted, today),
         ),
@@ -127,7 +135,8 @@ def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, s
     total = counted(len(cases), "case")
     if red := [case for case in cases if case.status.red]:
         unrun = f", {counts[Status.NOT_RUN]} not run" if counts[Status.NOT_RUN] else ""
-        first = f"{'first, ' if len(red) > 1 else ''}{red[0].id}: {red[0].message}"
+        where = f" [on {some_of(red[0].faulty_nodes)}]" * bool(red[0].faulty_nodes)
+        first = f"{'first, ' if len(red) > 1 else ''}{red[0].id}: {red[0].message}{where}"
         return Verdict.FAIL, one_line(f"{len(red)} of {total} failed{unrun}; {first}")
     if troubles:
         return Verdict.INCOMPLETE, troubles[0]
@@ -148,7 +157,10 @@ def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, s
 def _ranks(ledger: Ledger, names: Sequence[str]) -> list[Rank]:
     digests = {p.node: p.image_digest for p in ledger.of(Placed, RUNNER) if p.image_digest}
     ranks = {
-        ready.rank: Rank(ready.rank, names[node], ready.device, digests.get(node, ""), ready.facts)
+        ready.rank: Rank(
+            *(ready.rank, names[node], ready.device, digests.get(node, ""), ready.facts),
+            accelerators=ready.accelerators,
+        )
         for node, ready in ledger.every(RankReady)
         if 0 <= node < len(names)
     }
@@ -160,13 +172,10 @@ def _caveats(ledger: Ledger) -> Iterator[str]:
     setup, ready = ledger.any(Setup), ledger.any(RankReady)
     if not setup or not ready:
         return
-    used = len({rank.device for _, rank in ledger.every(RankReady)})
     if setup.device == "cpu":
-        alone = f"meshproof run --device {ready.accelerator} --ranks-per-node 1"
-        hint = f" (test the one here alone with: {alone})" if ready.accelerators == 1 else ""
-        yield f"no accelerator was tested{hint}"
-    elif used < ready.accelerators:
-        yield f"only {used} of {ready.accelerators} accelerators per machine were tested"
+        yield "no accelerator was tested"
+    if SHARED_DEVICE in ready.facts:
+        yield "the ranks shared one accelerator, so no link and no speed was tested"
     if ledger.node_count() * setup.ranks_per_node == 1:
         yield "one rank ran alone, so no communication was tested"
 

@@ -32,7 +32,7 @@ def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
         limit, usual = speed.slow_limit(figures, found[0][1].slow_below), speed.typical(figures)
         slow |= {
             reading.rank: f"{quantity.title} of {figure:g} {quantity.unit} at best, "
-            f"where like ones have {usual:g}"
+            f"where like ones have {usual:g}{f': {reading.if_slow}' * bool(reading.if_slow)}"
             for figure, reading in found
             if figure < limit
         }
@@ -73,6 +73,14 @@ def sweeps(ledger: Ledger, names: Sequence[str]) -> list[Sweep]:
     unmeasured = (0.0,) * len(names)
     every = tuple(rows.get(node, unmeasured) for node in range(len(names)))
     return [Sweep(tuple(names), every)] if rows else []
+
+
+def unused_devices(ranks: Sequence[Rank]) -> Iterator[str]:
+    """Local nodes are one machine, and have devices of different numbers."""
+    there = max((rank.accelerators for rank in ranks), default=0)
+    used = {rank.device for rank in ranks} - {"cpu"}
+    if 0 < len(used) < there:
+        yield f"only {len(used)} of {there} accelerators per machine were tested"
 
 
 def odd_versions(ranks: Sequence[Rank]) -> Iterator[str]:

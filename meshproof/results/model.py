@@ -54,6 +54,7 @@ class Rank:
     image_digest: str = ""
     facts: dict[str, str] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)  # by the names in measures.FIGURES
+    accelerators: int = 0  # that its machine has, used or not
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class Case:
     relayed: bool = False  # its wrong values came through collectives, perhaps from other ranks
     slow: bool = False  # its numbers were right, and its culprits far below their like peers
     waiver: str = ""  # the pattern of the waiver that made it `known`
+    faulty_nodes: tuple[str, ...] = ()  # those with a part that a driver says is at fault
+    warned: bool = False  # it gave some node a warning
 
     @property
     def family(self) -> str:
@@ -106,6 +109,7 @@ class Node:
     why: str = ""  # the evidence for the verdict
     caveat: str = ""  # what it qualified without being tested for
     history: tuple[Past, ...] = ()  # with --previous; the oldest first
+    warnings: tuple[str, ...] = ()  # about its parts, and what could not be read of them
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ def problems(ledger: Ledger, found: Sequence[Incident]) -> list[str]:
         ledger.unreadable,
         runner_end.problem if runner_end else "",
         *(incident.why for incident in found),
+        *_obstacles(ledger),
         *_failed_start(ledger),
         *_odd_setups(ledger),
         *_own_problems(ledger),
@@ -26,6 +27,12 @@ def problems(ledger: Ledger, found: Sequence[Incident]) -> list[str]:
         *_lost_records(ledger),
     ]
     return list(dict.fromkeys(one_line(problem) for problem in every if problem))
+
+
+def _obstacles(ledger: Ledger) -> Iterator[str]:
+    found = ((node, setup.obstacle) for node, setup in ledger.every(Setup))
+    for obstacle, nodes in _by_value(ledger, found).items():
+        yield f"{some_of(nodes)}: {obstacle}"
 
 
 def _failed_start(ledger: Ledger) -> Iterator[str]:

@@ -7,12 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from meshproof.measures import BadPaths, Defect
+from meshproof.measures import BadPaths, Defect, Finding
 from meshproof.records import CaseEnded
 from meshproof.results.hardware import readings
+from meshproof.results.health import describe
 from meshproof.results.incidents import MOST_LINKS, Incident
 from meshproof.results.model import Case, NodeVerdict, Status, Suspect, SuspectKind, Verdict
 from meshproof.results.paths import Path, Spot, locate
+from meshproof.results.reported import NamedPart, Reported
 from meshproof.text import counted, name_ranks, one_line
 
 _DEFECTS = {
@@ -31,6 +33,7 @@ class Diagnosis:
         found: Sequence[Incident],
         names: Sequence[str],
         ranks_per_node: int,
+        reported: Reported,
     ) -> None:
         self._names, self._ranks_per_node, self._parts = names, ranks_per_node, parts
         self._cases = {case.id: case for case in cases}
@@ -41,6 +44,7 @@ class Diagnosis:
         self._bad_link = self._bad_node = False  # either may have spoilt any case
         self.suspects: list[Suspect] = []
         self._take_incidents(found)
+        self._take_reported_parts(reported)
         self._take_own_evidence()
         self._take_direct_paths()
         self._take_failures_within_nodes()
@@ -61,6 +65,25 @@ class Diagnosis:
             if incident.kind:
                 sure = incident.kind is SuspectKind.NODE
                 self._accuse(incident.kind, incident.nodes, (), incident.why, sure)
+
+    def _take_reported_parts(self, reported: Reported) -> None:
+        """One suspect for each part, with all that is said of it."""
+        said: dict[NamedPart, list[tuple[str, Finding]]] = defaultdict(list)
+        gone = set(self._verdicts)  # its peers' adapters give up on a node that is lost
+        for case in list(self._open.values()):
+            named = reported.parts_of(case, self._parts.get(case.id, ()))
+            named = [(part, why) for part, why in named if part.sure or gone.isdisjoint(part.nodes)]
+            for part, finding in named:
+                said[part].append((case.id, finding))
+            if named:
+                del self._open[case.id]
+                faulty = self._named(sorted({part.nodes[0] for part, _ in named if part.sure}))
+                culprits = case.culprits if faulty else ()
+                self._cases[case.id] = replace(case, culprits=culprits, faulty_nodes=faulty)
+        for number, (part, found) in enumerate(said.items()):
+            why = f"{found[0][0]}: {describe([finding for _, finding in found])}"
+            listed = part.sure or number < MOST_LINKS
+            self._accuse(part.kind, part.nodes, part.ranks, why, part.sure, listed)
 
     def _take_own_evidence(self) -> None:
         own = [case for case in self._open.values() if case.culprits and not case.relayed]

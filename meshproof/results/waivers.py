@@ -12,12 +12,14 @@ from meshproof.text import one_line
 
 def waive(case: Case, waivers: Sequence[Waiver], today: str) -> Case:
     """A case that gave no result is never waived."""
-    if case.status.red:
-        for waiver in waivers:
-            if covers(waiver, case.id) and not has_expired(waiver, today):
-                message = one_line(f"waived ({waiver.reason}): {case.message}")
-                return replace(case, status=Status.KNOWN, message=message, waiver=waiver.case)
+    if case.status.red and (waiver := holding(waivers, case.id, today)):
+        message = one_line(f"waived ({waiver.reason}): {case.message}")
+        return replace(case, status=Status.KNOWN, message=message, waiver=waiver.case)
     return case
+
+
+def holding(waivers: Sequence[Waiver], case_id: str, today: str) -> Waiver | None:
+    return next((w for w in waivers if covers(w, case_id) and not has_expired(w, today)), None)
 
 
 def covers(waiver: Waiver, case_id: str) -> bool:

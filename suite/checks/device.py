@@ -7,12 +7,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from meshproof.measures import MATMUL, MEMORY
+from meshproof.health.monitor import Monitor
+from meshproof.measures import HOST, MATMUL, MEMORY
 from suite import devices
 from suite.hardware import memory
 from suite.hardware.answers import Answers
+from suite.hardware.board import Board
 from suite.hardware.effort import MIB, Effort
-from suite.hardware.products import PRECISIONS, Precision, dense_product, exact_product
+from suite.hardware.products import (
+    PRECISIONS,
+    Precision,
+    dense_product,
+    exact_product,
+    training_precision,
+)
 from suite.harness.rank.evidence import Evidence
 from suite.harness.rank.world import World
 
@@ -79,16 +87,19 @@ def test_memory(world: World, answers: Answers, effort: Effort, evidence: Eviden
 
 @pytest.mark.smoke
 def test_matmul_throughput(
-    world: World, answers: Answers, effort: Effort, evidence: Evidence
+    world: World, answers: Answers, effort: Effort, evidence: Evidence, monitor: Monitor
 ) -> None:
-    """Products stay right under load, and are then about as fast as on like devices."""
-    wanted = devices.training_dtype(world.device)
-    precision = next(each for each in PRECISIONS if each.dtype is wanted)
+    """Products stay right under load, and at its end are about as fast as on like devices."""
+    precision = training_precision(world.device)
     dense = dense_product(precision, effort.side, world.device)
     answers.close("a dense product", dense.sampled, dense.answer, precision.bound)
-    answers.steady("a dense product under load", dense.compute, effort.load_seconds)
+    with monitor.under_load():
+        seconds = answers.under_load(
+            "a dense product under load", dense.compute, effort.load_seconds
+        )
 
-    seconds = answers.best_seconds(dense.compute, samples=20)
+    if world.device.type == "cpu":  # its ranks share cores, so only the best moments tell
+        seconds = answers.best_seconds(dense.compute, samples=20)
     evidence.compare_speed(MATMUL, 2 * effort.side**3 / seconds / 1e12, effort.slow_device)
 
 
@@ -102,3 +113,18 @@ def test_memory_bandwidth(
     seconds = answers.best_seconds(lambda: target.copy_(source), samples=20)
     evidence.compare_speed(MEMORY, 2 * source.nbytes / seconds / 1e9, effort.slow_device)
     answers.exact("a copy", lambda: target.zero_().copy_(source), source)
+
+
+def test_host_bandwidth(
+    world: World, answers: Answers, effort: Effort, evidence: Evidence, board: Board
+) -> None:
+    """Copies from pinned memory are about as fast as on like devices."""
+    if not devices.can_pin_memory(world.device):
+        pytest.skip("the CPU is its own host")
+    source = torch.arange(effort.timed_bytes // 8).pin_memory()
+    target = torch.zeros_like(source, device=world.device)
+
+    with board.in_turn():  # neighbours share a PCIe switch
+        seconds = answers.best_seconds(lambda: target.copy_(source, non_blocking=True), samples=3)
+    evidence.compare_speed(HOST, source.nbytes / seconds / 1e9, effort.slow_host)
+    answers.exact("a copy from the host", lambda: target.zero_().copy_(source), source)

@@ -4,10 +4,12 @@ import pytest
 import torch.distributed as dist
 
 from meshproof import expectations
-from meshproof.measures import BUS, NODE_BUS, RDMA_RATE
+from meshproof.health.monitor import Monitor
+from meshproof.health.rdma import Port
+from meshproof.measures import BUS, NODE_BUS, RDMA_RATE, Finding
 from meshproof.text import some_of
 from suite import devices
-from suite.hardware import rdma, transport
+from suite.hardware import transport
 from suite.hardware.collectives import COLLECTIVES, Collective
 from suite.hardware.fabric import Fabric
 from suite.hardware.pairs import PairSweep
@@ -17,49 +19,60 @@ from suite.harness.rank.evidence import Evidence
 from suite.harness.rank.world import World
 
 _STEPS_IN_A_CASE_TIMEOUT = 5
+_NO_GPUDIRECT = "RDMA goes through the host's memory, without GPUDirect: is nvidia-peermem loaded?"
 
 
 # First, since a dead link costs it one step, and a collective the whole case timeout.
 @pytest.mark.smoke
-def test_pairs(world: World, fabric: Fabric, evidence: Evidence, job: Job) -> None:
+def test_pairs(fabric: Fabric, job: Job) -> None:
     """Every pair of nodes on every rail, and of ranks in a node: reachable, exact and not slow."""
-    before = rdma.ports() if world.local_rank == 0 else []
     sweep = PairSweep(fabric, job.case_timeout / _STEPS_IN_A_CASE_TIMEOUT)
     sweep.meet_every_peer()
     SlowPairs(fabric, sweep).find()
     sweep.record_figures()
 
-    for was, port in zip(before, rdma.ports() if before else [], strict=False):
-        rises = port.rises_since(was)
-        evidence.facts[f"rdma {port.name}"] = f"{port}; in the sweep: {rises or 'none'}"
-        if rises:
-            evidence.note(f"port {port.name} of {job.node_name} counted errors: {rises}")
-
 
 @pytest.mark.smoke
-def test_transport(world: World, fabric: Fabric, evidence: Evidence, job: Job) -> None:
+def test_transport(
+    world: World, fabric: Fabric, evidence: Evidence, job: Job, monitor: Monitor
+) -> None:
     """Nodes with RDMA do not talk over sockets, and none has less of it than its like peers.
 
     The sweep shows neither: all are equally slow, or a rank borrows its neighbour's NIC.
     """
+    devices.meet(dist.group.WORLD, fabric.device)
+    paths = transport.logged(world)
+    if world.ranks_per_node > 1:
+        by_nvlink = bool(monitor.gpu and monitor.gpu.reaches_all_by_nvlink())
+        evidence.facts |= transport.within_node(paths, by_nvlink)
+        if by_nvlink and paths.shared_memory:
+            evidence.report(Finding("NCCL goes through the host's memory, past the GPUs' NVLinks"))
     if world.nodes == 1:
         pytest.skip("one node uses no network")
-    devices.meet(dist.group.WORLD, fabric.device)
-    if not (used := transport.in_use(world)):
+    if not paths.network:
         pytest.skip(f"{world.backend} did not say which transport it uses")
-    evidence.facts[expectations.TRANSPORT] = used
+    evidence.facts |= transport.between_nodes(paths)
 
-    ports = transport.better_ports(world)
-    if ports or ("nccl" in world.backend and rdma.ports()):
-        evidence.compare_speed(RDMA_RATE, sum(port.gigabits for port in ports), slow_below=0.99)
-    chosen = any(expectations.parse(each).name == expectations.TRANSPORT for each in job.expect)
-    unused = ports if used == transport.SOCKET and not chosen else []
+    if ports := transport.chosen_ports(world, paths):
+        rate = sum(port.gigabits for port in ports if port.active)
+        evidence.compare_speed(RDMA_RATE, rate, slow_below=0.99, if_slow=transport.weakest(ports))
+    if not expectations.is_sockets(evidence.facts[expectations.TRANSPORT]):
+        if paths.nics and not paths.gpudirect:
+            evidence.report(Finding(_NO_GPUDIRECT, of_nic=True))
+    elif not any(expectations.parse(each).name == expectations.TRANSPORT for each in job.expect):
+        _require_no_rdma(transport.usable_ports(world), evidence)
+
+
+def _require_no_rdma(ports: list[Port], evidence: Evidence) -> None:
+    unused = some_of(port.name for port in ports if port.active)
     evidence.require(
         not unused,
-        f"data goes over sockets, past the RDMA ports {some_of(port.name for port in unused)}",
-        "Give the pods these devices with --resource, and check the image's RDMA libraries and "
-        "NCCL_IB_*. To accept sockets, add --expect transport=socket.",
+        f"data goes over sockets, past the RDMA ports {unused}",
+        "Give the pods these devices with --resource, and check the image's RDMA libraries, "
+        "NCCL_IB_* and FI_PROVIDER. To accept sockets, add --expect transport=socket.",
     )
+    if ports and not unused:
+        evidence.report(Finding("data goes over sockets, as every RDMA port is down", of_nic=True))
 
 
 @pytest.mark.parametrize("collective", COLLECTIVES, ids=lambda collective: collective.name)

@@ -1,5 +1,6 @@
 """Faults of one device, one NIC or one link, planted under torch's operators and messages."""
 
+import importlib
 import itertools
 import time
 from collections.abc import Callable
@@ -9,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from meshproof.expectations import SOCKET
+from meshproof.health.rdma import Port
 from suite import devices, torch_private
 from suite.faults.messages import (
     all_gather,
@@ -27,8 +30,12 @@ from suite.faults.messages import (
     summed,
 )
 from suite.faults.planting import Fault, Plant, Planting, several_ranks
-from suite.hardware import rdma, transport
+from suite.hardware import transport
 from suite.hardware.effort import effort_for
+from suite.hardware.sensors import monitor_of
+from suite.harness.messages import Job
+from suite.harness.nccl_log import Paths
+from suite.harness.rank.world import World
 
 _PRODUCTS = ("mm", "_scaled_mm")
 _COLLECTIVE = "fabric::test_collective"
@@ -104,16 +111,40 @@ def _link_down(planting: Planting) -> None:
     planting.wrap(dist, "batch_isend_irecv", exchange)
 
 
-def _seeming_rdma(used: str, ports_down: int) -> Plant:
+def _seeming_rdma(network: str, ports_down: int) -> Plant:
     def plant(planting: Planting) -> None:
-        port = rdma.Port("mlx5_0/1", "ACTIVE", "400 Gb/sec (4X NDR)", "InfiniBand", True, {})
-        planting.disable(transport, "in_use", used)
-        planting.disable(transport, "better_ports", [port] * (8 - ports_down * _on_last_rank()))
+        states = ["DOWN"] * ports_down * _on_last_rank() + ["ACTIVE"] * 8
+        ports = [
+            Port(f"mlx5_{number}/1", state, "400 Gb/sec (4X NDR)", "InfiniBand", True)
+            for number, state in enumerate(states[:8])
+        ]
+        planting.disable(transport, "logged", Paths(network))
+        planting.disable(transport, "usable_ports", ports)
+        planting.disable(transport, "chosen_ports", ports)
 
     return plant
 
 
+def _nvml_says(call: str, answer: object) -> Plant:
+    def plant(planting: Planting) -> None:
+        if _on_last_rank():
+            planting.disable(importlib.import_module("pynvml"), call, answer)
+
+    return plant
+
+
+def _is_read(world: World, _: Job) -> bool:
+    return monitor_of(world).gpu is not None
+
+
 FAULTS = (
+    Fault(
+        "row-remap-failed",
+        "NVML says that a row remap of the last rank's GPU has failed",
+        _nvml_says("nvmlDeviceGetRemappedRows", (0, 9, 0, 1)),
+        ("health::test_before_load row_remap", "health::test_after_load row_remap"),
+        judged=_is_read,
+    ),
     Fault(
         "matmul-one-element",
         "one element of each of the last rank's products is 1% too large",
@@ -157,7 +188,7 @@ FAULTS = (
         "memory-stuck-bit",
         "one bit of each block that the last rank writes stays set",
         _under(("copy_",), lambda: _changed(_stuck_bit)),
-        ("device::test_memory", "device::test_memory_bandwidth"),
+        ("device::test_memory", "device::test_memory_bandwidth", "device::test_host_bandwidth"),
     ),
     Fault(
         "slow-device",
@@ -165,7 +196,7 @@ FAULTS = (
         _under((*_PRODUCTS, "copy_"), lambda: _slowed),
         ("device::test_matmul_throughput", "device::test_memory_bandwidth"),
         needs=several_ranks,
-        judged=lambda world: effort_for(world, sustained=False).slow_device > 0,
+        judged=lambda world, job: effort_for(world, job).slow_device > 0,
     ),
     Fault(
         "large-message-one-bit",
@@ -204,12 +235,13 @@ FAULTS = (
         _slow_messages,
         ("fabric::test_pairs",),
         needs=lambda layout: layout.dp * layout.tp > 2,  # or its one pair has no peer
+        judged=lambda world, job: effort_for(world, job).slow_link > 0,
     ),
     Fault("link-down", "the first two ranks lose each other", _link_down, ("fabric::test_pairs",)),
     Fault(
         "sockets-past-rdma",
         "the back end reports sockets, on nodes that seem to have InfiniBand",
-        _seeming_rdma(transport.SOCKET, ports_down=0),
+        _seeming_rdma(SOCKET, ports_down=0),
         ("fabric::test_transport",),
     ),
     Fault(

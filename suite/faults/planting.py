@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from suite import torch_private
+from suite.harness.messages import Job
 from suite.harness.rank.world import World
 from suite.training.layouts import Layout
 
@@ -75,5 +76,5 @@ class Fault:
     # A check's id each. Words after it pick the case whose parameters hold them.
     concerns: tuple[str, ...]
     needs: Callable[[Layout], bool] = lambda _: True  # of the case's mesh; then it must strike
-    judged: Callable[[World], bool] = lambda _: True  # in this world, its checks look for it
+    judged: Callable[[World, Job], bool] = lambda *_: True  # in this world, its checks look for it
     general: bool = False  # also tried on users' own checks

@@ -68,7 +68,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         layout = _parameter(item, "mesh_layout") or Layout(job.nodes, job.ranks_per_node)
         if not fault.needs(layout):
             pytest.skip(f"{layout} gives the fault nothing to spoil")
-        if not fault.judged(item.config.stash[WORLD]):
+        if not fault.judged(item.config.stash[WORLD], job):
             pytest.skip("the check does not judge this on these devices")
         # -k may have left only cases that the fault does not concern.
         if any(_fit(item.stash[_CASE][2], words) == len(words) for words in _wishes(fault, item)):

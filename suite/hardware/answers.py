@@ -1,6 +1,5 @@
 """Holds what a device computes against the answer, with no communication."""
 
-import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from suite.harness.rank.evidence import Evidence
 
 _CHUNK = 1 << 24
 _RETRIES = 3
+_BURST = 10  # calls that are queued at once, so that an accelerator never waits for the next
 _PASSES, _PAUSE_SECONDS = 3, 0.05
 
 
@@ -64,19 +64,29 @@ class Answers:
 
         self._require(what, flaw, 1)
 
-    def steady(self, what: str, compute: Callable[[], Tensor], seconds: float = 0) -> None:
-        """A deterministic kernel gives the same bits each time, and keeps doing so for so long."""
-        first, began = compute().clone(), time.monotonic()
-        for rounds in itertools.count(1):
-            self.exact(f"{what}, against its first result", compute, first)
-            enough = time.monotonic() - began >= seconds and rounds >= (3 if seconds else 1)
-            if enough or self._evidence.mismatches:
-                return
+    def steady(self, what: str, compute: Callable[[], Tensor]) -> None:
+        """A deterministic kernel gives the same bits each time."""
+        self.exact(f"{what}, against its first result", compute, compute().clone())
+
+    def under_load(self, what: str, compute: Callable[[], Tensor], seconds: float) -> float:
+        """It keeps doing so for so long, with no rest. Gives the seconds of a call at the end."""
+        first, began, times = compute().clone(), time.monotonic(), list[float]()
+        results: list[Tensor] = []
+
+        def flaw() -> str:
+            results.clear()
+            times.append(seconds_of(lambda: results.append(compute()), _BURST, self._device))
+            return next(filter(None, (difference(result, first) for result in results)), "")
+
+        while len(times) < _PASSES or time.monotonic() - began < seconds:
+            if not self._require(f"{what}, against its first result", flaw, 1):
+                break
+        return statistics.median(times[-max(_PASSES, len(times) // 4) :])
 
     def hold(self, what: str, flaw: Callable[[], str]) -> None:
         self._require(what, flaw, 1)
 
-    def _require(self, what: str, flaw: Callable[[], str], times: int) -> None:
+    def _require(self, what: str, flaw: Callable[[], str], times: int) -> bool:
         """One wrong answer fails the device. Running it again only says what kind of fault."""
         self._evidence.step()
         for _ in range(times):
@@ -84,14 +94,14 @@ class Answers:
                 again = sum(bool(flaw()) for _ in range(_RETRIES))
                 kind = {0: "transient", _RETRIES: "persistent"}.get(again, "intermittent")
                 message = f"{what}: {found}; {kind}, wrong in {again} of {_RETRIES} more runs"
-                self._evidence.require(False, message, own=True)
-                return
+                return self._evidence.require(False, message, own=True)
+        return True
 
     def best_seconds(self, work: Callable[[], object], samples: int) -> float:
         """Of one call. A device is slow only if it is so in each of several passes."""
         # A CPU's cores are shared, so only its best sample tells. An accelerator's launch must not
         # count, and nor must the boost that its first calls enjoy.
-        calls, pick = (1, min) if self._device.type == "cpu" else (10, statistics.median)
+        calls, pick = (1, min) if self._device.type == "cpu" else (_BURST, statistics.median)
         best = []
         for _ in range(_PASSES):
             best.append(pick([seconds_of(work, calls, self._device) for _ in range(samples)]))

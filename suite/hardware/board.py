@@ -49,6 +49,16 @@ class Board:
         return self.read(key)
 
     @contextlib.contextmanager
+    def in_turn(self) -> Iterator[None]:
+        """The ranks of a node, one after another."""
+        if self._world.local_rank:
+            self.read(f"done/{self._world.rank - 1}")
+        try:
+            yield
+        finally:
+            self.post(f"done/{self._world.rank}")
+
+    @contextlib.contextmanager
     def group(
         self, ranks: Sequence[int], topic: str = "", step_seconds: float | None = None
     ) -> Iterator[dist.ProcessGroup]:
@@ -57,7 +67,7 @@ class Board:
         With `step_seconds`, a call that takes longer raises, and the process lives on.
         """
         name = f"{self._name}-{topic}-{ranks[0]}-{ranks[-1]}"
-        backend = devices.backend_of(self._world.device, self._world.backend)
+        backend = self._world.device_backend
         with devices.raising_on_timeout() if step_seconds else contextlib.nullcontext():
             group = torch_private.group_among(ranks, name, backend, step_seconds)
         try:

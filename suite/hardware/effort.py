@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from meshproof import speed
 from suite import devices
+from suite.harness.messages import Job
 from suite.harness.rank.world import World
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -23,6 +24,7 @@ class Effort:
     timed_bytes: int  # in a timed copy, and in a timed message of the pair sweep
     slow_device: float  # a figure under this share of its like peers' may be slow
     slow_link: float
+    slow_host: float  # of copies from the host
 
 
 _CPU = Effort(
@@ -38,6 +40,7 @@ _CPU = Effort(
     timed_bytes=2 * MIB,  # ranks share cores, so a timed call must fit into a time slice
     slow_device=speed.ON_CPU,
     slow_link=speed.ON_CPU,
+    slow_host=0,
 )
 _ACCELERATOR = Effort(
     side=4096,
@@ -52,23 +55,26 @@ _ACCELERATOR = Effort(
     timed_bytes=256 * MIB,
     slow_device=speed.OF_DEVICES,
     slow_link=speed.OF_LINKS,
+    slow_host=speed.OF_HOST_LINKS,
 )
 _SECONDS_TO_HEAT = 120
 
 
-def effort_for(world: World, sustained: bool) -> Effort:
-    """`sustained` is for a run with a duration, most of which should be spent under load."""
+def effort_for(world: World, job: Job) -> Effort:
     if world.device.type == "cpu":
         return _CPU
     effort = _ACCELERATOR
-    if world.profile == "smoke":
-        effort = replace(effort, load_seconds=1)
+    if job.selftest:  # its profile is burn-in for the checks, each of which runs many times
+        effort = replace(effort, load_seconds=1, memory_share=0.05, most_bytes=64 * MIB)
     elif world.profile == "burn-in":
         effort = replace(effort, side=8192, repeats=40, memory_share=0.9, most_bytes=8 * GIB)
-    if sustained or world.profile == "burn-in":
         effort = replace(effort, load_seconds=_SECONDS_TO_HEAT)
-    if devices.shares_through_gloo(world.device, world.backend):
-        # Ranks may share one device, and their messages go through the host.
+    elif job.sustained:  # most of a --duration should be spent under load
+        effort = replace(effort, load_seconds=_SECONDS_TO_HEAT)
+    elif world.profile == "smoke":
+        effort = replace(effort, load_seconds=1)
+    if world.shares_device or devices.shares_through_gloo(world.device, world.backend):
+        # Ranks may take turns on one device, and their messages go through the host.
         return replace(
             _CPU,
             side=effort.side,
@@ -76,5 +82,6 @@ def effort_for(world: World, sustained: bool) -> Effort:
             load_seconds=effort.load_seconds,
             memory_share=effort.memory_share / world.size,
             slow_device=0,
+            slow_link=0 if world.shares_device else _CPU.slow_link,
         )
     return effort

@@ -1,15 +1,17 @@
-"""The fixtures of the `device` and `fabric` families. None is public."""
+"""The fixtures of the families `health`, `device` and `fabric`. None is public."""
 
 import zlib
 from collections.abc import Iterator
 
 import pytest
 
+from meshproof.health.monitor import Monitor
 from suite import devices
 from suite.hardware.answers import Answers
 from suite.hardware.board import Board
 from suite.hardware.effort import Effort, effort_for
 from suite.hardware.fabric import Fabric
+from suite.hardware.sensors import monitor_of
 from suite.harness.messages import Job
 from suite.harness.rank.collection import JOB
 from suite.harness.rank.evidence import Evidence
@@ -17,9 +19,14 @@ from suite.harness.rank.world import World
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """A case over the world, and one within each node where that is something else."""
+    """A case for each health rule. And one over the world, and one within each node."""
+    job = metafunc.config.stash[JOB]
+    if "monitor" in metafunc.fixturenames and (
+        mark := metafunc.definition.get_closest_marker("rules")
+    ):
+        none = pytest.param("no_device", marks=pytest.mark.skip(reason="CPU ranks have no sensors"))
+        metafunc.parametrize("rule", [none] if job.device == "cpu" else mark.args[0])
     if "within_node" in metafunc.fixturenames:
-        job = metafunc.config.stash[JOB]
         ways = [True, False] if job.nodes > 1 and job.ranks_per_node > 1 else [False]
         metafunc.parametrize("within_node", ways, ids=lambda way: "node" if way else "world")
 
@@ -31,7 +38,7 @@ def job(pytestconfig: pytest.Config) -> Job:
 
 @pytest.fixture
 def effort(world: World, job: Job) -> Iterator[Effort]:
-    yield effort_for(world, job.sustained)
+    yield effort_for(world, job)
     devices.release(world.device)  # NCCL allocates outside torch's cache
 
 
@@ -41,15 +48,19 @@ def answers(world: World, evidence: Evidence, effort: Effort) -> Answers:
 
 
 @pytest.fixture
+def monitor(world: World) -> Monitor:
+    return monitor_of(world)
+
+
+@pytest.fixture
+def board(request: pytest.FixtureRequest, world: World, seed: int) -> Board:
+    return Board(world, f"{zlib.crc32(request.node.name.encode()):x}-{seed}")
+
+
+@pytest.fixture
 def fabric(
-    request: pytest.FixtureRequest,
-    world: World,
-    evidence: Evidence,
-    effort: Effort,
-    job: Job,
-    seed: int,
+    world: World, evidence: Evidence, board: Board, effort: Effort, job: Job, seed: int
 ) -> Fabric:
     if world.size == 1:
         pytest.skip("one rank has nobody to talk to")
-    board = Board(world, f"{zlib.crc32(request.node.name.encode()):x}-{seed}")
     return Fabric(world, evidence, board, effort, seed, job.max_bytes)

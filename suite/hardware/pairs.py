@@ -15,13 +15,13 @@ from meshproof import speed
 from meshproof.measures import PAIR, PEER, BadPaths, Defect
 from meshproof.text import one_line
 from suite import devices
-from suite.hardware import rdma, schedule
+from suite.hardware import schedule
 from suite.hardware.answers import seconds_of
 from suite.hardware.collectives import Party, send_receive
 from suite.hardware.effort import MIB
 from suite.hardware.fabric import Fabric
-from suite.hardware.nvml import Sensors
 from suite.hardware.schedule import Pair
+from suite.hardware.sensors import monitor_of
 from suite.harness.rank.outcome import lost_its_peers
 
 _MOST_BYTES = 256 * MIB
@@ -43,10 +43,10 @@ class PairSweep:
         self._fabric, self._step_seconds = fabric, step_seconds
         self._world, self._evidence, self._board = fabric.world, fabric.evidence, fabric.board
         self._patterns = fabric.patterns()
-        device = self._world.device
-        nics = sum(port.should_carry_traffic for port in rdma.ports())
+        device, monitor = self._world.device, monitor_of(self._world)
+        nics = sum(port.active for port in monitor.ports)
         even_rails = fabric.device.type == "cpu" or 2 * nics >= self._world.ranks_per_node
-        domain = Sensors.of(device).facts.get("nvlink_domain", "")
+        domain = monitor.facts.get("nvlink_domain", "")
         self._kind = _Kind(devices.model(device), even_rails, domain)
         self._failures = 0
         self.pairs: dict[int, Pair] = {}

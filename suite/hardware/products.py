@@ -83,6 +83,10 @@ def dense_product(precision: Precision, side: int, device: torch.device) -> Prod
     return Product(_on(device, precision, left, right), answer, rows)
 
 
+def training_precision(device: torch.device) -> Precision:
+    return next(each for each in PRECISIONS if each.dtype is devices.training_dtype(device))
+
+
 def _integers(bits: int, shape: tuple[int, ...]) -> Tensor:
     return (torch.randint(1, 2**bits + 1, shape) * (2 * torch.randint(2, shape) - 1)).double()
 

@@ -11,7 +11,7 @@ from meshproof.records import Outcome, RankReady, Tally
 from meshproof.typed import from_data, to_data
 
 JOB_VARIABLE = "MESHPROOF_JOB"
-TRANSPORT_VARIABLE = "MESHPROOF_TRANSPORT_FILE"  # set in each rank
+SCRATCH_VARIABLE = "MESHPROOF_SCRATCH"  # set in each rank
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Job:
     device: str
     backend: str  # empty for torch's own choice
     first_device: int
+    shares_device: bool  # all ranks of the world take turns on the machine's only device
     seed: int
     profile: str
     keyword: str
@@ -55,6 +56,10 @@ class Scratch:
 
     folder: Path
 
+    @staticmethod
+    def of_this_rank() -> "Scratch":
+        return Scratch(Path(os.environ[SCRATCH_VARIABLE]))
+
     @property
     def socket(self) -> Path:
         return self.folder / "socket"
@@ -68,8 +73,11 @@ class Scratch:
     def standby(self, rank: int) -> Path:
         return self.folder / f"standby-{rank}"
 
-    def transport(self, rank: int) -> Path:
-        return self.folder / f"transport-{rank}"
+    def paths(self, rank: int) -> Path:
+        return self.folder / f"paths-{rank}"
+
+    def health(self, rank: int) -> Path:
+        return self.folder / f"health-{rank}"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,3 @@
-import contextlib
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -38,6 +36,7 @@ def test_what_meets_a_demand(demand, found, holds):
         ("bus_bandwidth>=300GB/s", "plain number, in GB/s"),
         ("bus_bandwidth>=nan", "plain number"),
         ("transport>=ib", "takes only ="),
+        ("gpudirect=maybe", "yes or no"),
         ("torch>=new", "digits and dots"),
     ],
 )
@@ -48,6 +47,8 @@ def test_a_demand_that_makes_no_sense_is_refused(demand, said):
 
 @given(st.sampled_from(NAMES), st.sampled_from(["=", ">=", " <= "]), st.text() | st.integers(0, 9))
 def test_a_demand_reads_back_as_itself(name, sign, value):
-    with contextlib.suppress(ValueError):
+    try:
         demand = parse(f"{name}{sign}{value}")
-        assert parse(str(demand)) == demand
+    except ValueError:
+        return
+    assert parse(str(demand)) == demand

@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
+from suite.faults import hardware
 from suite.faults.plugin import FAULTS
 from suite.harness.rank.world import World
 from tests.support import ROOT
@@ -14,9 +17,18 @@ def test_every_fault_concerns_checks_that_exist():
 
 
 @pytest.mark.parametrize(
-    ("device", "backend", "left_out"),
-    [("cpu", "gloo", []), ("cuda", "nccl", []), ("cuda", "gloo", ["slow-device"])],
+    ("device", "backend", "shares", "left_out"),
+    [
+        ("cpu", "gloo", False, []),
+        ("cuda", "nccl", False, []),
+        ("cuda", "gloo", False, ["slow-device"]),
+        ("cuda", "nccl", True, ["slow-device", "slow-nic"]),
+    ],
 )
-def test_a_fault_is_left_out_only_where_ranks_may_share_an_accelerator(device, backend, left_out):
-    world = World(0, 4, 0, 4, torch.device(device), backend, "standard")
-    assert [fault.name for fault in FAULTS if not fault.judged(world)] == left_out
+def test_a_fault_is_left_out_only_where_ranks_may_share_an_accelerator(
+    monkeypatch, device, backend, shares, left_out
+):
+    monkeypatch.setattr(hardware, "monitor_of", lambda _: SimpleNamespace(gpu="is read"))
+    world = World(0, 4, 0, 4, torch.device(device), backend, "standard", None, shares)
+    job = SimpleNamespace(selftest=True)
+    assert [fault.name for fault in FAULTS if not fault.judged(world, job)] == left_out

@@ -1,6 +1,5 @@
 """The parts of the hardware families that no small CPU world reaches."""
 
-import ctypes
 import itertools
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite import devices
-from suite.hardware import fabric, rdma, schedule
+from suite.hardware import answers, fabric, schedule
 from suite.hardware.answers import Answers
 from suite.hardware.collectives import (
     Call,
@@ -24,10 +23,7 @@ from suite.hardware.collectives import (
     reduce_scatter,
 )
 from suite.hardware.effort import effort_for
-from suite.hardware.nvml import Sensors
 from suite.hardware.patterns import Patterns
-from suite.harness.messages import Scratch
-from suite.harness.node.rank import Rank
 from suite.harness.rank.evidence import Evidence
 from suite.harness.rank.world import World
 from tests.support import ROOT
@@ -85,7 +81,7 @@ def test_the_clock_starts_again_between_the_largest_messages(monkeypatch):
         return Call(lambda: events.append("x" * (party.row.nbytes == 4096)), party.row, party.row)
 
     world = World(0, 2, 0, 2, CPU, "gloo", "smoke")
-    evidence, effort = Evidence(lambda: events.append(" ")), effort_for(world, False)
+    evidence, effort = Evidence(lambda: events.append(" ")), effort_for(world, None)
     driver = fabric.Fabric(world, evidence, None, effort, 0, 4096)
     driver.sweep(Collective("any", prepare, lambda _: 1), None)
     assert "".join(events).split() == ["x"] * effort.repeats + ["xxx", "x"]
@@ -111,64 +107,53 @@ def test_one_wrong_answer_fails_and_running_it_again_tells_its_kind(wrong_calls,
     assert f"; {kind}," in mismatch.message
 
 
-def test_rdma_ports_are_read_with_their_rate_and_errors(tmp_path):
-    def write(files):
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(f"{text}\n")
-
-    for device, layer in (("mlx5_0", "InfiniBand"), ("mlx5_1", "Ethernet"), ("mlx5_2", "Ethernet")):
-        port = {"state": "4: ACTIVE", "rate": "400 Gb/sec (4X NDR)", "link_layer": layer}
-        port["counters/symbol_error"] = 2
-        write({f"sys/class/infiniband/{device}/ports/1/{k}": v for k, v in port.items()})
-    write({"sys/class/infiniband_verbs/uverbs2/ibdev": "mlx5_2", "dev/infiniband/uverbs2": ""})
-    before = rdma.ports(tmp_path)
-    assert [port.should_carry_traffic for port in before] == [True, False, True]
-    assert str(before[0]) == "ACTIVE, 400 Gb/sec (4X NDR), InfiniBand, errors: symbol_error 2"
-    write({"sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error": 9})
-    assert rdma.ports(tmp_path)[0].rises_since(before[0]) == "symbol_error +7"
-
-
 def test_the_supervisor_reads_rdma_devices_without_loading_torch():
     code = "import sys, suite.harness.node.main; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 
 
-def test_the_supervisor_tells_a_rank_what_nccl_logged_of_its_transport(tmp_path):
-    scratch = Scratch(tmp_path)
-    Rank(3, None, scratch).printed("gpu-7:41:88 [3] NCCL INFO Using network AWS Libfabric")
-    assert scratch.transport(3).read_text() == "AWS Libfabric"
+def test_speed_is_that_of_the_end_of_the_load(monkeypatch):
+    """A device that heats up: a burst takes 1 s at first, and 4 s from the sixth."""
+    clock, calls = [0.0], itertools.count()
+    monkeypatch.setattr(answers.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(answers.time, "perf_counter", lambda: clock[0])
+
+    def compute():
+        clock[0] += 0.1 if next(calls) <= 50 else 0.4
+        return torch.ones(1)
+
+    assert Answers(CPU, Evidence(), 3).under_load("x", compute, 20) == pytest.approx(0.4)
 
 
-def test_an_uncorrected_memory_error_fails_the_case_that_it_came_in(monkeypatch):
-    """The library is the real one, with a stand-in for the driver's answers."""
-    nvml = pytest.importorskip("pynvml")
-    errors, evidence = {0: 5, 1: 0}, Evidence()
-    monkeypatch.setattr(nvml, "nvmlDeviceGetTotalEccErrors", lambda _, kind, __: errors[kind])
-    monkeypatch.setattr(nvml, "nvmlDeviceGetCurrentClocksThrottleReasons", lambda _: errors[1] << 6)
-    monkeypatch.setattr(nvml, "nvmlDeviceGetSerial", lambda _: "1650")
-    sensors = Sensors(nvml, None)
-    assert {"serial": "1650", "ecc_corrected_before": "5"}.items() <= sensors.facts.items()
-    sensors.record_changes(evidence)
-    assert not evidence.mismatches
-    errors[1] = 1
-    sensors.record_changes(evidence)
-    assert evidence.facts["throttling_after"] == "hardware temperature"
-    assert [m.message for m in evidence.mismatches] == ["uncorrected ECC errors rose from 0 to 1"]
+@pytest.mark.parametrize("wrong", [1, 10, 11, 30])
+def test_every_product_of_the_load_is_verified(wrong):
+    evidence, calls = Evidence(), itertools.count()
+    Answers(CPU, evidence, 3).under_load("x", lambda: torch.tensor([next(calls) == wrong]), 0)
+    assert len(evidence.mismatches) == 1
 
 
-@pytest.mark.parametrize("cluster", [bytes(16), bytes(range(240, 256))], ids=["none", "spanning"])
-def test_the_nvlink_domain_is_read_whatever_the_library_takes_its_uuid_for(monkeypatch, cluster):
-    nvml = pytest.importorskip("pynvml")
-    answer = nvml.c_nvmlGpuFabricInfo_t(tuple(cluster), cliqueId=7, state=3)
+def effort(profile="standard", shares_device=False, **job):
+    world = World(0, 4, 0, 2, torch.device("cuda", 0), "nccl", profile, None, shares_device)
+    return effort_for(world, types.SimpleNamespace(**{"selftest": False, "sustained": False} | job))
 
-    class AsText(nvml._PrintableStructure):
-        _fields_ = (("clusterUuid", ctypes.c_char * 80),)
 
-    def driver(_, info):
-        ctypes.memmove(info, bytes(answer), ctypes.sizeof(answer))
+def test_selftest_takes_the_checks_of_burn_in_without_its_load():
+    heavy, light = effort("burn-in"), effort("burn-in", selftest=True)
+    assert (heavy.load_seconds, heavy.side, heavy.most_bytes) == (120, 8192, 8 << 30)
+    assert (light.load_seconds, light.side, light.most_bytes) == (1, 4096, 64 << 20)
 
-    monkeypatch.setattr(nvml, "c_nvmlGpuFabricInfo_t", AsText)
-    monkeypatch.setattr(nvml, "nvmlDeviceGetGpuFabricInfo", driver)
-    domain = Sensors(nvml, None).facts.get("nvlink_domain")
-    assert domain == (f"{cluster.hex()}.7" if any(cluster) else None)
+
+def test_ranks_that_share_a_device_split_its_memory_and_judge_no_speed():
+    shared = effort(shares_device=True)
+    assert shared.memory_share == effort().memory_share / 4
+    assert (shared.slow_device, shared.slow_link, shared.slow_host) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("flag", ["is_integrated", "is_integrated_gpu"])
+def test_an_integrated_gpu_leaves_the_host_most_of_its_memory(monkeypatch, flag):
+    module = types.SimpleNamespace(
+        get_device_properties=lambda _: types.SimpleNamespace(**{flag: True}),
+        mem_get_info=lambda _: (400, 800),
+    )
+    monkeypatch.setattr(torch, "get_device_module", lambda _: module)
+    assert devices.free_bytes(CPU) == 100

@@ -23,7 +23,9 @@ def options(flags="", **environment):
     ("flags", "found", "chosen"),
     [
         ("--allow-cpu", ("", 0), ("cpu", 4)),
-        ("--allow-cpu", ("cuda", 1), ("cpu", 4)),
+        ("--allow-cpu", ("cuda", 1), ("cuda", 1)),
+        ("--allow-cpu --ranks-per-node 4", ("cuda", 1), ("cuda", 4, True)),
+        ("--allow-cpu --shared-machine --nodes 2 --mode list", ("cuda", 1), ("cuda", 1, True)),
         ("--allow-cpu", ("cuda", 2), ("cuda", 2)),
         ("", ("xpu", 1), ("xpu", 1)),
         ("--device cuda --allow-cpu", ("cuda", 1), ("cuda", 1)),
@@ -43,6 +45,9 @@ def test_devices_follow_the_machine(flags, found, chosen):
         ("--device cuda --allow-cpu", ("", 0), "finds no accelerator"),
         ("--device cuda", ("xpu", 2), "finds 2 xpu devices"),
         ("--ranks-per-node 4", ("cuda", 2), "--backend gloo"),
+        ("--ranks-per-node 8", ("cuda", 1), "8 ranks need"),
+        ("--ranks-per-node 8 --allow-cpu --device cuda", ("cuda", 1), "8 ranks need"),
+        ("--ranks-per-node 8 --allow-cpu", ("cuda", 7), "8 ranks need"),
         ("--shared-machine --nodes 3 --mode list", ("cuda", 2), "3 ranks need"),
     ],
 )

@@ -17,6 +17,7 @@ from suite.hardware.board import Board
 from suite.hardware.effort import effort_for
 from suite.hardware.pairs import PairSweep
 from suite.hardware.slow_pairs import SlowPairs
+from suite.harness.messages import SCRATCH_VARIABLE
 from suite.harness.rank import outcome
 from suite.harness.rank.evidence import Evidence
 from suite.harness.rank.world import World
@@ -25,6 +26,12 @@ from tests.streams import fold_streams, opening
 CASE = "fabric::test_pairs"
 CPU = torch.device("cpu")
 GPU = World(0, 1, 0, 1, torch.device("cuda"), "nccl", "standard")
+JOB = types.SimpleNamespace(selftest=False, sustained=False)
+
+
+@pytest.fixture(autouse=True)
+def scratch(monkeypatch, tmp_path):
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path))
 
 
 @pytest.fixture
@@ -39,7 +46,7 @@ def swept(monkeypatch):
         def be_rank(rank):
             world = World(rank, nodes * per_node, rank % per_node, per_node, CPU, "gloo", "smoke")
             fabric = types.SimpleNamespace(world=world, evidence=Evidence(), device=CPU)
-            fabric.board, fabric.effort = Board(world, "sweep"), effort_for(GPU, False)
+            fabric.board, fabric.effort = Board(world, "sweep"), effort_for(GPU, JOB)
             fabric.patterns = lambda: None
             pairs = PairSweep(fabric, 1)
 
@@ -122,7 +129,7 @@ def test_a_link_that_connects_and_carries_nothing_times_out_at_its_first_message
     monkeypatch.setattr(dist, "all_to_all_single", all_to_all)
     world = World(0, 2, 0, 1, CPU, "gloo", "smoke")
     fabric = types.SimpleNamespace(world=world, evidence=Evidence(), device=CPU, most_bytes=1024)
-    fabric.effort, fabric.patterns = effort_for(world, False), lambda: None
+    fabric.effort, fabric.patterns = effort_for(world, JOB), lambda: None
     fabric.board = types.SimpleNamespace(
         swap=lambda peer, topic, own: own, group=lambda *_: contextlib.nullcontext()
     )

@@ -1,11 +1,8 @@
-"""What the cluster says of a pod, and what a node says of its machine."""
-
-import resource
+"""What the cluster says of a pod."""
 
 import pytest
 
 from meshproof.launch.kubernetes import status, waiting
-from suite.harness.node import machine
 
 
 def pod(state=None, **more):
@@ -100,37 +97,3 @@ def test_the_one_pod_in_trouble_is_shown_among_many_that_only_take_their_time():
     slow = pod({"waiting": {"reason": "ContainerCreating"}})
     stuck = pod({"waiting": {"reason": "ErrImagePull", "message": "disk is full"}})
     assert waiting.most_telling([slow] * 60 + [stuck]) is stuck
-
-
-@pytest.fixture
-def rdma_machine(tmp_path):
-    """A stand-in for /sys and /dev, with two adapters of which the pod was given one."""
-    for number in (0, 1):
-        verbs = tmp_path / f"sys/class/infiniband_verbs/uverbs{number}"
-        verbs.mkdir(parents=True)
-        (verbs / "ibdev").write_text(f"mlx5_{number}\n")
-    for file in ("dev/infiniband/uverbs1", "proc/self/status"):
-        (tmp_path / file).parent.mkdir(parents=True)
-        (tmp_path / file).write_text("CapEff:\t0000000000000000\n")
-    return tmp_path
-
-
-def test_a_lock_limit_too_low_for_rdma_is_named_with_its_fix(rdma_machine):
-    facts, (warning,) = machine.describe(rdma_machine, 64 << 10, wants_rdma=True)
-    assert facts == {"locked_memory": "64 KiB", "rdma_devices": "mlx5_1"}
-    assert "64 KiB" in warning
-    assert "LimitMEMLOCK=infinity" in warning
-
-
-def test_a_limit_that_does_not_matter_raises_no_alarm(rdma_machine):
-    assert not machine.describe(rdma_machine, resource.RLIM_INFINITY, wants_rdma=True)[1]
-    assert not machine.describe(rdma_machine, 64 << 10, wants_rdma=False)[1]
-    assert not machine.describe(rdma_machine / "no-rdma", 64 << 10, wants_rdma=True)[1]
-    (rdma_machine / "proc/self/status").write_text("CapEff:\t0000000000004000\n")
-    assert not machine.describe(rdma_machine, 64 << 10, wants_rdma=True)[1]
-
-
-def test_rdma_devices_that_the_pod_was_not_given_are_named(rdma_machine):
-    (rdma_machine / "dev/infiniband/uverbs1").unlink()
-    facts, (warning,) = machine.describe(rdma_machine, 64 << 10, wants_rdma=True)
-    assert (facts["rdma_devices"], "--resource" in warning) == ("none", True)

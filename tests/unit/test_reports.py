@@ -163,9 +163,9 @@ def test_the_terminal_names_each_kind_of_suspect(kind, nodes, ranks, name, capsy
 @pytest.mark.parametrize(
     ("families", "left_out"),
     [
-        (["device", "fabric", "ddp_tp"], []),
-        (["device", "fabric", "checks"], []),
-        (["fabric", "expect"], ["each device", "training"]),
+        (["health", "device", "fabric", "ddp_tp"], []),
+        (["health", "device", "fabric", "checks"], []),
+        (["fabric", "expect"], ["what the drivers", "each device", "training"]),
     ],
 )
 def test_what_a_selection_leaves_out_is_said(families, left_out):

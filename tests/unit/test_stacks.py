@@ -4,18 +4,19 @@ from traceback import FrameSummary
 
 import pytest
 
-from suite.harness.rank.stacks import TORCH, collectives, may_be_waiting
+from suite.harness.rank.stacks import TORCH, collectives, device_is_behind, may_be_waiting
 
 GROUPS = {"0": [0, 1], "1": [1]}
 
 
-def entry(operation, number, retired=True, p2p=False):
+def entry(operation, number, retired=True, p2p=False, **more):
     return {
         "process_group": ["0", "default_pg"],
         "profiling_name": operation,
         "collective_seq_id": number,
         "is_p2p": p2p,
         "retired": retired,
+        **more,
     }
 
 
@@ -33,14 +34,45 @@ def test_the_parts_of_a_finished_batch_are_not_awaited():
 
 
 @pytest.mark.parametrize(
-    ("file", "line", "on_cpu", "on_accelerator"),
+    ("file", "line", "recorded", "unrecorded"),
     [
         (TORCH / "_ops.py", "return self._op(*args)", True, True),
         (TORCH / "autograd" / "graph.py", "run_backward(", False, True),
         ("check.py", "values = shard.cpu()", False, True),
+        (TORCH / "accelerator" / "__init__.py", "_accelerator_synchronizeDevice(i)", False, True),
+        ("check.py", "store.wait([key])", True, True),
         ("check.py", "time.sleep(9)", False, False),
     ],
 )
-def test_on_a_device_any_call_into_torch_may_be_a_wait(file, line, on_cpu, on_accelerator):
+def test_a_wait_for_the_device_is_a_hang_unless_it_may_hide_a_collective(
+    file, line, recorded, unrecorded
+):
     frame = FrameSummary(str(file), 1, "name", line=line)
-    assert (may_be_waiting(frame, False), may_be_waiting(frame, True)) == (on_cpu, on_accelerator)
+    assert (may_be_waiting(frame, False), may_be_waiting(frame, True)) == (recorded, unrecorded)
+
+
+def queued(*states, backend="nccl", first=0):
+    return [
+        entry(f"{backend}:all_reduce", n + 1, state == "retired", state=state, record_id=first + n)
+        for n, state in enumerate(states)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("records", "behind"),
+    [
+        (queued("retired", "scheduled", "scheduled"), True),
+        (queued("completed", "scheduled"), True),
+        (queued("scheduled"), True),
+        (queued("retired", "started", "scheduled"), False),
+        (queued("retired", "completed"), False),
+        (queued("scheduled", "scheduled", first=5000), False),
+        (queued("retired", "scheduled") + queued("scheduled", backend="gloo"), False),
+        (queued("scheduled", backend="gloo"), False),
+        ([], False),
+    ],
+)
+def test_a_device_is_behind_only_if_it_has_started_none_of_the_collectives_that_it_owes(
+    records, behind
+):
+    assert device_is_behind(GROUPS, records) is behind

@@ -65,13 +65,15 @@ def _explained(results: Results) -> list[tuple[Node, list[str]]]:
     alike: dict[object, list[Node]] = defaultdict(list)
     with_cause = (node for node in wording.unqualified(results) if node.why)
     for node in (*with_cause, *filter(_qualified_with_remarks, results.nodes)):
-        alike[node.verdict, node.why, node.caveat, node.history].append(node)
+        alike[node.verdict, node.why, node.caveat, node.history, node.warnings].append(node)
     return [(nodes[0], [node.name for node in nodes]) for nodes in alike.values()]
 
 
 def _qualified_with_remarks(node: Node) -> bool:
     troubled = any(past.verdict is not NodeVerdict.QUALIFIED for past in node.history)
-    return node.verdict is NodeVerdict.QUALIFIED and (troubled or bool(node.caveat))
+    return node.verdict is NodeVerdict.QUALIFIED and (
+        troubled or bool(node.caveat or node.warnings)
+    )
 
 
 def _spread(name: str, ranks: list[Rank]) -> Spread:

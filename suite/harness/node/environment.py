@@ -10,11 +10,17 @@ _DEFAULTS = {
     "OMP_NUM_THREADS": "1",
     "PYTHONHASHSEED": "0",  # sets must come out in one order on every rank
     "TORCH_FR_BUFFER_SIZE": "2000",  # the flight recorder, which tells who is behind in a hang
+    "TORCH_NCCL_ENABLE_TIMING": "1",  # with which it also tells whose device is behind
+    # torchrun's 1 aborts the communicator first, and a rank may then read an unfinished buffer.
+    "TORCH_NCCL_ASYNC_ERROR_HANDLING": "3",
+    "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1000",  # the watchdog sleeps it four times, then aborts
 }
 _FORCED = {
-    "PYTHONUNBUFFERED": "1",
+    "PYTHONUNBUFFERED": "1",  # of C's streams too: NCCL never flushes its log
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # NVIDIA's images turn it on
 }
+# Each rank that shares a device seems a host of its own to NCCL, and must not look for a fabric.
+_SHARING = {"NCCL_NET": "Socket", "NCCL_IB_DISABLE": "1", "NCCL_MNNVL_ENABLE": "0"}
 # The first would strip assertions, and the second would take NCCL's log from the supervisor.
 _NEVER_PASSED = ("PYTHONOPTIMIZE", "NCCL_DEBUG_FILE", "MESHPROOF_TOKEN")
 
@@ -31,7 +37,8 @@ def rank_environment(own: Mapping[str, str], job: Job, interface: str | None) ->
         else {}
     )
     named = {"MESHPROOF_NODE_NAME": job.node_name, **_nccl_log(own)}
-    return {**_DEFAULTS, **chosen, **inherited, **_FORCED, **named, **job.as_environment()}
+    forced = _FORCED | (_SHARING if job.shares_device else {})
+    return {**_DEFAULTS, **chosen, **inherited, **forced, **named, **job.as_environment()}
 
 
 def wants_nccl_info(own: Mapping[str, str]) -> bool:

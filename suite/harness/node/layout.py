@@ -1,14 +1,13 @@
 """Which devices a node uses, and how many ranks. Nothing falls back in silence."""
 
-import asyncio
-import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from meshproof.errors import UsageError
 from meshproof.text import counted
-from suite.harness import boot
 from suite.harness.messages import Job
+from suite.harness.node import survey
 from suite.harness.node.options import Options
 
 CPU_RANKS = 4
@@ -19,12 +18,13 @@ _GROUP_TIMEOUT_MARGIN = 120  # the supervisor's clock must fire before any group
 class Layout:
     device: str
     ranks_per_node: int
+    shares_device: bool = False
 
 
 def choose(options: Options, accelerator: str, count: int) -> Layout:
     device, sharers = options.device, options.nodes if options.shared_machine else 1
     if device == "auto":
-        if options.allow_cpu and count < 2:
+        if options.allow_cpu and not count:
             device = "cpu"
         elif not count:
             raise UsageError("this node has no accelerator. To test its CPU, add --device cpu.")
@@ -40,6 +40,9 @@ def choose(options: Options, accelerator: str, count: int) -> Layout:
         )
     ranks = options.ranks_per_node or max(1, count // sharers)
     if ranks * sharers > count and options.backend != "gloo":
+        # On a cluster, or where the device was named, too few of them is what must be told.
+        if count == 1 and options.device == "auto" and options.allow_cpu:
+            return Layout(device, ranks, shares_device=True)
         raise UsageError(
             f"{ranks * sharers} ranks need as many accelerators, and torch finds {count}. "
             "Ask for fewer ranks, or let them share with --backend gloo."
@@ -48,26 +51,12 @@ def choose(options: Options, accelerator: str, count: int) -> Layout:
 
 
 async def find(options: Options) -> Layout:
+    """Raises UsageError, or Unusable."""
     if options.device == "cpu":
         return choose(options, "", 0)
-    pipe = asyncio.subprocess.PIPE
-    survey = await asyncio.create_subprocess_exec(
-        *boot.command("suite.devices"), stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
-    )
-    try:
-        output, errors = await asyncio.wait_for(survey.communicate(), options.start_timeout)
-    except asyncio.TimeoutError:
-        raise UsageError(
-            f"torch had not counted the devices after {options.start_timeout:g} s. "
-            "Is the driver hung? Otherwise raise --start-timeout."
-        ) from None
-    finally:
-        if survey.returncode is None:
-            survey.kill()
-    if survey.returncode:
-        last = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        raise UsageError(f"torch could not count the devices: {last}")
-    return choose(options, *json.loads(output.splitlines()[-1]))
+    found = await survey.take(options.start_timeout)
+    survey.require_working(found, os.environ)
+    return choose(options, found.accelerator, found.count)
 
 
 def make_job(options: Options, layout: Layout) -> Job:
@@ -80,6 +69,7 @@ def make_job(options: Options, layout: Layout) -> Job:
         device=layout.device,
         backend=options.backend,
         first_device=slot * layout.ranks_per_node if options.shared_machine else 0,
+        shares_device=layout.shares_device,
         seed=options.seed,
         profile=options.profile,
         keyword=options.keyword,

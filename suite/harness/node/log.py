@@ -13,6 +13,7 @@ from meshproof.records import (
     Outcome,
     Record,
     StartFailed,
+    Unusable,
     defuse,
     encode,
 )
@@ -81,6 +82,8 @@ class NodeLog:
     def _bounded(self, record: Record) -> Record:
         if isinstance(record, End):
             return replace(record, problem=self._phrase(record.problem))
+        if isinstance(record, Unusable):
+            return Unusable(self._phrase(record.why))
         if isinstance(record, CaseEnded):
             record = replace(record, notes=tuple(map(self._phrase, record.notes[:_MOST_NOTES])))
         if isinstance(record, CaseEnded | StartFailed):
@@ -88,6 +91,10 @@ class NodeLog:
         return record
 
     def _bounded_outcome(self, outcome: Outcome) -> Outcome:
+        if warning := outcome.warning:
+            outcome = replace(
+                outcome, warning=replace(warning, text=self._phrase(warning.text, 300))
+            )
         if self._record_bytes > _DETAILED_RECORD_BYTES:
             return replace(outcome, message=self._phrase(outcome.message, 200), detail="")
         detail = shorten(printable(self._redactor.text(outcome.detail)), _LONGEST_DETAIL)

@@ -1,43 +1,58 @@
 """What a node can tell of its machine without torch."""
 
 import contextlib
-import os
 import platform
 import re
 import resource
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from suite.hardware import rdma
+from meshproof import health
+from meshproof.health import rdma
+from suite.harness.messages import Job
 
 _ENOUGH_LOCKED = 1 << 30  # NCCL registers buffers for every peer and channel
 _CAP_IPC_LOCK = 14
 
 
-def inspect(device: str, nodes: int) -> tuple[dict[str, str], tuple[str, ...]]:
-    """Facts for the results, and warnings that each name their fix."""
-    facts, warnings = describe(Path("/"), _raise_lock_limit(), device != "cpu" and nodes > 1)
-    # Only the launcher knows of accelerators that this container was not given.
-    caveat = os.environ.get("MESHPROOF_CAVEAT")
-    return {"kernel": platform.release(), **facts}, (*warnings, *([caveat] if caveat else []))
+@dataclass(frozen=True)
+class Machine:
+    facts: dict[str, str]
+    warnings: tuple[str, ...] = ()  # each names its fix
+    obstacle: str = ""  # why no case between nodes could pass
 
 
-def describe(root: Path, lock_limit: int, wants_rdma: bool) -> tuple[dict[str, str], list[str]]:
-    usable, hidden = rdma.adapters(root)
+def inspect(job: Job, environment: Mapping[str, str]) -> Machine:
+    lock_limit, (usable, hidden) = _raise_lock_limit(), rdma.adapters()
     unlimited = lock_limit == resource.RLIM_INFINITY
     limit = "unlimited" if unlimited else f"{lock_limit >> 10} KiB"
-    facts = {"locked_memory": limit, "rdma_devices": ", ".join(usable) or "none"}
-    warnings = []
-    if wants_rdma and hidden and not usable:
+    facts = {
+        "kernel": platform.release(),
+        "locked_memory": limit,
+        "rdma_devices": ", ".join(usable) or "none",
+    }
+    # Only the launcher knows of accelerators that this container was not given.
+    warnings = [environment["MESHPROOF_CAVEAT"]] if environment.get("MESHPROOF_CAVEAT") else []
+    if not _wants_rdma(job, environment):
+        return Machine(facts, tuple(warnings))
+    if hidden and not usable:
         warnings.append(
             "the machine has RDMA devices that its pod was not given: ask for them with --resource"
         )
-    too_low = not unlimited and lock_limit < _ENOUGH_LOCKED and not _may_lock_anything(root)
-    if wants_rdma and usable and too_low:
-        warnings.append(
-            f"the locked-memory limit of {limit} is too low for RDMA: set LimitMEMLOCK=infinity "
-            "in the container runtime's systemd unit (IPC_LOCK helps only root)"
-        )
-    return facts, warnings
+    ports = rdma.for_nccl(rdma.ports(), environment.get("NCCL_IB_HCA", ""))
+    too_low = not unlimited and lock_limit < _ENOUGH_LOCKED and not _may_lock_anything()
+    obstacle = (
+        f"the locked-memory limit of {limit} is too low for RDMA. On Kubernetes, add "
+        "--lock-memory. Elsewhere, raise it, as with `ulimit -l unlimited`"
+    )
+    blocked = too_low and any(port.active and port.given for port in ports)
+    return Machine(facts, tuple(warnings), obstacle if blocked else "")
+
+
+def _wants_rdma(job: Job, environment: Mapping[str, str]) -> bool:
+    network = environment.get("NCCL_NET", "").lower()
+    declined = environment.get("NCCL_IB_DISABLE") == "1" or network == "socket"
+    return job.device != "cpu" and job.nodes > 1 and job.backend != "gloo" and not declined
 
 
 def _raise_lock_limit() -> int:
@@ -48,8 +63,8 @@ def _raise_lock_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
 
 
-def _may_lock_anything(root: Path) -> bool:
+def _may_lock_anything() -> bool:
     with contextlib.suppress(OSError):
-        found = re.search(r"CapEff:\s*([0-9a-f]+)", (root / "proc/self/status").read_text())
+        found = re.search(r"CapEff:\s*([0-9a-f]+)", (health.ROOT / "proc/self/status").read_text())
         return bool(found and int(found[1], 16) >> _CAP_IPC_LOCK & 1)
     return False

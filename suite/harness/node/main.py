@@ -15,13 +15,13 @@ from meshproof.errors import UsageError
 from meshproof.records import End, Hello
 from meshproof.redaction import Redactor
 from meshproof.results import Verdict, fold
-from meshproof.typed import to_data
 from suite.harness import boot
 from suite.harness.node import layout, shipped
 from suite.harness.node.environment import rank_environment
 from suite.harness.node.log import NodeLog
 from suite.harness.node.options import Options, parse
 from suite.harness.node.supervisor import Supervisor
+from suite.harness.node.survey import Unusable
 from suite.harness.node.team import Follower, Leader, NodesLost, Stop
 
 _USAGE_EXIT = 2
@@ -36,17 +36,26 @@ def main() -> None:
     try:
         if options.shipped:
             shipped.unpack(options.shipped)
-        chosen = asyncio.run(layout.find(options)) if options.mode == "devices" else None
+        if options.mode == "devices":
+            print(json.dumps(_settled(options)))
+            return
     except UsageError as error:
         print(error, file=sys.stderr)
         sys.exit(_USAGE_EXIT)
-    if chosen:
-        print(json.dumps(to_data(chosen)))
-        return
     # A list is of the world that is asked for, whatever this machine has.
     asked = layout.Layout(options.device, options.ranks_per_node or layout.CPU_RANKS)
     environment = rank_environment(os.environ, layout.make_job(options, asked), None)
     os.execve(sys.executable, boot.command("suite.harness.rank.listing"), environment)
+
+
+def _settled(options: Options) -> dict[str, object]:
+    """The settings that every local node is to be given. Each finds out the rest by itself."""
+    try:
+        chosen = asyncio.run(layout.find(options))
+    except Unusable:
+        return {}  # the nodes must record it
+    device = options.device if chosen.shares_device else chosen.device
+    return {"device": device, "ranks_per_node": chosen.ranks_per_node}
 
 
 class _Node:

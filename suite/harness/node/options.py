@@ -131,7 +131,7 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
     add = parser.add_argument_group("for launchers").add_argument
     add("--selftest", action="store_true", help="plant faults, for `meshproof selftest`")
     add("--shipped", default="", help="an archive, within which --checks then names paths")
-    add("--allow-cpu", action="store_true", help="let `--device auto` choose the CPU")
+    add("--allow-cpu", action="store_true", help="let `auto` take the CPU, or share one GPU")
     add("--shared-machine", action="store_true", help="all nodes share this machine's devices")
     add("--slot", type=_whole(0), help="this node's share of them, by default its node rank")
     add("--lifeline", action="store_true", help="stop when standard input closes")

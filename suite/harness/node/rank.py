@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 import signal
@@ -9,8 +10,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from meshproof.records import Ending, Outcome
+from meshproof.records import Ending, NcclWarning, Outcome
 from meshproof.text import describe_exit
+from meshproof.typed import to_data
+from suite.harness import library_errors, nccl_log
 from suite.harness.messages import (
     Collected,
     Died,
@@ -24,16 +27,6 @@ from suite.harness.messages import (
 )
 from suite.harness.node.output import Output
 
-# NCCL's watchdog aborts the ranks that wait, which are not the ones at fault.
-_WATCHDOG = re.compile(
-    r"Watchdog caught collective|watchdog thread terminated|watchdog got stuck"
-    r"|taking the entire process down|Terminating the process after attempting to dump"
-)
-# Unless the watchdog only happened on a fault of the rank's own device.
-_OWN_DEVICE = re.compile(r"(CUDA|HIP) error: .*|ncclUnhandledCudaError.*")
-# A rank can die of a dropped connection too, where gloo throws in a thread of its own.
-_LOST_PEER = re.compile(r"what\(\):.*(by peer|gloo/transport)")
-_NETWORK = re.compile(r"NCCL INFO Using network ([\w /.-]{1,40})", re.ASCII)
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 _PLUMBING = re.compile(r'File ".*/(_pytest|pluggy|suite/harness)/|^Extension modules:')
@@ -76,7 +69,9 @@ class Rank:
         self.seen: Outcome | None = None
         self.death: Outcome | None = None
         self._answered = asyncio.Event()
-        self._aborted_as_victim, self._device_error = False, ""
+        self._aborted_as_victim, self._own_error = False, ""
+        self._warning: NcclWarning | None = None
+        self._paths = nccl_log.Paths()
         self._memory_kills = memory_kills()
 
     @property
@@ -89,19 +84,24 @@ class Rank:
 
     def begin(self, order: Message) -> None:
         self.report = self.seen = None
-        self._aborted_as_victim, self._device_error = False, ""
+        self._aborted_as_victim, self._own_error = False, ""
+        self._warning = None
         self.output.recent.clear()
         self.send(order)
 
     def printed(self, line: str) -> None:
-        self._aborted_as_victim |= bool(_WATCHDOG.search(line) or _LOST_PEER.search(line))
-        if not self._device_error and (found := _OWN_DEVICE.search(line)):
-            self._device_error = found[0]
-        if network := _NETWORK.search(line):  # the rank itself cannot read what NCCL prints
-            told = self._scratch.transport(self.number)
+        self._paths.read(line)
+        if line == nccl_log.REQUEST:  # the rank itself cannot read what NCCL prints
+            told = self._scratch.paths(self.number)
             with contextlib.suppress(OSError):
-                told.with_suffix(".new").write_text(network[1].strip())
+                told.with_suffix(".new").write_text(json.dumps(to_data(self._paths)))
                 told.with_suffix(".new").replace(told)
+        if not nccl_log.is_chatter(line):
+            self._warning = self._warning or nccl_log.warning_in(line)
+            self._aborted_as_victim |= bool(library_errors.ABORTED_AS_VICTIM.search(line))
+            # The watchdog may only have happened on a fault of the rank's own machine.
+            if not self._own_error and (found := library_errors.OWN_MACHINE.search(line)):
+                self._own_error = found[0]
 
     def hear(self, message: Message) -> None:
         if isinstance(message, Collected):
@@ -110,6 +110,8 @@ class Rank:
                 outcome = Outcome((self.number,), Ending.RAISED, message.problem)
                 self.report = Report(outcome, left_at="collection")
         elif isinstance(message, Report):
+            if message.outcome.ending in (Ending.RAISED, Ending.FAILED):
+                self.output.drain()  # for what NCCL warned of first
             self.report = message
         elif isinstance(message, Stepped):
             self.steps += 1
@@ -122,9 +124,9 @@ class Rank:
     def _died(self, code: int) -> None:
         self.output.drain()
         why = describe_exit(code)
-        victim = code == -signal.SIGABRT and self._aborted_as_victim and not self._device_error
-        if self._device_error:
-            why += f" after {self._device_error}"
+        victim = code == -signal.SIGABRT and self._aborted_as_victim and not self._own_error
+        if self._own_error:
+            why += f" after {self._own_error}"
         elif victim:
             why += " from its communication library"
         else:
@@ -138,7 +140,9 @@ class Rank:
 
     def lose(self, why: str, victim: bool, last_words: Output) -> None:
         detail = "\n".join(_without_plumbing(last_words.recent)[-_LAST_LINES:])
-        self.death = self.death or Outcome((self.number,), Ending.CRASHED, why, detail, victim)
+        death = Outcome((self.number,), Ending.CRASHED, why, detail, victim)
+        over_nvlink = bool(library_errors.OVER_NVLINK.search(self._own_error))
+        self.death = self.death or replace(death, over_nvlink=over_nvlink)
         self._answered.set()
 
     def kill(self) -> None:
@@ -174,6 +178,11 @@ class Rank:
         return outcome
 
     def outcome(self) -> Outcome:
+        found = self._outcome()
+        went_well = found.ending in (Ending.PASSED, Ending.SKIPPED, Ending.KNOWN)
+        return found if went_well else replace(found, warning=self._warning)
+
+    def _outcome(self) -> Outcome:
         own_fault = self.report and self.report.outcome.ending in (Ending.RAISED, Ending.FAILED)
         if self.death and not (self.death.victim and own_fault):
             return self.death

@@ -7,10 +7,10 @@ import os
 import secrets
 import time
 
-from meshproof.records import CaseBegun, CaseEnded, Plan, Setup, StartFailed
+from meshproof.records import CaseBegun, CaseEnded, Plan, Setup, StartFailed, Unusable
 from meshproof.text import counted
 from suite.harness.messages import Job, RunCase
-from suite.harness.node import layout, machine, network
+from suite.harness.node import layout, machine, network, survey
 from suite.harness.node.environment import rank_environment
 from suite.harness.node.log import NodeLog
 from suite.harness.node.options import Options
@@ -19,6 +19,8 @@ from suite.harness.node.watch import Watch, Watched
 from suite.harness.node.world import LocalWorld
 
 _CLOSE_SECONDS = 5
+_UNUSABLE = "a node's accelerators cannot be used"
+_OBSTACLE = "a node cannot use its RDMA ports"
 
 
 class Supervisor:
@@ -32,6 +34,8 @@ class Supervisor:
         self._plan: Plan | None = None
         self._restarts = 0
         self._red_cases: set[str] = set()
+        self._warnings: dict[str, int] = {}  # the most that each case has given in one repeat
+        self._health: dict[int, bytes] = {}  # what each rank's monitor saw in earlier worlds
         self.repeats, self.seconds = 0, 0.0
 
     async def run(self) -> None:
@@ -52,11 +56,18 @@ class Supervisor:
 
     async def close_world(self) -> None:
         if self._world:
+            self._health |= self._world.health()
             await self._world.close(min(self._patience, _CLOSE_SECONDS))
             self._world = None
 
     async def _meet(self) -> None:
-        chosen = await layout.find(self._options)
+        try:
+            chosen = await layout.find(self._options)
+        except survey.Unusable as error:
+            self._log.record(Unusable(str(error)))
+            await self._team.meet()  # or the others would wait out the start timeout
+            await self._team.agree(_UNUSABLE)
+            raise Stop(_UNUSABLE) from None
         self._job = layout.make_job(self._options, chosen)
         await self._team.meet()
         interface = network.interface_of(self._team.address)
@@ -66,8 +77,11 @@ class Supervisor:
             "gloo_interface": self._environment.get("GLOO_SOCKET_IFNAME", "automatic"),
             "nccl_interface": self._environment.get("NCCL_SOCKET_IFNAME", "automatic"),
         }
-        found, warnings = machine.inspect(chosen.device, self._options.nodes)
-        self._log.record(Setup(chosen.device, chosen.ranks_per_node, facts | found, warnings))
+        found = machine.inspect(self._job, self._environment)
+        layout_and_facts = (chosen.device, chosen.ranks_per_node, facts | found.facts)
+        self._log.record(Setup(*layout_and_facts, found.warnings, found.obstacle))
+        if obstacles := await self._team.agree(*[_OBSTACLE] * bool(found.obstacle)):
+            raise Stop(min(obstacles))
         options = self._options
         shared = (chosen, options.seed, options.repeat, options.duration)
         await self._require_alike(
@@ -89,7 +103,7 @@ class Supervisor:
 
     async def _start_world(self) -> LocalWorld:
         team, options = self._team, self._options
-        world = self._world = LocalWorld(self._job, options.node_rank, self._log)
+        world = self._world = LocalWorld(self._job, options.node_rank, self._log, self._health)
         with contextlib.ExitStack() as opened:
             listener, offer = None, []
             if options.node_rank == 0:
@@ -133,9 +147,14 @@ class Supervisor:
             newly_red = watched.red and case not in self._red_cases
             record = _case_record(case, watched, repeat, seed)
             # Figures at ever wider intervals, since a device may slow down as it heats up.
-            measured = record.measures and record.measures.readings and repeat.bit_count() == 1
-            if repeat == 0 or newly_red or measured or not watched.world_is_usable:
+            readings = record.measures.readings if record.measures else ()
+            measured = readings and repeat.bit_count() == 1
+            warnings = sum(len(each.findings) for each in readings)
+            warned = warnings > self._warnings.get(case, 0)
+            if repeat == 0 or newly_red or measured or warned or not watched.world_is_usable:
                 self._log.record(record)
+            if warned:
+                self._warnings[case] = warnings
             if newly_red:
                 self._red_cases.add(case)
             if watched.lost:

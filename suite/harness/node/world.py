@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from meshproof.text import describe_exit
-from suite.harness import boot
+from suite.harness import boot, nccl_log
 from suite.harness.messages import Finish, Job, Joined, Scratch, unpack
 from suite.harness.node.environment import wants_nccl_info
 from suite.harness.node.log import NodeLog
@@ -24,10 +24,12 @@ _LONGEST_SOCKET_FOLDER = 70  # a Unix socket's whole path must stay near 100 byt
 
 
 class LocalWorld:
-    def __init__(self, job: Job, node: int, log: NodeLog) -> None:
+    def __init__(self, job: Job, node: int, log: NodeLog, health: Mapping[int, bytes]) -> None:
         self._job, self._node, self._log = job, node, log
         roomy = len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER
         self._scratch = Scratch(Path(tempfile.mkdtemp("", "meshproof-", None if roomy else "/tmp")))
+        for rank, saved in health.items():
+            self._scratch.health(rank).write_bytes(saved)
         self._wants_nccl_info = wants_nccl_info(os.environ)
         self._changed = asyncio.Event()
         self._keepers: list[asyncio.StreamWriter] = []
@@ -42,10 +44,17 @@ class LocalWorld:
     def ranks(self) -> list[Rank]:
         return list(self._ranks.values())
 
+    def health(self) -> dict[int, bytes]:
+        """What the ranks' monitors have saved, for those of the next world."""
+        files = {rank: self._scratch.health(rank) for rank in self._ranks}
+        return {rank: file.read_bytes() for rank, file in files.items() if file.exists()}
+
     def _new_rank(self, number: int) -> Rank:
         def show(line: str) -> None:
             self._ranks[number].printed(line)
-            if self._wants_nccl_info or " NCCL INFO " not in line:
+            if line != nccl_log.REQUEST and (
+                self._wants_nccl_info or not nccl_log.is_chatter(line)
+            ):
                 self._log.output(f"rank {number}", line)
 
         os.mkfifo(self._scratch.output(number))

@@ -22,7 +22,7 @@ _SUITE = Path(__file__).parents[2]
 # The hardware's own families come first, so that a failed training case can point at a suspect.
 _FAMILIES = sorted(
     (file for file in (_SUITE / "checks").glob("*.py") if not file.name.startswith("_")),
-    key=lambda file: (file.stem not in ("device", "fabric"), file.name),
+    key=lambda file: (file.stem != "health", file.stem not in ("device", "fabric"), file.name),
 )
 _FIXTURES = ("suite.harness.rank.fixtures", "suite.training.fixtures", "suite.hardware.fixtures")
 _MADE_BY_THE_FOLD = ("baseline", "expect", "nodes")  # families that no file may pass for
@@ -76,7 +76,12 @@ class Collection:
                     f"--checks {path} holds no check: name the files test_*.py and the "
                     "functions test_*"
                 )
+        session.items.sort(key=self._is_last)
         return True
+
+    @staticmethod
+    def _is_last(item: pytest.Item) -> bool:
+        return item.path in _FAMILIES and item.get_closest_marker("last") is not None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from meshproof import speed
-from meshproof.measures import BadPaths, Curve, Measures, Reading
+from meshproof.measures import BadPaths, Curve, Finding, Measures, Reading
 from meshproof.records import Tally
 
 
@@ -41,9 +41,10 @@ class Evidence:
         self.facts: dict[str, str] = {}
         self.figures: dict[str, float] = {}
         self.paths: list[BadPaths] = []
+        self.findings: list[Finding] = []
         self.curve: Curve | None = None
         self.links: tuple[float, ...] = ()
-        self._slow_below = 0.0
+        self._slow_below, self._if_slow = 0.0, ""
         self._position = 0
 
     def require(self, holds: bool, message: str, hint: str = "", *, own: bool = False) -> bool:
@@ -65,9 +66,18 @@ class Evidence:
         """Say something in the reports, whatever the result."""
         self.notes.append(text)
 
-    def compare_speed(self, name: str, figure: float, slow_below: float) -> None:
+    def report(self, finding: Finding) -> None:
+        """A fatal one fails the case and this rank's node. Any other is a caveat of the node."""
+        self.findings.append(finding)
+        if finding.fatal:
+            self.require(False, str(finding), own=True)
+        else:
+            self.note(str(finding))
+
+    def compare_speed(self, name: str, figure: float, slow_below: float, if_slow: str = "") -> None:
         """The fold holds it against those of like devices."""
-        self.figures[name], self._slow_below = speed.rounded(figure), slow_below
+        self.figures[name] = speed.rounded(figure)
+        self._slow_below, self._if_slow = slow_below, if_slow
 
     def measures(self, rank: int, model: str) -> Measures | None:
         peers: dict[BadPaths, set[int]] = {}
@@ -75,6 +85,7 @@ class Evidence:
             peers.setdefault(replace(bad, peers=()), set()).update(bad.peers)
         paths = tuple(replace(bad, peers=tuple(sorted(each))) for bad, each in peers.items())
         like = model if self._slow_below else ""
-        reading = Reading(rank, self.figures, self.facts, paths, self._slow_below, like)
+        judged = (self._slow_below, like, self._if_slow, tuple(self.findings))
+        reading = Reading(rank, self.figures, self.facts, paths, *judged)
         readings = (reading,) if reading != Reading(rank) else ()
         return Measures(readings, self.curve, self.links) if readings or self.curve else None

@@ -15,7 +15,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from suite.harness.messages import TRANSPORT_VARIABLE, Died, Job, Joined, Scratch
+from suite.harness.messages import SCRATCH_VARIABLE, Died, Job, Joined, Scratch
 from suite.harness.rank import standby
 from suite.harness.rank.link import Link
 
@@ -49,10 +49,12 @@ def _be_rank(scratch: Scratch, rank: int) -> None:
     faulthandler.enable()
     stack = os.open(scratch.stack(rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(signal.SIGUSR2, stack, all_threads=False)
-    os.environ[TRANSPORT_VARIABLE] = str(scratch.transport(rank))
+    os.environ[SCRATCH_VARIABLE] = str(scratch.folder)
     link = Link(scratch.socket, Joined(rank, os.getpid(), keeper=False))
 
     job = Job.from_environment()
+    if job.shares_device:
+        os.environ["NCCL_HOSTID"] = f"rank{rank}"  # NCCL refuses two ranks of one host a GPU
     if job.device == "cpu":
         _let_threads_finish_their_turn()
     gc.disable()  # until the checks are loaded, as in boot.py

@@ -1,6 +1,5 @@
 """How a case ended on this rank, from what it raised and what it noted."""
 
-import re
 import traceback
 from dataclasses import replace
 from pathlib import Path
@@ -9,19 +8,13 @@ import pytest
 import torch.distributed as dist
 
 from meshproof.records import Ending, Outcome
+from suite.harness import library_errors
 from suite.harness.messages import Report
 from suite.harness.rank import stacks
 from suite.harness.rank.evidence import Evidence
+from suite.harness.rank.world import BrokenDevice
 
-_LOST_PEER = re.compile(
-    r"gloo/transport|by peer|NCCL communicator was aborted|Gloo connectFullMesh"
-)
-_OWN_DEVICE = re.compile(r"ncclUnhandledCudaError|ncclInvalidUsage|ncclInvalidArgument")
 _MOST_MISMATCHES_SHOWN = 8
-
-
-class BrokenDevice(RuntimeError):
-    """The device failed work that a case had queued, and stays so until its process ends."""
 
 
 def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: float) -> Report:
@@ -66,6 +59,8 @@ def of_exception(rank: int, error: BaseException) -> Outcome:
         return Outcome((rank,), Ending.KNOWN, error.msg or "expected to fail")
     frames = stacks.own_frames(traceback.extract_tb(error.__traceback__))
     text = "".join(traceback.format_exception_only(error)).strip()
+    if isinstance(error, BrokenDevice):
+        text = str(error).strip()  # the driver's own words
     if isinstance(error, pytest.FixtureLookupError):
         text = f"there is no fixture called '{error.argname}'"
     cause = f"\ncaused by {error.__cause__!r}" if error.__cause__ else ""
@@ -73,7 +68,13 @@ def of_exception(rank: int, error: BaseException) -> Outcome:
     if _is_wrong_result(error, frames):
         message = text.partition(": ")[2] or f"assertion failed {stacks.place(frames[-1])}"
         return replace(outcome, ending=Ending.FAILED, message=message)
-    return replace(outcome, victim=any(map(lost_its_peers, _with_causes(error))))
+    causes = _with_causes(error)
+    return replace(
+        outcome,
+        victim=any(map(lost_its_peers, causes)),
+        own=isinstance(error, BrokenDevice),
+        over_nvlink=any(library_errors.OVER_NVLINK.search(str(each)) for each in causes),
+    )
 
 
 def _with_causes(error: BaseException) -> list[BaseException]:
@@ -85,10 +86,12 @@ def _with_causes(error: BaseException) -> list[BaseException]:
 
 
 def lost_its_peers(error: BaseException) -> bool:
+    text = str(error)
     lost = isinstance(error, dist.DistError) or (
-        type(error) is RuntimeError and _LOST_PEER.search(str(error))
+        type(error) is RuntimeError and library_errors.LOST_PEER.search(text)
     )
-    return bool(lost) and not _OWN_DEVICE.search(str(error))
+    own = library_errors.OWN_MACHINE.search(text) or library_errors.WRONG_USE.search(text)
+    return bool(lost) and not own
 
 
 def _is_wrong_result(error: BaseException, frames: list[traceback.FrameSummary]) -> bool:

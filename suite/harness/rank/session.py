@@ -15,15 +15,15 @@ import torch
 import torch.distributed as dist
 
 from meshproof.records import Ending, Outcome
-from suite import devices
-from suite.hardware.nvml import Sensors
+from suite import devices, torch_private
+from suite.hardware.sensors import monitor_of
 from suite.harness.messages import Collected, Job, Look, Message, Report, RunCase, Seen, Stepped
 from suite.harness.rank import outcome, stacks
 from suite.harness.rank.collection import Collection
 from suite.harness.rank.evidence import Evidence
 from suite.harness.rank.fixtures import EVIDENCE, SEED, WORLD
 from suite.harness.rank.link import Link
-from suite.harness.rank.world import introduce, join
+from suite.harness.rank.world import BrokenDevice, introduce, join
 
 _SECONDS_BETWEEN_STEPS = 0.2  # that the supervisor hears of
 
@@ -44,7 +44,8 @@ class _Session:
         self._job, self._link, self._collection = job, link, collection
         self._errors: list[BaseException] = []
         self._called, self._stepped_at = False, 0.0
-        self._sensors = Sensors()
+        self._seed: int | None = None
+        self._unrecorded = job.device != "cpu"  # the flight recorder may miss its collectives
         self.began = False
         self.orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -52,7 +53,7 @@ class _Session:
     def _listen(self) -> None:
         for message in self._link.receive():
             if isinstance(message, Look):
-                self._link.send(Seen(stacks.look(self._link.rank, self._job.device != "cpu")))
+                self._link.send(Seen(stacks.look(self._link.rank, self._unrecorded)))
             else:
                 self.orders.put(message)
         os._exit(1)  # the supervisor is gone
@@ -75,14 +76,19 @@ class _Session:
     def _join(self, config: pytest.Config) -> Report:
         try:
             world = config.stash[WORLD] = join(self._job)
-            self._sensors = Sensors.of(world.device)
-            ready = introduce(world, self._sensors.facts)
+            self._unrecorded &= not torch_private.is_flight_recorded(world.device)
+            ready = introduce(world, monitor_of(world).facts)
             return Report(Outcome((world.rank,), Ending.PASSED), ready=ready)
         except Exception as error:
             return outcome.report(self._link.rank, Evidence(), error, 0.0)
 
     def _run(self, items: list[pytest.Item], order: RunCase) -> Report:
         item, started = items[order.index], time.monotonic()
+        world = item.config.stash[WORLD]
+        monitor = monitor_of(world)
+        if self._seed not in (None, order.seed):
+            monitor.begin_pass()
+        self._seed = order.seed
         evidence = item.stash[EVIDENCE] = Evidence(self._step)
         item.stash[SEED] = order.seed
         torch.manual_seed(order.seed)
@@ -91,15 +97,16 @@ class _Session:
         item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
         if not self._errors and not self._called:
             self._errors.append(RuntimeError("pytest never called the check"))
-        rank, device = self._link.rank, item.config.stash[WORLD].device
+        rank, device = world.rank, world.device
         try:
             devices.synchronize(device)
         except RuntimeError as error:
-            self._errors = [outcome.BrokenDevice(str(error))]
+            self._errors = [BrokenDevice(str(error))]
         excuses = (pytest.skip.Exception, pytest.xfail.Exception)  # never hide a later failure
         first_error = min(self._errors, key=lambda e: isinstance(e, excuses), default=None)
         self._errors = []
-        self._sensors.record_changes(evidence)
+        if errors := monitor.new_uncorrected_errors():
+            evidence.require(False, errors, own=True)
         report = outcome.report(rank, evidence, first_error, time.monotonic() - started)
         return replace(report, measures=evidence.measures(rank, devices.model(device)))
 

@@ -8,9 +8,14 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from meshproof.measures import SHARED_DEVICE
 from meshproof.records import RankReady
 from suite import devices, torch_private
 from suite.harness.messages import Job
+
+
+class BrokenDevice(RuntimeError):
+    """The device failed work that was given to it, and stays so until its process ends."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,11 @@ class World:
     backend: str
     profile: str
     shared_dir: Path | None = None  # storage that the user says all nodes share
+    shares_device: bool = False  # all ranks take turns on one device
+
+    @property
+    def device_backend(self) -> str:
+        return devices.backend_of(self.device, self.backend)
 
     @property
     def node(self) -> int:
@@ -36,7 +46,12 @@ class World:
 def join(job: Job) -> World:
     """Bind this rank's device and meet the other ranks."""
     local_rank = int(os.environ["LOCAL_RANK"])
-    device = devices.bind(job.device, job.first_device + local_rank)
+    try:
+        device = devices.bind(job.device, job.first_device + local_rank)
+    except RuntimeError as error:
+        if job.shares_device:  # a healthy one may be set to take only one process
+            raise
+        raise BrokenDevice(str(error)) from None
     devices.use_full_precision()
     backend = job.backend or devices.default_backend(device)
     timeout = timedelta(seconds=job.group_timeout)
@@ -44,9 +59,12 @@ def join(job: Job) -> World:
     dist.init_process_group(devices.with_cpu_backend(device, backend), timeout=timeout)
     rank, size = dist.get_rank(), dist.get_world_size()
     shared = Path(job.shared_dir) if job.shared_dir else None
-    return World(rank, size, local_rank, job.ranks_per_node, device, backend, job.profile, shared)
+    place = (rank, size, local_rank, job.ranks_per_node)
+    return World(*place, device, backend, job.profile, shared, job.shares_device)
 
 
 def introduce(world: World, sensed: dict[str, str]) -> RankReady:
     facts = devices.facts(world.device, world.backend) | sensed
+    if world.shares_device:
+        facts[SHARED_DEVICE] = "yes"
     return RankReady(world.rank, str(world.device), facts, *devices.accelerators())

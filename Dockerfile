@@ -5,7 +5,7 @@ FROM ${BASE}
 # The base's interpreter, where the search for one that has torch would not find it.
 ARG PYTHON=
 USER 0
-COPY meshproof/image/install.sh /opt/meshproof/install.sh
+COPY meshproof/launchers/image/install.sh /opt/meshproof/install.sh
 RUN sh /opt/meshproof/install.sh dependencies
 
 COPY meshproof /opt/meshproof/src/meshproof

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from suite.training.comparison import BOUNDS, error_of, scale_of
-from suite.training.models import Models
-from suite.training.reference import Reference, Truth
-from suite.training.task import DataSplit, MakeOptimizer, Task, adam, adamw, sgd
+from meshproof.testing.training.comparison import BOUNDS, error_of, scale_of
+from meshproof.testing.training.models import Models
+from meshproof.testing.training.reference import Reference, Truth
+from meshproof.testing.training.task import DataSplit, MakeOptimizer, Task, adam, adamw, sgd
 
 _FP32, _BF16 = torch.float32, torch.bfloat16
 

@@ -20,8 +20,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.table import Row
-from meshproof.launch.kubernetes.cluster import Cluster
-from meshproof.launch.kubernetes.resources import NAMESPACES, NODES, Manifest
+from meshproof.launchers.kubernetes.cluster import Cluster
+from meshproof.launchers.kubernetes.resources import NAMESPACES, NODES, Manifest
 
 LABEL = "meshproof-benchmark"
 _GPU = "nvidia.com/gpu"

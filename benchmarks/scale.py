@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.table import Row, passing_run
-from meshproof.measures import Measures
-from meshproof.records import (
+from meshproof.core.measurements import Measures
+from meshproof.core.records import (
     CaseEnded,
     Ending,
     Hello,
@@ -24,8 +24,8 @@ from meshproof.records import (
     decode,
     encode,
 )
-from meshproof.report import sources
-from meshproof.report.folder import Folder
+from meshproof.store import sources
+from meshproof.store.folder import Folder
 
 _WORLDS = ((512, 8), (51, 8))  # nodes, and ranks on each
 _LIMITS = {"peak memory": 1024.0, "junit.xml": 5.0, "report.html": 5.0}  # MB

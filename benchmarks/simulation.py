@@ -10,15 +10,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from meshproof import job_names
-from meshproof.fleet import planner, previous
-from meshproof.fleet.evidence import Evidence
-from meshproof.fleet.fold import fold_fleet
-from meshproof.fleet.planner import Group, Rules
-from meshproof.fleet.trial import Trial
-from meshproof.fleet.verdicts import ALONE
-from meshproof.measures import MATMUL, PAIR, BadPaths, Defect, Measures, Reading
-from meshproof.records import (
+from meshproof.analysis.fleet import previous
+from meshproof.analysis.fleet.aggregate import fold_fleet
+from meshproof.analysis.fleet.evidence import Evidence
+from meshproof.analysis.fleet.group_run import Trial
+from meshproof.analysis.fleet.verdicts import ALONE
+from meshproof.analysis.record_set import Ledger
+from meshproof.config.settings import Settings
+from meshproof.core import job_names
+from meshproof.core.measurements import MATMUL, PAIR, BadPaths, Defect, Measures, Reading
+from meshproof.core.records import (
     RUNNER,
     Absent,
     CaseBegun,
@@ -43,8 +44,9 @@ from meshproof.records import (
     Tried,
     Waiver,
 )
-from meshproof.results import Ledger, NodeVerdict, Results
-from meshproof.settings import Settings
+from meshproof.core.results import NodeVerdict, Results
+from meshproof.qualify import planner
+from meshproof.qualify.planner import Group, Rules
 
 # A device that miscomputes, is slow or kills its node. A NIC that corrupts or is slow. Then the
 # faults that only training shows: of a node, and of its network.

@@ -1,6 +1,8 @@
 """Record streams as nodes would print them, for tests of the fold and the reports."""
 
-from meshproof.records import (
+from meshproof.analysis.aggregate import fold
+from meshproof.analysis.record_set import Ledger
+from meshproof.core.records import (
     CaseBegun,
     CaseEnded,
     End,
@@ -12,7 +14,6 @@ from meshproof.records import (
     Setup,
     encode,
 )
-from meshproof.results import Ledger, fold
 
 
 def opening(node, nodes, cases, ranks_per_node=2, name=None):

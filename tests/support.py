@@ -12,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 MESHPROOF = [sys.executable, str(ROOT / "runner.py")]
-NODE = [sys.executable, str(ROOT / "suite/harness/boot.py"), "suite.harness.node.main"]
+NODE = [sys.executable, str(ROOT / "meshproof/node/boot.py"), "meshproof.node.supervisor.main"]
 STAGED = ROOT / "tests" / "staged"
 REPORTS = ("junit.xml", "results.json", "report.html", "summary.md")
 

@@ -3,9 +3,9 @@
 import random
 from dataclasses import replace
 
-from meshproof import measures
-from meshproof.measures import Curve
-from meshproof.results import (
+from meshproof.core import measurements
+from meshproof.core.measurements import Curve
+from meshproof.core.results import (
     Case,
     Node,
     NodeVerdict,
@@ -19,14 +19,14 @@ from meshproof.results import (
 )
 
 FIGURES = {
-    measures.HOST: 55.0,
-    measures.MATMUL: 680,
-    measures.MEMORY: 2900,
-    measures.PEER: 370,
-    measures.PAIR: 48,
-    measures.NODE_BUS: 470,
-    measures.BUS: 360,
-    measures.RDMA_RATE: 3200,
+    measurements.HOST: 55.0,
+    measurements.MATMUL: 680,
+    measurements.MEMORY: 2900,
+    measurements.PEER: 370,
+    measurements.PAIR: 48,
+    measurements.NODE_BUS: 470,
+    measurements.BUS: 360,
+    measurements.RDMA_RATE: 3200,
 }
 FACTS = {"device_name": "Example 80GB", "torch": "2.13.0", "backend": "nccl", "driver": "580.65"}
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast")

@@ -5,7 +5,7 @@ import time
 import torch
 import torch.distributed as dist
 
-from suite.harness.rank.evidence import Evidence
+from meshproof.testing.evidence import Evidence
 
 _BYTES, _CALLS = 16 << 20, 20
 

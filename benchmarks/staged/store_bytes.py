@@ -8,7 +8,7 @@ import struct
 from pathlib import Path
 from typing import Any
 
-from suite.harness.rank import outcome
+from meshproof.node.rank import outcome
 
 _BYTE_COUNTS = struct.Struct("120x QQ")  # tcpi_bytes_acked and tcpi_bytes_received
 _report = outcome.report

@@ -7,7 +7,7 @@ import time
 import torch
 import torch.distributed as dist
 
-from suite.harness.rank.world import World
+from meshproof.testing.world import World
 
 
 def _meet() -> None:

@@ -22,9 +22,9 @@ from meshproof.cli import (
     selftest,
 )
 from meshproof.cli.examples import epilog
-from meshproof.errors import LaunchError, UsageError
-from meshproof.results import Verdict
-from meshproof.text import printable
+from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.results import Verdict
+from meshproof.core.text import printable
 
 _USAGE_EXIT = 2
 

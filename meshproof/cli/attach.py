@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from meshproof.cli.options import all_but, require_cluster, run_name, takes_settings
-from meshproof.report.terminal import Terminal
-from meshproof.run import attach
-from meshproof.settings import Settings
+from meshproof.config.settings import Settings
+from meshproof.reports.terminal import Terminal
+from meshproof.run.execution import attach
 
 
 @takes_settings(all_but("on", "namespace", "context", "keep", "baseline", "out"), on="k8s")

@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from meshproof import __version__
-from meshproof.errors import UsageError
-from meshproof.image import context
-from meshproof.text import printable
+from meshproof.core.errors import UsageError
+from meshproof.core.text import printable
+from meshproof.launchers.image import context
 
 
 def command(
@@ -42,9 +42,9 @@ def command(
     if push and not tag:
         raise UsageError("--push needs a --tag that names your registry: REGISTRY/meshproof:TAG")
 
-    from meshproof import engine
-    from meshproof.image import build
+    from meshproof.launchers import docker_engine
+    from meshproof.launchers.image import build
 
-    client, tag = engine.connect(), tag or f"meshproof:{__version__}"
+    client, tag = docker_engine.connect(), tag or f"meshproof:{__version__}"
     build.build(client, files, tag, platform, lambda line: print(printable(line), flush=True))
     print(f"pushed {tag}@{build.push(client, tag)}" if push else f"built {tag}")

@@ -3,9 +3,9 @@ from typing import Annotated
 import typer
 
 from meshproof.cli.options import all_but, run_name, takes_settings
-from meshproof.launch import find_leftovers
-from meshproof.settings import Settings
-from meshproof.text import printable
+from meshproof.config.settings import Settings
+from meshproof.core.text import printable
+from meshproof.launchers import find_leftovers
 
 
 @takes_settings(all_but("on", "namespace", "context"), on="k8s")

@@ -3,12 +3,12 @@ from typing import Annotated
 
 import typer
 
+from meshproof.analysis.baseline import verdict_of
+from meshproof.analysis.compare import compare
 from meshproof.cli.options import AsJson
-from meshproof.compare import compare
-from meshproof.report import sources
-from meshproof.report.terminal import Terminal
-from meshproof.results.baseline import verdict_of
-from meshproof.typed import to_data
+from meshproof.core.serialization import to_data
+from meshproof.reports.terminal import Terminal
+from meshproof.store import sources
 
 
 def command(

@@ -1,10 +1,10 @@
 import json
 
 from meshproof.cli.options import AsJson, takes_settings
-from meshproof.errors import UsageError
-from meshproof.launch.installed import ask, with_devices
-from meshproof.settings import Settings
-from meshproof.text import printable
+from meshproof.config.settings import Settings
+from meshproof.core.errors import UsageError
+from meshproof.core.text import printable
+from meshproof.launchers.installed import ask, with_devices
 
 
 @takes_settings()

@@ -15,13 +15,13 @@ from pydantic.fields import FieldInfo
 
 from meshproof import config
 from meshproof.config import variables
+from meshproof.config.document import at_home
 from meshproof.config.file import KEYS
-from meshproof.document import at_home
-from meshproof.errors import UsageError
-from meshproof.report.folder import Folder
-from meshproof.settings import FLAGS, FLEET_OPTIONS, OUTPUT, Settings, flag_of, repeats
-from meshproof.text import one_line
-from meshproof.values import RunName
+from meshproof.config.settings import FLAGS, FLEET_OPTIONS, OUTPUT, Settings, flag_of, repeats
+from meshproof.config.values import RunName
+from meshproof.core.errors import UsageError
+from meshproof.core.text import one_line
+from meshproof.store.folder import Folder
 
 Command = Callable[..., None]
 AsJson = Annotated[

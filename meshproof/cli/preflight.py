@@ -8,14 +8,14 @@ from rich.table import Table
 from rich.text import Text
 
 from meshproof.cli.options import AsJson, require_cluster, takes_settings
-from meshproof.redaction import Redactor
-from meshproof.results import Verdict
-from meshproof.run import new_run_name
-from meshproof.settings import Settings
-from meshproof.text import one_line
+from meshproof.config.settings import Settings
+from meshproof.core.redaction import Redactor
+from meshproof.core.results import Verdict
+from meshproof.core.text import one_line
+from meshproof.run.execution import new_run_name
 
 if TYPE_CHECKING:  # the Kubernetes client is slow to load
-    from meshproof.launch.kubernetes.findings import Finding
+    from meshproof.launchers.kubernetes.findings import Finding
 
 _STYLES = {"ok": "green", "warning": "yellow", "unknown": "yellow", "blocked": "bold red"}
 _UNWRAPPED = 10_000  # in a file or a CI log, so that each finding can be searched for
@@ -25,9 +25,9 @@ _UNWRAPPED = 10_000  # in a file or a CI log, so that each finding can be search
 def command(settings: Settings, as_json: AsJson = False) -> None:
     """Say whether a run with these options can start, and what is in the way. Exits 3 if not."""
     require_cluster(settings, "only --on k8s has a preflight.")
-    from meshproof.launch.kubernetes import kinds, preflight, survey
-    from meshproof.launch.kubernetes.cluster import Cluster
-    from meshproof.launch.kubernetes.pod import Request
+    from meshproof.launchers.kubernetes import kinds, preflight, survey
+    from meshproof.launchers.kubernetes.cluster import Cluster
+    from meshproof.launchers.kubernetes.pod import Request
 
     filled = {"image": settings.image or preflight.NO_IMAGE, "skip_preflight": False}
     request = Request.of(settings.model_copy(update=filled), settings.name or new_run_name())

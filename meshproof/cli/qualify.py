@@ -3,15 +3,15 @@ import contextlib
 import typer
 
 from meshproof.cli.options import AsJson, takes_settings
-from meshproof.errors import UsageError
-from meshproof.report.terminal import Terminal
-from meshproof.settings import Settings
+from meshproof.config.settings import Settings
+from meshproof.core.errors import UsageError
+from meshproof.reports.terminal import Terminal
 
 
 @takes_settings(without=("detach", "keep", "base"), fleet=True, starts_a_run=True, on="k8s")
 def command(settings: Settings, as_json: AsJson = False) -> None:
     """Give every node of a fleet a verdict, and name what is bad, in three rounds at most."""
-    from meshproof.fleet.qualify import Qualification  # or every command would load it
+    from meshproof.qualify.qualification import Qualification
 
     if settings.plan and as_json:
         raise UsageError("--plan has no JSON form. Leave one of them out.")

@@ -3,10 +3,10 @@ import re
 import yaml
 
 from meshproof.cli.options import require_cluster, takes_settings
-from meshproof.launch.kubernetes import kinds
-from meshproof.launch.kubernetes.pod import Request
-from meshproof.run import new_run_name
-from meshproof.settings import Settings
+from meshproof.config.settings import Settings
+from meshproof.launchers.kubernetes import kinds
+from meshproof.launchers.kubernetes.pod import Request
+from meshproof.run.execution import new_run_name
 
 _NOT_TEXT_TO_KUBECTL = re.compile(r"[yYnN]|[-+]?[\d.][\w.+-]*")  # such as y, 1e3 and 0o17
 

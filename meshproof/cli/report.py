@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from meshproof.cli.options import AsJson
-from meshproof.report import sources
-from meshproof.report.folder import Folder
-from meshproof.report.terminal import Terminal
+from meshproof.reports.terminal import Terminal
+from meshproof.store import sources
+from meshproof.store.folder import Folder
 
 
 def command(

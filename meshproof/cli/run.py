@@ -3,9 +3,9 @@ import contextlib
 import typer
 
 from meshproof.cli.options import AsJson, takes_settings
-from meshproof.report.terminal import Terminal
-from meshproof.run import detach, run
-from meshproof.settings import Settings
+from meshproof.config.settings import Settings
+from meshproof.reports.terminal import Terminal
+from meshproof.run.execution import detach, run
 
 
 @takes_settings(starts_a_run=True)

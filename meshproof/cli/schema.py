@@ -1,4 +1,4 @@
-from meshproof.report import schema
+from meshproof.reports import schema
 
 
 def command() -> None:

@@ -3,9 +3,9 @@ import contextlib
 import typer
 
 from meshproof.cli.options import takes_settings
-from meshproof.report.selftest import SelftestTerminal
-from meshproof.run import run
-from meshproof.settings import Settings
+from meshproof.config.settings import Settings
+from meshproof.reports.selftest import SelftestTerminal
+from meshproof.run.execution import run
 
 
 # Cases fail here on purpose, and burn-in is the profile that has every check.

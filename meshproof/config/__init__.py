@@ -7,8 +7,8 @@ from typing import Any
 
 from meshproof.config import variables
 from meshproof.config.file import read
-from meshproof.errors import UsageError
-from meshproof.settings import ASSIGNMENTS, Settings, flag_of, load
+from meshproof.config.settings import ASSIGNMENTS, Settings, flag_of, load
+from meshproof.core.errors import UsageError
 
 __all__ = ["Refused", "read", "settle"]
 

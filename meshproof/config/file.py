@@ -4,10 +4,9 @@ import difflib
 from pathlib import Path
 from typing import Any
 
-from meshproof import document
-from meshproof.config import waivers
-from meshproof.errors import UsageError
-from meshproof.settings import ASSIGNMENTS, FLAGS, flag_of, repeats
+from meshproof.config import document, waivers
+from meshproof.config.settings import ASSIGNMENTS, FLAGS, flag_of, repeats
+from meshproof.core.errors import UsageError
 
 KEYS = (*FLAGS, "waivers")
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from meshproof.errors import UsageError
-from meshproof.settings import FLAGS, flag_of, repeats
+from meshproof.config.settings import FLAGS, flag_of, repeats
+from meshproof.core.errors import UsageError
 
 _PREFIX = "MESHPROOF_"
 _CONFIG = _PREFIX + "CONFIG"

@@ -5,10 +5,10 @@ import re
 from datetime import date
 from typing import Any
 
-from meshproof.records import Waiver
-from meshproof.results.model import check_of, family_of
-from meshproof.results.waivers import covers
-from meshproof.text import one_line
+from meshproof.analysis.waivers import covers
+from meshproof.core.records import Waiver
+from meshproof.core.results import check_of, family_of
+from meshproof.core.text import one_line
 
 _KEYS = ("case", "reason", "expires")
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)([T ]00:00(:00)?Z?)?")

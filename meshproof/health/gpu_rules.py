@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
+from meshproof.core.measurements import Finding
+from meshproof.core.text import counted, some_of
 from meshproof.health.nvml import XIDS
 from meshproof.health.readings import DoesNotApply, Period
-from meshproof.measures import Finding
-from meshproof.text import counted, some_of
 
 _MOST_CORRECTED, _MOST_CORRECTED_IN_SRAM, _MOST_REMAPPED_ROWS = 20_000_000, 10_000, 512
 _SHARE_OF_THE_LOAD = 0.6  # for which the hardware must slow a GPU down to fail it

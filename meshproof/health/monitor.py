@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from meshproof.core.measurements import Finding
+from meshproof.core.serialization import from_data, to_data
 from meshproof.health import gpu_rules, nvml, port_rules, rdma
 from meshproof.health.readings import DoesNotApply, Period, Signals, Snapshot
-from meshproof.measures import Finding
-from meshproof.typed import from_data, to_data
 
 _GPU_RULES = {rule.__name__: rule for rule in gpu_rules.AFTER_LOAD}
 _PORT_RULES = {rule.__name__: rule for rule in port_rules.AFTER_LOAD}

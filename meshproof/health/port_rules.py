@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
+from meshproof.core.measurements import Finding
+from meshproof.core.text import some_of
 from meshproof.health import rdma
 from meshproof.health.readings import Period
-from meshproof.measures import Finding
-from meshproof.text import some_of
 
 _FATAL_COUNTERS = (
     "link_downed",

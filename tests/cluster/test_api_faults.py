@@ -14,7 +14,7 @@ CASES = ("--nodes=2", "--name=same", f"--checks={STAGED / 'tiny.py'}", "-k", CHO
 NO_STREAMS = """
 import threading
 from meshproof.cli import main
-from meshproof.launch.kubernetes import logs
+from meshproof.launchers.kubernetes import logs
 logs._STREAMS = threading.Semaphore(0)
 main()
 """

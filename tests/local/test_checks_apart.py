@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from meshproof.launch import shipment
-from meshproof.settings import load
+from meshproof.config.settings import load
+from meshproof.launchers import checks_archive
 from tests.support import NODE, meshproof
 
 ONE_RANK = ("--device=cpu", "--ranks-per-node=1", "--profile=smoke")
@@ -86,7 +86,7 @@ def test_own_settings_touch_only_own_checks_here_and_as_shipped(checks, tmp_path
     assert {case["status"] for case in built_in} == {"passed"}
     assert "renamed" not in str(ran.cases)
 
-    made, container = shipment.pack(load({"checks": checks})), tmp_path / "container"
+    made, container = checks_archive.pack(load({"checks": checks})), tmp_path / "container"
     container.mkdir()
     (container / "archive").write_bytes(made.archive)
     listed = subprocess.run(
@@ -99,9 +99,9 @@ def test_own_settings_touch_only_own_checks_here_and_as_shipped(checks, tmp_path
 
 
 def test_a_file_is_never_replaced_by_a_module_of_its_name(tmp_path):
-    (tmp_path / "suite/checks").mkdir(parents=True)
-    for name in ("__init__.py", "checks/__init__.py", "checks/ddp_tp.py"):
-        (tmp_path / "suite" / name).write_text("def test_theirs(): pass")
-    ran = meshproof("list", *ONE_RANK, "--checks=suite/checks/ddp_tp.py", folder=tmp_path)
+    (tmp_path / "meshproof/core").mkdir(parents=True)
+    for name in ("__init__.py", "core/__init__.py", "core/text.py"):
+        (tmp_path / "meshproof" / name).write_text("def test_theirs(): pass")
+    ran = meshproof("list", *ONE_RANK, "--checks=meshproof/core/text.py", folder=tmp_path)
     assert ran.code == 2
-    assert "are both the module suite.checks.ddp_tp: rename one" in ran.output
+    assert "are both the module meshproof.core.text: rename one" in ran.output

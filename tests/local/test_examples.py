@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from meshproof.report import stored
+from meshproof.store import results_file
 from tests.support import ROOT, meshproof
 from tests.synthetic import healthy
 
@@ -53,7 +53,7 @@ def test_real_results_fit_the_published_schema(ran):
 def test_compare_takes_results_and_logs_alike_and_refuses_another_world(ran, tmp_path):
     same = meshproof("compare", ran.out / "results.json", ran.out / "logs", folder=tmp_path)
     assert (same.code, same.output) == (0, f"PASS no regression since {ran.results['run']}\n")
-    (tmp_path / "other.json").write_text(stored.render(healthy(1)))
+    (tmp_path / "other.json").write_text(results_file.render(healthy(1)))
     other = meshproof("compare", "other.json", ran.out, folder=tmp_path)
     assert other.code == 3
     assert "had 8 cuda ranks on 1 node, and the later one 4 cpu ranks" in other.output

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
-from meshproof.report import html
+from meshproof.reports import html
 from tests.synthetic import as_fleet, faulty, healthy
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)

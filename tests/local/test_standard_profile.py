@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from meshproof.measures import FIGURES
+from meshproof.core.measurements import FIGURES
 from tests.support import meshproof
 
 WORLD = ("--device=cpu", "--nodes=2", "--ranks-per-node=2")

@@ -16,7 +16,7 @@ def run(folder, in_torchrun):
     (folder / "sitecustomize.py").write_text(
         "import os, sys, threading\n"
         "STARTED_IN = os.getpid()\n"
-        f"if 'suite.harness.torchrun' in sys.orig_argv:\n    {in_torchrun}\n"
+        f"if 'meshproof.node.torchrun' in sys.orig_argv:\n    {in_torchrun}\n"
     )
     world = ("--ranks-per-node=2", f"--env=PYTHONPATH={folder}")
     ran = meshproof("run", *world, *staged("origin"), folder=folder)

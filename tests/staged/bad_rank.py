@@ -6,7 +6,7 @@ import time
 import torch
 import torch.distributed as dist
 
-from suite import torch_private
+from meshproof.testing import torch_private
 
 FAULT, _, RANK = os.environ["BAD_RANK"].partition(":")
 LARGE = 1 << 20

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from meshproof.records import End, encode
+from meshproof.core.records import End, encode
 
 
 def test_mismatch_on_one_rank(world, evidence):

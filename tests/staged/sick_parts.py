@@ -3,7 +3,7 @@
 import dataclasses
 
 from meshproof import health
-from suite.hardware import pairs, transport
+from meshproof.testing.hardware import pairs, transport
 
 LOG = """\
 gpu-a:71:93 [0] NCCL INFO NET/OFI Selected provider is tcp, fabric is 192.0.2.0/24 (found 1 nics)

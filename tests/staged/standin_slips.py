@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from suite import devices
-from suite.hardware.answers import seconds_of
+from meshproof.testing import devices
+from meshproof.testing.hardware.verification import seconds_of
 
 pytestmark = pytest.mark.parametrize("slip", [True, False], ids=["slip", "mended"])
 

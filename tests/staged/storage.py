@@ -4,9 +4,8 @@ import dataclasses
 
 import pytest
 
-from suite.checks.checkpoint import test_async_save, test_resharding  # noqa: F401
-from suite.training import layouts
-from suite.training.storage import open_store
+from meshproof.testing.training import layouts
+from meshproof.testing.training.storage import open_store
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from importlib.machinery import PathFinder
 
 import torch
 
-_EFFORT = "suite.hardware.effort"
+_EFFORT = "meshproof.testing.hardware.load"
 
 
 class AfterEffortLoads:
@@ -50,7 +50,7 @@ def _watch_the_stopwatch():
     perf_counter = time.perf_counter
 
     def stopwatch():
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("suite.hardware"):
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("meshproof.testing.hardware"):
             assert torch.accelerator.current_stream().query(), "timed without a synchronize"
         return perf_counter()
 

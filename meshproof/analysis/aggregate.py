@@ -1,0 +1,215 @@
+"""A ledger of records in, the results out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from meshproof.analysis import expectation_cases, health, metrics, waivers
+from meshproof.analysis.baseline import with_comparison
+from meshproof.analysis.cases import judge_repeats
+from meshproof.analysis.incidents import Incident, incidents
+from meshproof.analysis.problems import problems
+from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.reported_parts import Reported
+from meshproof.analysis.selftest import as_selftest
+from meshproof.analysis.suspects import Diagnosis
+from meshproof.core.measurements import SHARED_DEVICE
+from meshproof.core.records import (
+    RUNNER,
+    CaseBegun,
+    CaseEnded,
+    Compared,
+    Cut,
+    End,
+    Hello,
+    Launched,
+    Placed,
+    Plan,
+    RankReady,
+    Setup,
+)
+from meshproof.core.results import SCHEMA, Case, Node, Rank, Results, Status, Verdict
+from meshproof.core.text import counted, one_line, some_of
+
+
+def fold(ledger: Ledger) -> Results:
+    names, ranks_per_node = ledger.node_names(), ledger.ranks_per_node()
+    runner_end = ledger.first(End, RUNNER)
+    found = incidents(ledger)
+    if runner_end and runner_end.told_to_stop:
+        found = [incident for incident in found if not incident.removed]
+    troubles = problems(ledger, found)
+    parts: dict[str, list[CaseEnded]] = defaultdict(list)
+    for _, part in ledger.every(CaseEnded):
+        parts[part.case].append(part)
+    ranks = metrics.with_readings(_ranks(ledger, names), ledger)
+    cases = health.with_unusable(
+        _cases(ledger, parts, found, troubles[0] if troubles else ""), ledger
+    )
+    cases += expectation_cases.cases(
+        [each for _, h in ledger.every(Hello) for each in h.expect], ranks
+    )
+    launched = ledger.first(Launched, RUNNER)
+    granted, today = (launched.waivers, _timestamp(launched.started)[:10]) if launched else ((), "")
+    cases = [waivers.waive(case, granted, today) for case in cases]
+    diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node, Reported(ledger, ranks))
+    cases = diagnosis.cases
+    verdict, reason = _verdict(cases, troubles)
+    verdicts = [diagnosis.node_verdict(node, verdict, reason) for node in range(len(names))]
+    facts = {node: setup.facts for node, setup in ledger.every(Setup)}
+    warnings = health.warnings(parts, ranks_per_node, granted, today)
+    nodes = tuple(
+        Node(names[node], own, facts.get(node, {}), why, warnings=warnings.get(node, ()))
+        for node, (own, why) in enumerate(verdicts)
+    )
+    ends = [end for writer, end in ledger.every(End) if writer != RUNNER]
+    results = Results(
+        schema=SCHEMA,
+        run=ledger.run,
+        verdict=verdict,
+        reason=reason,
+        ranks=tuple(ranks),
+        cases=tuple(cases),
+        suspects=tuple(diagnosis.suspects),
+        nodes=nodes,
+        curves=tuple(metrics.curves(ledger)),
+        sweeps=tuple(metrics.sweeps(ledger, names)),
+        problems=tuple(troubles),
+        caveats=(
+            *_caveats(ledger),
+            *metrics.unused_devices(ranks),
+            *health.caveats(nodes),
+            *metrics.odd_versions(ranks),
+            *waivers.caveats(cases, granted, today),
+        ),
+        waivers=granted,
+        signal=runner_end.signal if runner_end else 0,
+        repeats=min((end.repeats for end in ends), default=0),
+        seconds_tested=min((end.seconds for end in ends), default=0.0),
+    )
+    results = _with_origin(results, ledger)
+    if results.selftest:
+        return as_selftest(results)
+    compared = ledger.first(Compared, RUNNER)
+    return with_comparison(results, compared) if compared else results
+
+
+def _cases(
+    ledger: Ledger, parts: dict[str, list[CaseEnded]], found: Sequence[Incident], first_problem: str
+) -> list[Case]:
+    planned = [case for _, plan in ledger.every(Plan) for case in plan.cases]
+    world_size = ledger.node_count() * ledger.ranks_per_node()
+    cases = {
+        case_id: judge_repeats(case_id, parts.get(case_id, ()), world_size)
+        for case_id in dict.fromkeys([*planned, *parts])
+    }
+    for incident in reversed(found):
+        if incident.kind and (struck := _struck_case(ledger, incident)) in cases:
+            case = cases[struck]
+            if not case.culprits and case.status is not Status.FAILED:
+                cases[struck] = replace(case, status=Status.ERROR, message=one_line(incident.why))
+    return [
+        replace(case, message=first_problem or case.message or "no result")
+        if case.status is Status.NOT_RUN
+        else case
+        for case in cases.values()
+    ]
+
+
+def _struck_case(ledger: Ledger, incident: Incident) -> str:
+    """The case that was under way when a node or a link failed."""
+    for node in range(ledger.node_count()):
+        ended = ledger.of(CaseEnded, node)
+        if ended and ended[-1].cut is Cut.LOST:
+            return ended[-1].case
+    for node in incident.nodes:
+        begun, ended = ledger.of(CaseBegun, node), ledger.of(CaseEnded, node)
+        if begun and not any(part.case == begun[-1].case for part in ended):
+            return begun[-1].case
+    # A cut that spares node 0 is found only by the probes after a case has hung or raised.
+    last = ledger.of(CaseEnded, 0)[-1:]
+    return next((part.case for part in last if any(o.victim for o in part.outcomes)), "")
+
+
+def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, str]:
+    counts = Counter(case.status for case in cases)
+    total = counted(len(cases), "case")
+    if red := [case for case in cases if case.status.red]:
+        unrun = f", {counts[Status.NOT_RUN]} not run" if counts[Status.NOT_RUN] else ""
+        where = f" [on {some_of(red[0].faulty_nodes)}]" * bool(red[0].faulty_nodes)
+        first = f"{'first, ' if len(red) > 1 else ''}{red[0].id}: {red[0].message}{where}"
+        return Verdict.FAIL, one_line(f"{len(red)} of {total} failed{unrun}; {first}")
+    if troubles:
+        return Verdict.INCOMPLETE, troubles[0]
+    if counts[Status.NOT_RUN]:
+        unrun = next(case.message for case in cases if case.status is Status.NOT_RUN)
+        return Verdict.INCOMPLETE, f"{counts[Status.NOT_RUN]} of {total} gave no result: {unrun}"
+    others = "".join(
+        f", {counts[status]} {status.value}"
+        for status in (Status.SKIPPED, Status.KNOWN)
+        if counts[status]
+    )
+    if not any(
+        case.status is Status.PASSED and case.family != expectation_cases.FAMILY for case in cases
+    ):
+        why = f": {cases[0].message}" if cases else ""
+        return Verdict.INCOMPLETE, f"no case passed{others}{why}"
+    return Verdict.PASS, f"{counts[Status.PASSED]} of {total} passed{others}"
+
+
+def _ranks(ledger: Ledger, names: Sequence[str]) -> list[Rank]:
+    digests = {p.node: p.image_digest for p in ledger.of(Placed, RUNNER) if p.image_digest}
+    ranks = {
+        ready.rank: Rank(
+            *(ready.rank, names[node], ready.device, digests.get(node, ""), ready.facts),
+            accelerators=ready.accelerators,
+        )
+        for node, ready in ledger.every(RankReady)
+        if 0 <= node < len(names)
+    }
+    return [ranks[rank] for rank in sorted(ranks)]
+
+
+def _caveats(ledger: Ledger) -> Iterator[str]:
+    yield from dict.fromkeys(one_line(w) for _, each in ledger.every(Setup) for w in each.warnings)
+    setup, ready = ledger.any(Setup), ledger.any(RankReady)
+    if not setup or not ready:
+        return
+    if setup.device == "cpu":
+        yield "no accelerator was tested"
+    if SHARED_DEVICE in ready.facts:
+        yield "the ranks shared one accelerator, so no link and no speed was tested"
+    if ledger.node_count() * setup.ranks_per_node == 1:
+        yield "one rank ran alone, so no communication was tested"
+
+
+def _with_origin(results: Results, ledger: Ledger) -> Results:
+    """Add when, how and with what the run was made."""
+    hello, launched = ledger.any(Hello), ledger.first(Launched, RUNNER)
+    if hello:
+        results = replace(
+            results,
+            started=_timestamp(hello.started),
+            image=hello.image,
+            profile=hello.profile,
+            seed=hello.seed,
+            selftest=any(each.selftest for _, each in ledger.every(Hello)),
+            versions={"suite": hello.suite},
+        )
+    if launched:
+        results = replace(
+            results,
+            started=_timestamp(launched.started),
+            launcher=launched.launcher,
+            command=launched.command,
+            versions={**results.versions, "runner": launched.runner},
+        )
+    return results
+
+
+def _timestamp(seconds: float) -> str:
+    try:
+        return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="seconds")
+    except (OverflowError, OSError, ValueError):
+        return ""

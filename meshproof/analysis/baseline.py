@@ -1,0 +1,44 @@
+"""A comparison's verdict and words, and what `--baseline` adds to a run's results."""
+
+from dataclasses import replace
+
+from meshproof.core.records import Change, Compared
+from meshproof.core.results import Case, Results, Status, Verdict
+from meshproof.core.text import counted, one_line, printable
+
+CASE = "baseline::no_regression"
+
+
+def verdict_of(compared: Compared) -> Verdict:
+    if any(change.regression for change in compared.changes):
+        return Verdict.FAIL
+    return Verdict.INCOMPLETE if compared.obstacle else Verdict.PASS
+
+
+def comparison_line(compared: Compared) -> str:
+    if worse := sum(change.regression for change in compared.changes):
+        return one_line(f"{counted(worse, 'regression')} since {compared.baseline}")
+    if compared.obstacle:
+        return one_line(f"cannot be compared with {compared.baseline}: {compared.obstacle}")
+    return one_line(f"no regression since {compared.baseline}")
+
+
+def change_line(change: Change) -> str:
+    return f"{change.subject}: {change.old} -> {change.new}"
+
+
+def with_comparison(results: Results, compared: Compared) -> Results:
+    """A regression fails the run, and says nothing of any node."""
+    verdict, line = verdict_of(compared), comparison_line(compared)
+    case = Case(CASE, Status.PASSED)
+    if worse := [change_line(change) for change in compared.changes if change.regression]:
+        message, detail = one_line(f"{line}; {worse[0]}"), printable("\n".join(worse))
+        case = Case(CASE, Status.FAILED, message=message, detail=detail)
+    elif compared.obstacle:
+        case = Case(CASE, Status.NOT_RUN, message=line)
+    results = replace(results, cases=(*results.cases, case), comparison=compared)
+    if verdict not in (Verdict.PASS, results.verdict) and results.verdict is not Verdict.FAIL:
+        return replace(results, verdict=verdict, reason=case.message)
+    if results.verdict is Verdict.PASS:
+        return replace(results, reason=one_line(f"{results.reason}; {line}"))
+    return results

@@ -1,0 +1,91 @@
+"""One case's status, from every node's record of it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from meshproof.analysis.blame import blame, describe
+from meshproof.analysis.health import with_findings
+from meshproof.analysis.metrics import slowness
+from meshproof.core.records import CaseEnded, Ending, Outcome, Tally
+from meshproof.core.results import Case, Status
+from meshproof.core.text import name_ranks, one_line, printable
+
+_FINISHED = (Ending.PASSED, Ending.SKIPPED, Ending.KNOWN)
+_MOST_NOTES = 8
+
+
+def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
+    """Judge one repeat of a case. It passes only with a result from every rank."""
+    if not parts:
+        return Case(case_id, Status.NOT_RUN)
+    outcomes = [outcome for part in parts for outcome in part.outcomes]
+    tallies = [part.tally for part in parts if part.tally]
+    tally = sum(tallies[1:], tallies[0]) if tallies else None
+    notes = dict.fromkeys(one_line(note) for part in parts for note in part.notes)
+    case = Case(
+        case_id,
+        Status.PASSED,
+        seconds=max(part.seconds for part in parts),
+        error=tally.error if tally and tally.compared else None,
+        bound=tally.bound if tally and tally.compared else None,
+        notes=tuple(notes)[:_MOST_NOTES],
+    )
+    cut = next((part.cut for part in parts if part.cut), None)
+    advancing = any(part.advancing for part in parts)
+    if fault := blame(outcomes, world_size, cut, case.seconds, advancing) or slowness(parts):
+        case = replace(
+            case,
+            status=fault.status,
+            message=one_line(fault.message),
+            culprits=fault.culprits,
+            relayed=fault.relayed,
+            slow=fault.slow,
+            detail=printable(describe(outcomes, fault.culprits)),
+            seed=parts[0].seed,
+        )
+    else:
+        status, message = _without_fault(outcomes, tally, world_size)
+        case = replace(case, status=status, message=one_line(message))
+    return with_findings(case, parts)
+
+
+def _without_fault(
+    outcomes: Sequence[Outcome], tally: Tally | None, world_size: int
+) -> tuple[Status, str]:
+    endings = {rank: outcome.ending for outcome in outcomes for rank in outcome.ranks}
+    if silent := [rank for rank in range(world_size) if endings.get(rank) not in _FINISHED]:
+        return Status.NOT_RUN, f"no result from {name_ranks(silent)}"
+    messages = {outcome.ending: outcome.message for outcome in reversed(outcomes)}
+    if Ending.KNOWN in messages:
+        return Status.KNOWN, messages[Ending.KNOWN]
+    if Ending.SKIPPED in messages:
+        # A case that some ranks left out has not been shown to hold on this world.
+        skippers = [rank for rank, ending in endings.items() if ending is Ending.SKIPPED]
+        where = f" ({name_ranks(skippers)})" if len(skippers) < world_size else ""
+        return Status.SKIPPED, messages[Ending.SKIPPED] + where
+    if tally and not tally.compared:
+        return Status.FAILED, "no rank compared anything with the reference"
+    if tally and not math.isclose(tally.compared, tally.share, rel_tol=1e-12, abs_tol=0.25):
+        return Status.FAILED, (
+            f"the ranks together compared {tally.compared} values, where the reference "
+            f"has {tally.share:.0f} for them: shards are missing or overlap"
+        )
+    return Status.PASSED, ""
+
+
+def judge_repeats(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
+    """One bad repeat fails the case."""
+    repeats = defaultdict(list)
+    for part in parts:
+        repeats[part.repeat].append(part)
+    first = judge(case_id, repeats.get(0, ()), world_size)
+    if first.status.red:
+        return first
+    for repeat in sorted(repeats.keys() - {0}):
+        later = judge(case_id, repeats[repeat], world_size)
+        if later.status.red:
+            where = f"repeat {repeat + 1}, seed {repeats[repeat][0].seed}"
+            return replace(later, message=f"{where}: {later.message}")
+    return first

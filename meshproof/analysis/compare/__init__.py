@@ -1,0 +1,82 @@
+"""What changed between two runs. Node names play no part, except in a fleet's case per node."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from meshproof.analysis import environment
+from meshproof.analysis.compare import cases, speeds
+from meshproof.core.errors import UsageError
+from meshproof.core.records import Change, Compared
+from meshproof.core.results import NodeVerdict, Results, Status, Verdict
+from meshproof.core.text import counted, one_line
+from meshproof.store import sources
+
+
+def load_baseline(path: Path | None) -> Results | None:
+    """Call it before `--out` is cleared, since it may lie there. Raises UsageError."""
+    if path is None:
+        return None
+    try:
+        baseline = sources.read([str(path)])
+    except UsageError as error:
+        raise UsageError(f"--baseline: {error}") from None
+    if why := "is a selftest" if baseline.selftest else _unfinished(baseline):
+        raise UsageError(f"--baseline {path} {why}. Give the results of a run that finished.")
+    return baseline
+
+
+def compare(old: Results, new: Results) -> Compared:
+    """Regressions come first. One can be found even where the rest cannot be compared."""
+    obstacle = _obstacle(old, new)
+    changes = [*_environment(old, new)]
+    if old.selftest == new.selftest:
+        changes[:0] = cases.changes(old, new, alike=not obstacle)
+    if not obstacle and not old.selftest:
+        changes[:0] = speeds.changes(old, new)
+    changes.sort(key=lambda change: (not change.regression, change.kind != cases.STATUS))
+    return Compared(old.run, tuple(changes), one_line(obstacle))
+
+
+def _obstacle(old: Results, new: Results) -> str:
+    if old.selftest != new.selftest:
+        return "only one of the two is a selftest"
+    if old.of_fleet != new.of_fleet:
+        return "one was made by `qualify`, and the other by `run`"
+    for which, results in (("earlier", old), ("later", new)):
+        if why := _unfinished(results):
+            return f"the {which} run {why}"
+    if _shape(old) != _shape(new):
+        return f"the earlier run had {_shape(old)}, and the later one {_shape(new)}"
+    passed = {case.id for case in cases.comparable(old) if case.status is Status.PASSED}
+    if unrun := sum(c.status is Status.NOT_RUN and c.id in passed for c in new.cases):
+        return f"the later run has no result for {counted(unrun, 'case')} that passed before"
+    return ""
+
+
+def _unfinished(results: Results) -> str:
+    if all(case.status in (Status.NOT_RUN, Status.SKIPPED) for case in cases.comparable(results)):
+        return f"has no result for any case ({results.reason})"
+    # A fleet is incomplete whenever one node is away. One whose rounds were cut short clears none.
+    cleared = any(node.verdict is NodeVerdict.QUALIFIED for node in results.nodes)
+    finished = results.of_fleet and cleared and not results.signal
+    if results.verdict is Verdict.INCOMPLETE and results.problems and not finished:
+        return f"is incomplete ({results.reason})"
+    return ""
+
+
+def _shape(results: Results) -> str:
+    """The ids of cases, and the speeds, depend on it."""
+    kinds = environment.device_kinds(results)
+    if results.of_fleet:
+        return f"{kinds} devices"
+    return (
+        f"{counted(len(results.ranks), f'{kinds} rank')} on {counted(len(results.nodes), 'node')}"
+    )
+
+
+def _environment(old: Results, new: Results) -> Iterator[Change]:
+    if old.ranks and new.ranks:
+        before, after = environment.summary(old), environment.summary(new)
+        for name in before | after:
+            if (was := before.get(name, "unset")) != (now := after.get(name, "unset")):
+                yield Change("environment", name, one_line(was), one_line(now))

@@ -1,0 +1,163 @@
+"""One group's run, read as evidence about its nodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from meshproof.analysis import health
+from meshproof.analysis.aggregate import fold
+from meshproof.analysis.incidents import MOST_LINKS, incidents
+from meshproof.analysis.record_set import Ledger
+from meshproof.core.records import RUNNER, End, Hello, StartFailed, Tried
+from meshproof.core.results import NodeVerdict, Results, SuspectKind, Verdict, check_of
+from meshproof.core.text import counted, one_line, some_of
+
+LAST_ROUND = 3
+NO_CONNECTION = "the connection between nodes"  # as a symptom, beside the names of checks
+NO_START = "the start of the world"
+
+_LONGEST_WHY = 400
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A failure that is one of these nodes' own, or their link's."""
+
+    nodes: tuple[str, ...]
+    kind: SuspectKind
+    why: str
+    ranks: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    run: str
+    round: int
+    nodes: tuple[str, ...]
+    timed: bool
+    results: Results
+    whole: bool  # its logs are all there
+    unstarted: frozenset[str]
+    removed: frozenset[str]  # evicted, preempted or deleted
+    given_up: bool  # by the runner, as at the start timeout
+    start_failed: bool  # the nodes met, and their ranks did not come up
+    cut_widely: bool  # more links are cut than a run names, so the rest must not be cleared
+
+    @classmethod
+    def of(cls, tried: Tried, ledger: Ledger) -> "Trial":
+        names, end = ledger.node_names(), ledger.first(End, RUNNER)
+        started = {hello.node for _, hello in ledger.every(Hello)}
+        found = incidents(ledger)
+        removed = {names[n] for each in found if each.removed for n in each.nodes}
+        return cls(
+            *(tried.run, tried.round, tried.nodes, tried.timed, fold(ledger)),
+            whole=ledger.record_count() == tried.records,
+            unstarted=frozenset(tried.nodes) - started,
+            removed=frozenset(tried.nodes) & removed,
+            given_up=bool(end and end.problem),
+            start_failed=bool(ledger.any(StartFailed)),
+            cut_widely=sum(each.kind is SuspectKind.LINK for each in found) >= MOST_LINKS,
+        )
+
+    @property
+    def alone(self) -> bool:
+        return len(self.nodes) == 1
+
+    @cached_property
+    def passed(self) -> bool:
+        qualified = self._with_verdict(NodeVerdict.QUALIFIED)
+        return self.whole and self.results.verdict is Verdict.PASS and qualified == self.nodes
+
+    @property
+    def why(self) -> str:
+        return brief(self.results.reason) if self.whole else "its logs are not all there"
+
+    @cached_property
+    def guilty(self) -> dict[str, str]:
+        """The nodes that fail on evidence of their own, with that evidence."""
+        whys = {node.name: brief(node.why) for node in self.results.nodes}
+        failed = {name: whys[name] or self.why for name in self._with_verdict(NodeVerdict.FAILED)}
+        # A run that ends before its first case fails no node, though it may know which was lost.
+        lost = [each for each in self.results.suspects if each.kind is SuspectKind.NODE]
+        named = {each.nodes[0]: brief(each.why) for each in lost if len(each.nodes) == 1}
+        return {name: why for name, why in named.items() if name in self._members} | failed
+
+    @cached_property
+    def with_bad_device(self) -> frozenset[str]:
+        cases = (c for c in self.results.cases if c.family == "device" and c.status.red)
+        ranks = {rank for case in cases if not case.relayed for rank in case.culprits}
+        nodes = (rank.node for rank in self.results.ranks if rank.rank in ranks)
+        named = (name for c in self.results.cases if c.status.red for name in c.faulty_nodes)
+        return frozenset(self.guilty).intersection((*nodes, *named))
+
+    @cached_property
+    def sick(self) -> frozenset[str]:
+        """The nodes with a part that its own sensors condemn, which no software explains."""
+        red = (c for c in self.results.cases if c.status.red and c.id != health.DRIVER_CASE)
+        return frozenset(self.guilty).intersection(name for c in red for name in c.faulty_nodes)
+
+    @cached_property
+    def doubts(self) -> tuple[Doubt, ...]:
+        """The failures that the run does not pin on a guilty node."""
+        named = tuple(self._named_doubts())
+        rest = set(self._with_verdict(NodeVerdict.SUSPECT)).difference(*(d.nodes for d in named))
+        broken = self.start_failed or self.results.verdict is Verdict.FAIL
+        if rest:
+            why = next(node.why for node in self.results.nodes if node.name in rest)
+            nodes = tuple(name for name in self.nodes if name in rest or name in self.guilty)
+            return (*named, Doubt(nodes, SuspectKind.NODE, brief(why) or self.why))
+        if broken and not (named or self.guilty):
+            return (Doubt(self.nodes, SuspectKind.NODE, self.why),)
+        return named
+
+    def _named_doubts(self) -> Iterator[Doubt]:
+        for suspect in self.results.suspects:
+            nodes = tuple(name for name in suspect.nodes if name in self._members)
+            # Ranks that saw wrong values first may have been sent them.
+            pinned = suspect.kind is not SuspectKind.RANK
+            if nodes and pinned and self.guilty.keys().isdisjoint(nodes):
+                yield Doubt(nodes, suspect.kind, brief(suspect.why), suspect.ranks)
+
+    @cached_property
+    def spoilers(self) -> frozenset[str]:
+        """The nodes that account for all that went wrong. Empty if the evidence cannot say."""
+        if not self.whole or self.cut_widely or self.results.signal:
+            return frozenset()
+        doubted = (name for doubt in self.doubts for name in doubt.nodes)
+        return frozenset({*self.guilty, *doubted, *self.unstarted, *self.removed})
+
+    @cached_property
+    def symptoms(self) -> frozenset[str]:
+        """What went wrong, in words that are the same at any size of world."""
+        red = (case for case in self.results.cases if case.status.red)
+        checks = {c.id if c.family == health.FAMILY else check_of(c.id) for c in red}
+        if checks or not (self.doubts or self.guilty):
+            return frozenset(checks)
+        on_links = any(doubt.kind is SuspectKind.LINK for doubt in self.doubts)
+        return frozenset([NO_CONNECTION if on_links else NO_START])
+
+    @property
+    def in_network(self) -> bool:
+        """Whether its links could be why it failed."""
+        others = (each.startswith(("fabric::", NO_START)) for each in self.symptoms)
+        return not self.alone and any(others)
+
+    def setting(self, name: str) -> str:
+        """When, and in what company, a node ran."""
+        if len(self.nodes) > 4:
+            return f"in round {self.round}, among {counted(len(self.nodes), 'node')}"
+        others = some_of(other for other in self.nodes if other != name)
+        return f"in round {self.round} {f'with {others}' if others else 'alone'}"
+
+    @cached_property
+    def _members(self) -> frozenset[str]:
+        return frozenset(self.nodes)
+
+    def _with_verdict(self, verdict: NodeVerdict) -> tuple[str, ...]:
+        found = {node.name for node in self.results.nodes if node.verdict is verdict}
+        return tuple(name for name in self.nodes if name in found)
+
+
+def brief(text: str) -> str:
+    """A report holds one of these for each of thousands of nodes."""
+    return one_line(text, _LONGEST_WHY)

@@ -1,0 +1,96 @@
+"""What the ranks measured: facts, figures, curves and sweeps, and who is slower than its peers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from meshproof.analysis.blame import Blame
+from meshproof.analysis.record_set import Ledger
+from meshproof.core import stragglers
+from meshproof.core.measurements import FIGURES, Curve, Reading
+from meshproof.core.records import CaseEnded
+from meshproof.core.results import Rank, Status, Sweep
+from meshproof.core.text import name_ranks, one_line, some_of
+
+_VERSIONS = ("torch", "driver", "nccl")
+
+
+def readings(parts: Iterable[CaseEnded]) -> list[Reading]:
+    return [reading for part in parts if part.measures for reading in part.measures.readings]
+
+
+def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
+    """Each figure is the best of several passes, so one that is slow was so in all of them."""
+    kinds: dict[tuple[str, str], list[tuple[float, Reading]]] = defaultdict(list)
+    for reading in readings(parts):
+        for name, figure in reading.figures.items():
+            if reading.slow_below and name in FIGURES:
+                kinds[name, reading.like].append((figure, reading))
+    slow: dict[int, str] = {}
+    for (name, _), found in kinds.items():
+        figures, quantity = [figure for figure, _ in found], FIGURES[name]
+        limit, usual = (
+            stragglers.slow_limit(figures, found[0][1].slow_below),
+            stragglers.typical(figures),
+        )
+        slow |= {
+            reading.rank: f"{quantity.title} of {figure:g} {quantity.unit} at best, "
+            f"where like ones have {usual:g}{f': {reading.if_slow}' * bool(reading.if_slow)}"
+            for figure, reading in found
+            if figure < limit
+        }
+    if not slow:
+        return None
+    message = f"slower than its peers: {slow[min(slow)]} ({name_ranks(slow)})"
+    return Blame(Status.FAILED, message, tuple(sorted(slow)), slow=True)
+
+
+def with_readings(ranks: Sequence[Rank], ledger: Ledger) -> list[Rank]:
+    """Of several repeats, the latest facts and the worst figures."""
+    facts: dict[int, dict[str, str]] = defaultdict(dict)
+    figures: dict[int, dict[str, float]] = defaultdict(dict)
+    for reading in readings(part for _, part in ledger.every(CaseEnded)):
+        facts[reading.rank] |= reading.facts
+        own = figures[reading.rank]
+        own |= {name: min(now, own.get(name, now)) for name, now in reading.figures.items()}
+    return [replace(r, facts=r.facts | facts[r.rank], figures=figures[r.rank]) for r in ranks]
+
+
+def curves(ledger: Ledger) -> list[Curve]:
+    found: dict[tuple[str, bool], Curve] = {}
+    for _, part in ledger.every(CaseEnded):
+        if part.measures and (curve := part.measures.curve) and not part.repeat:
+            key = curve.collective, curve.across_nodes
+            # Blocks of unequal size have unequal messages, and the first block's stand for all.
+            alike = key not in found or found[key].sizes == curve.sizes
+            found[key] = found.get(key, curve) + curve if alike else found[key]
+    return list(found.values())
+
+
+def sweeps(ledger: Ledger, names: Sequence[str]) -> list[Sweep]:
+    rows = {
+        node: part.measures.links
+        for node, part in ledger.every(CaseEnded)
+        if part.measures and len(part.measures.links) == len(names) > 1
+    }
+    unmeasured = (0.0,) * len(names)
+    every = tuple(rows.get(node, unmeasured) for node in range(len(names)))
+    return [Sweep(tuple(names), every)] if rows else []
+
+
+def unused_devices(ranks: Sequence[Rank]) -> Iterator[str]:
+    """Local nodes are one machine, and have devices of different numbers."""
+    there = max((rank.accelerators for rank in ranks), default=0)
+    used = {rank.device for rank in ranks} - {"cpu"}
+    if 0 < len(used) < there:
+        yield f"only {len(used)} of {there} accelerators per machine were tested"
+
+
+def odd_versions(ranks: Sequence[Rank]) -> Iterator[str]:
+    """A caveat for each version that is not the commonest."""
+    for fact in _VERSIONS:
+        versions = {rank.node: rank.facts[fact] for rank in ranks if fact in rank.facts}
+        common = Counter(versions.values()).most_common()
+        for version, _ in common[1:]:
+            odd = some_of(node for node, own in versions.items() if own == version)
+            yield one_line(f"{fact} is {version} on {odd}, but {common[0][0]} on the rest")

@@ -1,0 +1,193 @@
+"""The results of a run in which faults were planted: a case for each fault, and for each check.
+
+The suite runs `CASE` as a healthy control, and then `CASE+FAULT` for each fault that concerns it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from meshproof.core.results import Case, NodeVerdict, Results, Status, Verdict, check_of
+from meshproof.core.text import counted, one_line, some_of
+
+# The notes that ranks leave on a pair.
+PLANTED = "planted: "
+STRUCK = "the fault struck"
+DUE = "the fault must strike in this case"
+
+FAULT_FAMILY, CHECK_FAMILY = "faults", "checks"  # the families of a selftest's results
+
+_PAIR = re.compile(r"(.+)\+([a-z0-9-]+)")
+_CAUGHT_BY = "caught by "
+
+
+class Trial(str, Enum):
+    """How a case fared under a fault."""
+
+    CAUGHT = "caught"
+    MISSED = "missed"
+    UNREACHED = "unreached"  # this world gives the fault nothing to spoil
+    BYPASSED = "bypassed"  # it had to strike, but this torch or device takes another path
+    BROKEN = "broken"  # it raised or hung, or fails with no fault as well: that proves nothing
+    NOT_RUN = "not run"
+
+
+@dataclass(frozen=True)
+class _Pair:
+    case: Case
+    case_id: str
+    fault: str
+    trial: Trial
+
+
+def pair_id(case_id: str, fault: str) -> str:
+    return f"{case_id}+{fault}"
+
+
+def split_pair(pair: str) -> tuple[str, str]:
+    """The case and the fault, which is empty for a control."""
+    found = _PAIR.fullmatch(pair)
+    return (found[1], found[2]) if found else (pair, "")
+
+
+def trial_of(pair: Case, control: Case | None) -> Trial:
+    if not control or Status.NOT_RUN in (pair.status, control.status):
+        return Trial.NOT_RUN
+    if control.status.red or pair.status is Status.ERROR:
+        return Trial.BROKEN
+    if pair.status is Status.SKIPPED:
+        return Trial.UNREACHED
+    if STRUCK not in pair.notes:
+        idle = Trial.BYPASSED if DUE in pair.notes else Trial.UNREACHED
+        return Trial.BROKEN if pair.status.red else idle
+    return Trial.CAUGHT if pair.status is Status.FAILED else Trial.MISSED
+
+
+def catches(results: Results) -> dict[str, list[str]]:
+    """For each fault that was planted, the ids of the cases that caught it."""
+    return {
+        case.name: [n.removeprefix(_CAUGHT_BY) for n in case.notes if n.startswith(_CAUGHT_BY)]
+        for case in results.cases
+        if case.family == FAULT_FAMILY and case.status is not Status.SKIPPED
+    }
+
+
+def as_selftest(results: Results) -> Results:
+    """It neither qualifies nor condemns a node."""
+    controls = {case.id: case for case in results.cases if not split_pair(case.id)[1]}
+    by_fault: dict[str, list[_Pair]] = defaultdict(list)
+    by_check: dict[str, list[_Pair]] = {check_of(case_id): [] for case_id in controls}
+    for case in results.cases:
+        case_id, fault = split_pair(case.id)
+        if fault:
+            pair = _Pair(case, case_id, fault, trial_of(case, controls.get(case_id)))
+            by_fault[fault].append(pair)
+            by_check.setdefault(check_of(case_id), []).append(pair)
+    faults = [_fault_case(name, pairs) for name, pairs in sorted(by_fault.items())]
+    checks = [
+        _check_case(name, pairs, [c for c in controls.values() if check_of(c.id) == name])
+        for name, pairs in by_check.items()
+    ]
+    verdict, reason = _verdict(faults, checks, results)
+    return replace(
+        results,
+        verdict=verdict,
+        reason=one_line(reason),
+        cases=(*faults, *checks),
+        suspects=(),
+        nodes=tuple(replace(node, verdict=NodeVerdict.UNTESTED) for node in results.nodes),
+        caveats=(
+            "faults were planted on purpose, so this says nothing of the hardware",
+            *results.caveats,
+        ),
+    )
+
+
+def _with(trial: Trial, pairs: Iterable[_Pair]) -> list[_Pair]:
+    return [pair for pair in pairs if pair.trial is trial]
+
+
+def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
+    caught, missed = _with(Trial.CAUGHT, pairs), _with(Trial.MISSED, pairs)
+    effects = dict.fromkeys(n for pair in pairs for n in pair.case.notes if n.startswith(PLANTED))
+    case = Case(
+        f"{FAULT_FAMILY}::{name}",
+        Status.PASSED,
+        seconds=round(sum(pair.case.seconds for pair in pairs), 3),
+        detail="\n".join(f"{p.case_id}: {p.trial.value} {p.case.message}".rstrip() for p in pairs),
+        notes=(
+            *effects,
+            *(_CAUGHT_BY + pair.case_id for pair in caught),
+            *(f"missed by {pair.case_id}" for pair in missed),
+        ),
+    )
+    if bypassed := _with(Trial.BYPASSED, pairs):
+        message = f"never struck in {bypassed[0].case_id}: this torch or device goes round it"
+        return replace(case, status=Status.ERROR, message=one_line(message))
+    if caught:  # with the error that came nearest to slipping under its bound
+        beyond = [p.case for p in caught if (p.case.error or 0) > (p.case.bound or 0)]
+        least = min(beyond, key=lambda c: (c.error or 0) / (c.bound or 1), default=case)
+        return replace(case, error=least.error, bound=least.bound)
+    if broken := _with(Trial.BROKEN, pairs):
+        message = f"cannot be judged, as {broken[0].case_id} broke: {broken[0].case.message}"
+        return replace(case, status=Status.ERROR, message=one_line(message))
+    if unrun := _with(Trial.NOT_RUN, pairs):
+        return replace(case, status=Status.NOT_RUN, message=unrun[0].case.message or "no result")
+    if missed:
+        message = f"slipped through {some_of(pair.case_id for pair in missed)}"
+        return replace(case, status=Status.FAILED, message=one_line(message))
+    return replace(case, status=Status.SKIPPED, message="no case in this world reaches the fault")
+
+
+def _check_case(name: str, pairs: Sequence[_Pair], controls: Sequence[Case]) -> Case:
+    caught = dict.fromkeys(pair.fault for pair in _with(Trial.CAUGHT, pairs))
+    case = Case(
+        f"{CHECK_FAMILY}::{name}",
+        Status.PASSED,
+        seconds=round(sum(control.seconds for control in controls), 3),
+        notes=tuple(f"caught {fault}" for fault in caught),
+    )
+    every = [*controls, *(pair.case for pair in _with(Trial.BROKEN, pairs))]
+    if red := next((each for each in every if each.status.red), None):
+        when = (
+            "did not end in a verdict" if split_pair(red.id)[1] else "fails with no fault planted"
+        )
+        message = one_line(f"{red.id} {when}: {red.message}")
+        return replace(case, status=Status.ERROR, message=message, detail=red.detail)
+    if unrun := [c for c in (*controls, *(p.case for p in pairs)) if c.status is Status.NOT_RUN]:
+        return replace(case, status=Status.NOT_RUN, message=unrun[0].message)
+    if caught and (missed := _with(Trial.MISSED, pairs)):
+        message = f"{missed[0].case_id} missed {missed[0].fault}"
+        return replace(case, status=Status.FAILED, message=one_line(message))
+    if caught:
+        return case
+    if controls and all(control.status is Status.SKIPPED for control in controls):
+        return replace(case, status=Status.SKIPPED, message=controls[0].message)
+    tried = some_of(dict.fromkeys(f"{pair.fault} ({pair.trial.value})" for pair in pairs))
+    message = f"caught nothing: {tried or 'no fault concerns it'}"
+    return replace(case, status=Status.FAILED, message=one_line(message))
+
+
+def _verdict(faults: list[Case], checks: list[Case], run: Results) -> tuple[Verdict, str]:
+    def share(cases: list[Case], noun: str) -> str:
+        tried = [case for case in cases if case.status is not Status.SKIPPED]
+        return f"{sum(c.status is Status.PASSED for c in tried)} of {counted(len(tried), noun)}"
+
+    summary = f"{share(faults, 'fault')} caught, {share(checks, 'check')} caught one"
+    if unfit := sum(case.status is Status.SKIPPED for case in (*faults, *checks)):
+        summary += f", {unfit} skipped"
+    # A broken control comes first, since it is why its faults could not be judged.
+    red = [c for c in checks if c.status is Status.ERROR] or [
+        c for c in (*faults, *checks) if c.status.red
+    ]
+    if red:
+        return Verdict.FAIL, f"{summary}; {red[0].name}: {red[0].message}"
+    if run.problems:
+        return Verdict.INCOMPLETE, run.problems[0]
+    if any(case.status is Status.NOT_RUN for case in run.cases):
+        return Verdict.INCOMPLETE, f"{summary}; the rest gave no result"
+    if not any(case.status is Status.PASSED for case in faults):
+        return Verdict.INCOMPLETE, "no fault could be planted in this world"
+    return Verdict.PASS, summary

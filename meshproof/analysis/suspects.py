@@ -1,0 +1,217 @@
+"""From failed cases and incidents to suspects, and a verdict for each node.
+
+Evidence of a part's own comes first. It then explains the cases whose values passed through it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from meshproof.analysis.fault_location import Path, Spot, locate
+from meshproof.analysis.health import describe
+from meshproof.analysis.incidents import MOST_LINKS, Incident
+from meshproof.analysis.metrics import readings
+from meshproof.analysis.reported_parts import NamedPart, Reported
+from meshproof.core.measurements import BadPaths, Defect, Finding
+from meshproof.core.records import CaseEnded
+from meshproof.core.results import Case, NodeVerdict, Status, Suspect, SuspectKind, Verdict
+from meshproof.core.text import counted, name_ranks, one_line
+
+_DEFECTS = {
+    Defect.UNREACHABLE: "no data gets through",
+    Defect.WRONG: "data arrives wrong",
+    Defect.SLOW: "slow",
+}
+_EXPLAINED = "not shown to be healthy: another node explains the failure"
+
+
+class Diagnosis:
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        parts: Mapping[str, Sequence[CaseEnded]],
+        found: Sequence[Incident],
+        names: Sequence[str],
+        ranks_per_node: int,
+        reported: Reported,
+    ) -> None:
+        self._names, self._ranks_per_node, self._parts = names, ranks_per_node, parts
+        self._cases = {case.id: case for case in cases}
+        self._open = {case.id: case for case in cases if case.status.red}  # not yet accounted for
+        self._verdicts: dict[int, tuple[NodeVerdict, str]] = {}
+        self._own_failures: set[int] = set()  # ranks that failed a case by themselves
+        self._corrupt: dict[int, str] = {}  # ranks that make wrong values, and in which case
+        self._bad_link = self._bad_node = False  # either may have spoilt any case
+        self.suspects: list[Suspect] = []
+        self._take_incidents(found)
+        self._take_reported_parts(reported)
+        self._take_own_evidence()
+        self._take_direct_paths()
+        self._take_failures_within_nodes()
+        self._take_the_rest(any(incident.kind for incident in found))
+
+    @property
+    def cases(self) -> list[Case]:
+        return list(self._cases.values())
+
+    def node_verdict(self, node: int, verdict: Verdict, reason: str) -> tuple[NodeVerdict, str]:
+        """Only a pass qualifies a node, and only evidence of its own fails one."""
+        if verdict is Verdict.FAIL:
+            return self._verdicts.get(node, (NodeVerdict.UNTESTED, _EXPLAINED))
+        return NodeVerdict.QUALIFIED if verdict is Verdict.PASS else NodeVerdict.UNTESTED, reason
+
+    def _take_incidents(self, found: Sequence[Incident]) -> None:
+        for incident in found:
+            if incident.kind:
+                sure = incident.kind is SuspectKind.NODE
+                self._accuse(incident.kind, incident.nodes, (), incident.why, sure)
+
+    def _take_reported_parts(self, reported: Reported) -> None:
+        """One suspect for each part, with all that is said of it."""
+        said: dict[NamedPart, list[tuple[str, Finding]]] = defaultdict(list)
+        gone = set(self._verdicts)  # its peers' adapters give up on a node that is lost
+        for case in list(self._open.values()):
+            named = reported.parts_of(case, self._parts.get(case.id, ()))
+            named = [(part, why) for part, why in named if part.sure or gone.isdisjoint(part.nodes)]
+            for part, finding in named:
+                said[part].append((case.id, finding))
+            if named:
+                del self._open[case.id]
+                faulty = self._named(sorted({part.nodes[0] for part, _ in named if part.sure}))
+                culprits = case.culprits if faulty else ()
+                self._cases[case.id] = replace(case, culprits=culprits, faulty_nodes=faulty)
+        for number, (part, found) in enumerate(said.items()):
+            why = f"{found[0][0]}: {describe([finding for _, finding in found])}"
+            listed = part.sure or number < MOST_LINKS
+            self._accuse(part.kind, part.nodes, part.ranks, why, part.sure, listed)
+
+    def _take_own_evidence(self) -> None:
+        own = [case for case in self._open.values() if case.culprits and not case.relayed]
+        self._accuse_ranks(own, sure=True)
+        for case in own:
+            del self._open[case.id]
+            if case.status is Status.FAILED and case.family == "device":
+                self._own_failures.update(case.culprits)
+                if not case.slow:
+                    self._corrupt = dict.fromkeys(case.culprits, case.id) | self._corrupt
+
+    def _take_direct_paths(self) -> None:
+        for case in list(self._open.values()):
+            paths: dict[Defect, list[Path]] = defaultdict(list)
+            for rank, bad in self._bad_paths(case):
+                paths[bad.defect] += [(rank, peer) for peer in bad.peers if bad.direct]
+            named: set[int] = set()
+            located = [self._locate(case, d, each, named) for d, each in paths.items() if each]
+            if located and all(located):
+                del self._open[case.id]
+                self._cases[case.id] = replace(case, culprits=tuple(sorted(named)))
+
+    def _locate(self, case: Case, defect: Defect, paths: list[Path], named: set[int]) -> bool:
+        """Adds to `named` the ranks that these paths single out."""
+        known = self._own_failures
+        spots = locate(paths, len(self._names), self._ranks_per_node, known)
+        if spots is None:
+            return False
+        for number, spot in enumerate(spots):
+            why = f"{case.id}: {_DEFECTS[defect]} {self._where(spot)}"
+            listed = spot.kind is not SuspectKind.LINK or number < MOST_LINKS
+            self._accuse(spot.kind, spot.nodes, spot.ranks, why, len(spot.nodes) == 1, listed)
+        hubs = [s for s in spots if s.kind is not SuspectKind.LINK and len(s.nodes) == 1]
+        known.update(rank for spot in hubs for rank in spot.ranks)
+        for receiver, sender in paths:
+            ends = known & {receiver, sender}
+            named |= ends or ({receiver} if defect is Defect.WRONG else set())
+            self._bad_link |= not ends and defect is not Defect.SLOW
+            if defect is Defect.WRONG:
+                self._corrupt = dict.fromkeys(ends, case.id) | self._corrupt
+        return True
+
+    def _where(self, spot: Spot) -> str:
+        if spot.kind is SuspectKind.LINK:
+            return f"between {name_ranks(spot.ranks)}"
+        if len(spot.nodes) > 1:
+            return f"on most of rail {spot.ranks[0] % self._ranks_per_node}: is it the switch?"
+        return f"between {name_ranks(spot.ranks)} and each of {counted(spot.peers, 'peer')}"
+
+    def _take_failures_within_nodes(self) -> None:
+        """A collective that spans one node takes its wrong values from no other."""
+        for case in list(self._open.values()):
+            curves = [p.measures.curve for p in self._parts.get(case.id, ()) if p.measures]
+            nodes = self._nodes_of(rank for rank, _ in self._bad_paths(case))
+            within = any(curve and not curve.across_nodes for curve in curves)
+            if within and 0 < len(nodes) < len(self._names):
+                self._bad_node = True
+                self._judge(nodes, NodeVerdict.FAILED, f"{case.id}: {case.message}")
+
+    def _take_the_rest(self, incident: bool) -> None:
+        rest = list(self._open.values())
+        relayed = [case for case in rest if case.relayed]
+        if self._corrupt:
+            ranks = tuple(sorted(self._corrupt))
+            also = f"; {name_ranks(ranks)} also failed {self._corrupt[ranks[0]]}"
+            for case in relayed:
+                self._cases[case.id] = replace(case, culprits=ranks, message=case.message + also)
+        elif not self._bad_link:
+            self._accuse_ranks(self._with_sender_named(relayed), sure=False)
+        spread = bool(self._corrupt) or self._bad_node
+        for case in rest:
+            if not (self._bad_link or (spread if case.relayed else incident)):
+                everyone = range(len(self._names))
+                self._judge(everyone, NodeVerdict.SUSPECT, f"{case.id}: {case.message}")
+                return
+
+    def _with_sender_named(self, relayed: list[Case]) -> list[Case]:
+        """Where the collectives all single out one rank, it stands for the training cases too."""
+        seen = [(rank, bad) for case in relayed for rank, bad in self._bad_paths(case)]
+        receivers = {rank for rank, _ in seen}
+        senders = {peer for _, bad in seen for peer in bad.peers}
+        alone = next((ranks for ranks in (receivers, senders) if len(ranks) == 1), None)
+        if alone:
+            self._cases |= {case.id: replace(case, culprits=tuple(alone)) for case in relayed}
+        return [self._cases[case.id] for case in relayed]
+
+    def _bad_paths(self, case: Case) -> list[tuple[int, BadPaths]]:
+        parts = self._parts.get(case.id, ()) if case.status is Status.FAILED else ()
+        return [(reading.rank, bad) for reading in readings(parts) for bad in reading.paths]
+
+    def _accuse_ranks(self, cases: Iterable[Case], sure: bool) -> None:
+        by_culprits: dict[tuple[int, ...], list[Case]] = defaultdict(list)
+        for case in cases:
+            if case.culprits:
+                by_culprits[case.culprits].append(case)
+        for ranks, (first, *others) in sorted(by_culprits.items(), key=lambda item: -len(item[1])):
+            more = f", and {counted(len(others), 'more case')}" if others else ""
+            why = f"{first.id}: {first.message}{more}"
+            nodes = self._nodes_of(ranks)
+            self.suspects.append(
+                Suspect(SuspectKind.RANK, self._named(nodes), ranks, one_line(why))
+            )
+            self._judge(nodes if sure else (), NodeVerdict.FAILED, why)
+
+    def _accuse(
+        self,
+        kind: SuspectKind,
+        nodes: Sequence[int],
+        ranks: tuple[int, ...],
+        why: str,
+        sure: bool,
+        listed: bool = True,
+    ) -> None:
+        if listed:
+            self.suspects.append(Suspect(kind, self._named(nodes), ranks, one_line(why)))
+        self._judge(nodes, NodeVerdict.FAILED if sure else NodeVerdict.SUSPECT, why)
+
+    def _judge(self, nodes: Iterable[int], verdict: NodeVerdict, why: str) -> None:
+        """The first evidence stands, unless later evidence is graver."""
+        why = one_line(why)
+        for node in nodes:
+            before = self._verdicts.get(node)
+            if not before or (verdict is NodeVerdict.FAILED and before[0] is not verdict):
+                self._verdicts[node] = verdict, why
+
+    def _named(self, nodes: Iterable[int]) -> tuple[str, ...]:
+        return tuple(self._names[node] for node in nodes if 0 <= node < len(self._names))
+
+    def _nodes_of(self, ranks: Iterable[int]) -> list[int]:
+        nodes = {rank // self._ranks_per_node for rank in ranks}
+        return sorted(node for node in nodes if 0 <= node < len(self._names))

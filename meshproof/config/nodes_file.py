@@ -1,0 +1,127 @@
+"""`--nodes-file`: node names as people type them, or as tools and spreadsheets export them."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from meshproof.config import document
+from meshproof.config.values import OBJECT_NAME
+from meshproof.core.errors import UsageError
+from meshproof.core.text import one_line
+
+MOST_NAMES = 100_000
+
+_MOST_TITLE_LINES = 4
+_HEADING = re.compile(
+    r"(node|host|server|machine)?[ _-]?(name|list)s?|nodes?|hosts?", re.IGNORECASE
+)
+_RANGES = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:, ?\d{1,9}(?:-\d{1,9})?)*)\]")
+_WORD = re.compile(rf"(?:{_RANGES.pattern}|[^\s,;|])+")
+_QUOTES = "\"'`\u2018\u2019\u201c\u201d"
+_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
+# A rule, Excel's hint, a YAML key, or Markdown's fence.
+_NO_CONTENT = re.compile(r"[\s,;|\"=:-]*|sep=.|\s*\w+:\s*|```\w*\s*")
+_QUOTED_CELL = re.compile(r'(?<=[,;\t])"[^"]*"(?=[,;\t\r\n]|$)')  # it may run over several lines
+_BULLET = re.compile(r"^\s*([-*\u2022]|\d+[.)])\s+")
+
+
+def read(path: Path) -> tuple[str, ...]:
+    try:
+        return parse(document.read_text(path, "--nodes-file"))
+    except ValueError as error:
+        raise UsageError(f"--nodes-file {path}: {error}.") from None
+
+
+def parse(text: str) -> tuple[str, ...]:
+    """Each name once, in small letters. Raises ValueError, and never passes a word over."""
+    text = _QUOTED_CELL.sub(lambda cell: " ".join(cell[0].split()), _INVISIBLE.sub("", text))
+    if text.lstrip().startswith("[") and not _RANGES.match(text.lstrip()):
+        text = _from_json(text)
+    lines = [
+        (number, content)
+        for number, line in enumerate(text.splitlines(), 1)
+        if not _NO_CONTENT.fullmatch(content := line.partition("#")[0])
+    ]
+    names: dict[str, None] = {}
+    for number, cell in _cells(lines):
+        for word in _WORD.finditer(_BULLET.sub("", cell)):
+            for name in _expanded(word[0].strip(_QUOTES).lower().removeprefix("node/")):
+                if not re.fullmatch(OBJECT_NAME, name):
+                    raise ValueError(
+                        f"line {number}: '{one_line(word[0], 80)}' is no node's name. Begin a "
+                        "remark with #, and head a table's column of names with `name`"
+                    )
+                names[name] = None
+                if len(names) > MOST_NAMES:
+                    raise ValueError(f"it names more than {MOST_NAMES} nodes")
+    if not names:
+        raise ValueError("it names no node")
+    return tuple(names)
+
+
+def _from_json(text: str) -> str:
+    try:
+        return "\n".join(json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        return text.strip().strip("[]")
+
+
+def _cells(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Under a heading only the column of names counts. Without one, every word does."""
+    for titles, (_, line) in enumerate(lines[:_MOST_TITLE_LINES]):
+        if _HEADING.fullmatch(line.strip().strip(_QUOTES)) and not titles:
+            yield from lines[1:]
+            return
+        delimiter = next((each for each in "\t;,|" if each in line.strip()), "")
+        heads = [head.strip().strip(_QUOTES) for head in _columns(line, delimiter)]
+        named = [number for number, head in enumerate(heads) if _HEADING.fullmatch(head)]
+        # Words above a heading could be names, unless they are a table's title.
+        if named and all(_is_title(above, delimiter) for _, above in lines[:titles]):
+            # `kubectl get pods -o wide` has both, and there NAME is the pod's.
+            column = next((n for n in named if heads[n].lower() != "name"), named[0])
+            yield from _column(lines[titles + 1 :], delimiter, column, heads[column])
+            return
+    for number, line in lines:
+        words = line.split()
+        of_a_tool = len(words) > 1 and re.match(r"(Not)?Ready|Unknown|slots=", words[1])
+        yield number, words[0] if of_a_tool else line
+
+
+def _is_title(line: str, delimiter: str) -> bool:
+    return bool(delimiter) and sum(bool(c.strip()) for c in _columns(line, delimiter)) == 1
+
+
+def _column(
+    lines: list[tuple[int, str]], delimiter: str, column: int, head: str
+) -> Iterator[tuple[int, str]]:
+    for number, line in lines:
+        cells = _columns(line, delimiter)
+        if column >= len(cells) or not cells[column].strip():
+            raise ValueError(f"line {number} has nothing under '{head}'")
+        if cells[column].strip() != head:  # as where two exports are joined
+            yield number, cells[column]
+
+
+def _columns(line: str, delimiter: str) -> list[str]:
+    if not delimiter:
+        return line.split()
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != "\t"))
+    except csv.Error as error:
+        raise ValueError(f"it cannot be read as a table: {error}") from None
+
+
+def _expanded(word: str) -> Iterator[str]:
+    """Slurm's `gpu-[01-03,07]`. A range that runs backwards stays, and is then refused."""
+    if not (found := _RANGES.search(word)) or len(word) > 4096:
+        yield word
+        return
+    for span in found[1].replace(" ", "").split(","):
+        first, _, last = span.partition("-")
+        if int(last or first) < int(first):
+            yield word
+        for number in range(int(first), int(last or first) + 1):
+            for rest in _expanded(word[found.end() :]):
+                yield f"{word[: found.start()]}{number:0{len(first)}}{rest}"

@@ -1,0 +1,45 @@
+"""What a supervisor tells its ranks through their environment."""
+
+import json
+import os
+from dataclasses import dataclass
+
+from meshproof.core.serialization import from_data, to_data
+
+JOB_VARIABLE = "MESHPROOF_JOB"
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a rank must know before it collects the checks."""
+
+    node_name: str
+    nodes: int
+    ranks_per_node: int
+    device: str
+    backend: str  # empty for torch's own choice
+    first_device: int
+    shares_device: bool  # all ranks of the world take turns on the machine's only device
+    seed: int
+    profile: str
+    keyword: str
+    marks: str
+    checks: tuple[str, ...]
+    shared_dir: str
+    selftest: bool
+    sustained: bool  # it has a --duration
+    max_bytes: int | None
+    expect: tuple[str, ...]
+    case_timeout: float
+    group_timeout: float
+
+    @property
+    def size(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+    def as_environment(self) -> dict[str, str]:
+        return {JOB_VARIABLE: json.dumps(to_data(self))}
+
+    @staticmethod
+    def from_environment() -> "Job":
+        return from_data(Job, json.loads(os.environ[JOB_VARIABLE]))

@@ -1,0 +1,383 @@
+"""The records that nodes print and that every report is folded from.
+
+A record is one line, so it survives `kubectl logs` and its prefixes:
+
+    @mp1 RUN WRITER NUMBER KIND {json} CHECKSUM
+
+WRITER is a node's rank, or `runner`. Each writer numbers its records from 0 and closes with `End`.
+"""
+
+import json
+import re
+import zlib
+from dataclasses import dataclass, field
+from enum import Enum
+
+from meshproof.core.measurements import Measures
+from meshproof.core.serialization import from_data, to_data
+
+PROTOCOL = 1
+RUNNER = -1  # the writer of the runner's own records
+
+_MARKER = re.compile(r"@mp(\d{1,4}) ")
+_LINE = re.compile(r"(\S+) (\d{1,9}|runner) (\d{1,12}) (\w+) (\{.*\}) ([0-9a-f]{8})")
+
+
+class Ending(str, Enum):
+    """How a case ended on one rank."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    KNOWN = "known"
+    RAISED = "raised"
+    CRASHED = "crashed"
+    UNFINISHED = "unfinished"
+
+
+class Cut(str, Enum):
+    """Why a case was ended while ranks were still in it."""
+
+    OVERDUE = "overdue"
+    ABANDONED = "abandoned"  # a rank crashed, raised or failed, and left the others waiting
+    LOST = "lost"  # a node went away
+
+
+@dataclass(frozen=True)
+class NcclWarning:
+    text: str
+    peer: str = ""  # the address of the other end, if it names one
+    adapter: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What some ranks of one node saw alike."""
+
+    ranks: tuple[int, ...]
+    ending: Ending
+    message: str = ""
+    detail: str = ""  # a traceback, a stack or the last output
+    victim: bool = False  # waited for other ranks, or lost its connection to them
+    position: int | None = None  # of the first mismatch, among the case's comparisons
+    own: bool = False  # its mismatch or its device's error came about with no communication
+    issued: dict[str, int] = field(default_factory=dict)  # per group, its last collective
+    awaited: dict[str, int] = field(default_factory=dict)  # per group, its first unfinished one
+    warning: NcclWarning | None = None  # NCCL's first in this case
+    over_nvlink: bool = False  # its error came from a link or a peer in its NVLink domain
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How much was compared with the reference, and the error that came nearest its bound."""
+
+    compared: int = 0
+    share: float = 0.0  # what `compared` would be if all shards were of equal size
+    error: float = 0.0
+    bound: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.bound <= 0:
+            raise ValueError("a bound must be above 0")
+
+    def __add__(self, other: "Tally") -> "Tally":
+        worst = max(self, other, key=lambda tally: (tally.error / tally.bound, tally.compared > 0))
+        compared, share = self.compared + other.compared, self.share + other.share
+        return Tally(compared, share, worst.error, worst.bound)
+
+
+@dataclass(frozen=True)
+class Hello:
+    """A node's first record."""
+
+    suite: str
+    node: str
+    nodes: int
+    started: float
+    seed: int = 0
+    profile: str = ""
+    image: str = ""
+    selftest: bool = False
+    expect: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a node uses its devices."""
+
+    device: str
+    ranks_per_node: int
+    facts: dict[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # about the machine, each with its fix
+    obstacle: str = ""  # why this node stopped the run before its first case
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """The node has accelerators, and their driver does not start. It stands in place of Setup."""
+
+    why: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    cases: tuple[str, ...]
+    meeting: str = ""  # made up by node 0; tells apart two runs that have one name
+
+
+@dataclass(frozen=True)
+class RankReady:
+    rank: int
+    device: str
+    facts: dict[str, str] = field(default_factory=dict)
+    accelerator: str = ""  # the kind that the machine has, used or not
+    accelerators: int = 0
+
+
+@dataclass(frozen=True)
+class StartFailed:
+    """A world whose nodes met, but whose ranks did not all come up."""
+
+    outcomes: tuple[Outcome, ...]
+    seconds: float = 0.0
+    cut: Cut | None = None
+
+
+@dataclass(frozen=True)
+class CaseBegun:
+    case: str
+
+
+@dataclass(frozen=True)
+class CaseEnded:
+    """One node's part of a case. Few of the repeats that go well are recorded."""
+
+    case: str
+    seconds: float
+    outcomes: tuple[Outcome, ...]
+    tally: Tally | None = None
+    notes: tuple[str, ...] = ()
+    cut: Cut | None = None
+    advancing: bool = False  # collectives were still being issued when it was cut
+    repeat: int = 0
+    seed: int = 0
+    measures: Measures | None = None
+
+
+@dataclass(frozen=True)
+class Alive:
+    """Printed when there has been nothing else to say for a while."""
+
+    seconds: int = 0
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Nodes that had not reached node 0 by the start timeout."""
+
+    nodes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The writer tried to connect to other nodes."""
+
+    unreachable: dict[str, str]  # by node rank: the address, the port and the error
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Node `seen_by` stopped hearing from `node`."""
+
+    node: int
+    seen_by: int
+    why: str
+    told_to_stop: bool = False
+
+
+@dataclass(frozen=True)
+class End:
+    """A writer's last record. With a `problem`, the run cannot pass."""
+
+    problem: str = ""
+    told_to_stop: bool = False
+    signal: int = 0  # that interrupted the runner
+    repeats: int = 0  # whole passes over the plan
+    seconds: float = 0.0  # that they took
+
+
+@dataclass(frozen=True)
+class Waiver:
+    case: str  # an id, where `*` stands for any text
+    reason: str
+    expires: str = ""  # the last day on which it holds, as YYYY-MM-DD
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference between an earlier run and a later one."""
+
+    kind: str
+    subject: str
+    old: str
+    new: str
+    regression: bool = False
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The runner held the results against those of an earlier run."""
+
+    baseline: str  # that run's name
+    changes: tuple[Change, ...] = ()
+    obstacle: str = ""  # why the two cannot be compared
+
+
+@dataclass(frozen=True)
+class Launched:
+    """The runner's first record."""
+
+    runner: str
+    launcher: str
+    nodes: int
+    started: float
+    command: tuple[str, ...] = ()  # runs it again, without the selection of cases
+    allowed: tuple[str, ...] = ()  # the only nodes that it may run on, if any were named
+    waivers: tuple[Waiver, ...] = ()
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where the launcher says that a node runs, and from which image."""
+
+    node: int
+    name: str = ""
+    image_digest: str = ""
+
+
+@dataclass(frozen=True)
+class Exited:
+    """The launcher saw a node's process or pod end."""
+
+    node: int
+    why: str
+    crashed: bool = False  # killed, as opposed to leaving with a verdict's exit code
+    removed: bool = False  # evicted, preempted or deleted, which is no fault of the node
+
+
+@dataclass(frozen=True)
+class Member:
+    """A node of a fleet, as it was before any test."""
+
+    name: str
+    kind: str = ""  # only nodes of one kind can form a world
+    domain: str = ""  # its value of --topology-key
+    obstacle: str = ""  # why no pod can go there
+    defect: str = ""  # what it lacks that its like peers have, or the cluster says is wrong
+    proven: bool = False  # it qualified in the --previous run, and is here only as a partner
+
+
+@dataclass(frozen=True)
+class Qualifying:
+    """Marks the runner's log as a fleet's. Each of its groups is a run with logs of its own."""
+
+    duration: float = 0.0
+    needs_peers: tuple[str, ...] = ()  # the demands that a node alone cannot meet
+    previous: str = ""  # the results.json of --previous, without its cases
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    members: tuple[Member, ...]
+    caveats: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A group's run has ended, and its logs hold this many records."""
+
+    run: str
+    round: int
+    nodes: tuple[str, ...]
+    records: int
+    timed: bool = False  # it was given --duration
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """A node that could not take part in the last round."""
+
+    node: str
+    why: str
+
+
+Record = (
+    Hello | Setup | Plan | RankReady | StartFailed | CaseBegun | CaseEnded | Alive
+    | Absent | Probe | Lost | End | Launched | Placed | Exited | Compared
+    | Qualifying | Enrolled | Tried | Withheld | Unusable
+)  # fmt: skip
+_KINDS: dict[str, type[Record]] = {kind.__name__: kind for kind in Record.__args__}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A record in its place. `record` is None for a kind that a later version added."""
+
+    run: str
+    writer: int
+    number: int
+    record: Record | None
+
+
+class DamagedRecord(ValueError):
+    pass
+
+
+class OtherProtocol(ValueError):
+    pass
+
+
+def encode(run: str, writer: int, number: int, record: Record) -> str:
+    # With "@" escaped, no text inside a record can be taken for the start of another.
+    body = json.dumps(to_data(record), separators=(",", ":")).replace("@", "\\u0040")
+    name = "runner" if writer == RUNNER else writer
+    text = f"@mp{PROTOCOL} {run} {name} {number} {type(record).__name__} {body}"
+    return f"{text} {_checksum(text)}"
+
+
+def decode(line: str) -> Entry | None:
+    """The record on a line, after any prefix, or None if the line is ordinary output."""
+    marker = _MARKER.search(line)
+    if not marker:
+        return None
+    found = _LINE.fullmatch(line.rstrip(), marker.end())
+    if not found or _checksum(line[marker.start() : found.end(5)]) != found[6]:
+        raise DamagedRecord("a record is cut short or fails its checksum")
+    run, writer, number, name, body, _ = found.groups()
+    try:
+        data = json.loads(body)
+        if int(marker[1]) != PROTOCOL:
+            raise OtherProtocol(
+                f"the image (meshproof {data.get('suite', 'of another version')}) writes records "
+                f"of protocol {marker[1]}"
+            )
+        record = from_data(_KINDS[name], data) if name in _KINDS else None
+    except OtherProtocol:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise DamagedRecord(f"a {name} record cannot be read: {error}") from error
+    return Entry(run, RUNNER if writer == "runner" else int(writer), int(number), record)
+
+
+def has_marker(line: str) -> bool:
+    """Whether `decode` takes the line for a record, whole or damaged."""
+    return bool(_MARKER.search(line))
+
+
+def defuse(output: str) -> str:
+    """Change text that ranks print so that it cannot be read as a record."""
+    return output.replace("@mp", "@ mp")
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"

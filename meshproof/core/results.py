@@ -1,0 +1,167 @@
+"""What a run found. `Results` is `results.json`."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from meshproof.core.measurements import Curve
+from meshproof.core.records import Compared, Waiver
+
+SCHEMA = 1
+
+
+class Verdict(str, Enum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCOMPLETE = "incomplete"
+
+    @property
+    def exit_code(self) -> int:
+        return {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCOMPLETE: 3}[self]
+
+
+class Status(str, Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+    SKIPPED = "skipped"
+    KNOWN = "known"
+    NOT_RUN = "not_run"
+
+    @property
+    def red(self) -> bool:
+        return self in (Status.FAILED, Status.ERROR)
+
+
+class SuspectKind(str, Enum):
+    RANK = "rank"
+    NIC = "nic"
+    NODE = "node"
+    LINK = "link"
+
+
+class NodeVerdict(str, Enum):
+    QUALIFIED = "qualified"
+    FAILED = "failed"
+    SUSPECT = "suspect"
+    UNTESTED = "untested"
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int
+    node: str
+    device: str
+    image_digest: str = ""
+    facts: dict[str, str] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict)  # by the names in measures.FIGURES
+    accelerators: int = 0  # that its machine has, used or not
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    status: Status
+    seconds: float = 0.0
+    message: str = ""
+    culprits: tuple[int, ...] = ()
+    detail: str = ""
+    error: float | None = None
+    bound: float | None = None
+    notes: tuple[str, ...] = ()
+    seed: int | None = None  # of the repeat that went wrong
+    relayed: bool = False  # its wrong values came through collectives, perhaps from other ranks
+    slow: bool = False  # its numbers were right, and its culprits far below their like peers
+    waiver: str = ""  # the pattern of the waiver that made it `known`
+    faulty_nodes: tuple[str, ...] = ()  # those with a part that a driver says is at fault
+    warned: bool = False  # it gave some node a warning
+
+    @property
+    def family(self) -> str:
+        return family_of(self.id)
+
+    @property
+    def name(self) -> str:
+        return self.id.partition("::")[2] or self.id
+
+
+@dataclass(frozen=True)
+class Suspect:
+    kind: SuspectKind
+    nodes: tuple[str, ...]
+    ranks: tuple[int, ...]
+    why: str
+
+
+@dataclass(frozen=True)
+class Past:
+    """A node's verdict in an earlier run."""
+
+    run: str
+    verdict: NodeVerdict
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    verdict: NodeVerdict
+    facts: dict[str, str] = field(default_factory=dict)
+    why: str = ""  # the evidence for the verdict
+    caveat: str = ""  # what it qualified without being tested for
+    history: tuple[Past, ...] = ()  # with --previous; the oldest first
+    warnings: tuple[str, ...] = ()  # about its parts, and what could not be read of them
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The bandwidth between each pair of one world's nodes, on its slowest rail."""
+
+    nodes: tuple[str, ...]
+    bandwidths: tuple[tuple[float, ...], ...]  # GB/s, a row per node; 0 where none was measured
+
+
+@dataclass(frozen=True)
+class Results:
+    schema: int
+    run: str
+    verdict: Verdict
+    reason: str
+    ranks: tuple[Rank, ...] = ()
+    cases: tuple[Case, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    problems: tuple[str, ...] = ()  # all that kept the run from being whole, first cause first
+    caveats: tuple[str, ...] = ()  # what a pass does not show
+    started: str = ""
+    launcher: str = ""
+    image: str = ""
+    profile: str = ""
+    seed: int | None = None
+    repeats: int = 0
+    seconds_tested: float = 0.0  # for which the cases ran
+    of_fleet: bool = False  # made by `qualify`, from many runs
+    rounds: int = 0  # of `qualify`
+    curves: tuple[Curve, ...] = ()
+    sweeps: tuple[Sweep, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
+    comparison: Compared | None = None  # with --baseline
+    versions: dict[str, str] = field(default_factory=dict)
+    command: tuple[str, ...] = ()
+    selftest: bool = False  # faults were planted, so this says nothing of the hardware
+    signal: int = 0  # that interrupted the run
+
+    @property
+    def exit_code(self) -> int:
+        return 128 + self.signal if self.signal else self.verdict.exit_code
+
+    def count(self, status: Status) -> int:
+        return sum(case.status is status for case in self.cases)
+
+
+def family_of(case_id: str) -> str:
+    return case_id.partition("::")[0]
+
+
+def check_of(case_id: str) -> str:
+    """The id without its parameters."""
+    return case_id.partition("[")[0]

@@ -1,0 +1,37 @@
+"""The folder that a supervisor shares with the ranks of one world."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+SCRATCH_VARIABLE = "MESHPROOF_SCRATCH"  # set in each rank
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """The files through which one world's ranks reach their supervisor."""
+
+    folder: Path
+
+    @staticmethod
+    def of_this_rank() -> "Scratch":
+        return Scratch(Path(os.environ[SCRATCH_VARIABLE]))
+
+    @property
+    def socket(self) -> Path:
+        return self.folder / "socket"
+
+    def output(self, rank: int) -> Path:
+        return self.folder / f"output-{rank}"
+
+    def stack(self, rank: int) -> Path:
+        return self.folder / f"stack-{rank}"
+
+    def standby(self, rank: int) -> Path:
+        return self.folder / f"standby-{rank}"
+
+    def paths(self, rank: int) -> Path:
+        return self.folder / f"paths-{rank}"
+
+    def health(self, rank: int) -> Path:
+        return self.folder / f"health-{rank}"

@@ -1,0 +1,1 @@
+"""Runs one node in a container."""

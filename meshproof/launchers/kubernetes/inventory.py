@@ -1,0 +1,119 @@
+"""What a cluster's nodes lack: beside their like peers, or by the cluster's own word. Pure."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from kubernetes.utils.quantity import parse_quantity
+
+from meshproof.launchers.kubernetes.nodes import Node
+
+_MODEL_LABELS = (
+    *("nvidia.com/gpu.product", "amd.com/gpu.product-name", "amd.com/gpu.device-id"),
+    *("gpu.intel.com/product", "cloud.google.com/gke-accelerator"),
+)
+# Node Feature Discovery finds the card on the bus, even where its driver does not load.
+_PRESENCE_LABELS = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/amd-gpu")
+_MACHINE_LABEL = "node.kubernetes.io/instance-type"
+_NO_MACHINE = ("k3s", "rke2")  # they give every node their own name as its type
+_NIC = re.compile(r"rdma|roce|mlnx|mellanox|hostdev|/efa$|/ib(?![a-z])|^networking\.gke\.io\.")
+
+_CLEAR = "After a repair, have its monitor clear that, or remove it from the node's status"
+
+
+class Inventory:
+    def __init__(
+        self, nodes: Sequence[Node], accelerators: Sequence[str], requested: Sequence[str]
+    ) -> None:
+        """`accelerators` may stand for the device. Each pod asks for the `requested` resources."""
+        self._accelerators = accelerators
+        self._requested = {name for name in requested if "/" in name}
+        self._peers: dict[tuple[str, str], list[Node]] = defaultdict(list)
+        for node in nodes:
+            if self._resource(node) or not accelerators:
+                model, machine = _model(node), _machine(node)
+                for key in {(model, machine), (model, ""), ("", machine), ("", "")}:
+                    self._peers[key].append(node)
+        self._offers: dict[tuple[str, str], dict[str, dict[int, Counter[str]]]] = {}
+
+    def should_have_accelerators(self, node: Node) -> bool:
+        """Also one whose devices have all vanished."""
+        if not self._accelerators or any(name in node.capacity for name in self._accelerators):
+            return True
+        marked = _model(node) or any(node.labels.get(each) == "true" for each in _PRESENCE_LABELS)
+        # Some clouds attach accelerators to a type of machine that also comes without.
+        twins = self._peers.get(("", _machine(node))) if _machine(node) else None
+        on_gke = "cloud.google.com/gke-nodepool" in node.labels
+        return bool(self._resource(node) or (marked and self._peers) or (twins and not on_gke))
+
+    def kind(self, node: Node) -> str:
+        resource = self._resource(node)
+        return f"{node.count(resource)} {resource} {_model(node)}".strip() if resource else ""
+
+    def defect(self, node: Node) -> str:
+        found = list(self._shortfalls(node))
+        if self._accelerators and node.sickness:  # a run on CPUs does not vouch for that hardware
+            found.append(f"the cluster reports {node.sickness}. {_CLEAR}")
+        return "; ".join(found)
+
+    def _resource(self, node: Node) -> str:
+        return next((name for name in self._accelerators if node.count(name)), "")
+
+    def _shortfalls(self, node: Node) -> Iterator[str]:
+        key = _model(node), _machine(node)
+        offers, peers = self._offers_of(key), len(self._peers.get(key, ()))
+        for resource in sorted(offers.keys() | filter(self._matters, node.capacity)):
+            has, installed = (
+                _amount(node.offers.get(resource)),
+                _amount(node.capacity.get(resource)),
+            )
+            counts = offers.get(resource, {})
+            if has < installed:
+                yield f"offers {has} of its {installed} {resource}: the rest are unhealthy"
+            elif counts and self._is_short(node, resource, has, counts, peers):
+                yield f"offers {has} {resource}, where its like peers offer {max(counts)}"
+
+    def _is_short(
+        self, node: Node, resource: str, has: int, counts: dict[int, Counter[str]], peers: int
+    ) -> bool:
+        most = max(counts)
+        if has >= most:
+            return False
+        if not has and resource in self._accelerators:
+            return not self._resource(node)
+        if not has:
+            return 2 * sum(each.total() for each in counts.values()) >= peers
+        # Four GPUs beside eight are a smaller machine if that is commoner, or has other CPUs.
+        commoner = counts.get(has, Counter()).total() > counts[most].total()
+        smaller = commoner or node.capacity.get("cpu", "") not in counts[most]
+        return bool(most % has) or not smaller
+
+    def _offers_of(self, key: tuple[str, str]) -> dict[str, dict[int, Counter[str]]]:
+        """For each resource and each count of it, how many peers have how many CPUs."""
+        if key not in self._offers:
+            found = self._offers[key] = defaultdict(lambda: defaultdict(Counter))
+            for peer in self._peers.get(key, ()):
+                for resource in filter(self._matters, peer.offers):
+                    if count := _amount(peer.offers[resource]):
+                        found[resource][count][peer.capacity.get("cpu", "")] += 1
+        return self._offers[key]
+
+    def _matters(self, resource: str) -> bool:
+        is_nic = bool(self._accelerators and _NIC.search(resource))
+        return is_nic or resource in self._accelerators or resource in self._requested
+
+
+def _model(node: Node) -> str:
+    return next(filter(None, map(node.labels.get, _MODEL_LABELS)), "")
+
+
+def _machine(node: Node) -> str:
+    machine = node.labels.get(_MACHINE_LABEL, "")
+    return "" if machine in _NO_MACHINE else machine
+
+
+def _amount(quantity: str | None) -> int:
+    """A plugin that shares one NIC among pods offers it as `1k`."""
+    if quantity is None or quantity.isdecimal():
+        return int(quantity or 0)
+    return int(parse_quantity(quantity))

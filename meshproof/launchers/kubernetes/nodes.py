@@ -1,0 +1,102 @@
+"""Which nodes a pod could go to, as the scheduler would judge them. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from meshproof.core.text import some_of
+from meshproof.launchers.kubernetes.conditions import Complaint, complaints
+from meshproof.launchers.kubernetes.resources import Manifest, condition, dig
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+HOSTNAME = "kubernetes.io/hostname"
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    labels: Mapping[str, str]
+    offers: Mapping[str, str]
+    taints: tuple[Manifest, ...] = ()
+    ready: bool = True
+    cordoned: bool = False
+    capacity: Mapping[str, str] = field(default_factory=dict)  # with the devices that are unhealthy
+    complaints: tuple[Complaint, ...] = ()
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Node":
+        return cls(
+            manifest["metadata"]["name"],
+            manifest["metadata"].get("labels") or {},
+            dig(manifest, "status", "allocatable") or {},
+            tuple(dig(manifest, "spec", "taints") or ()),
+            ready=bool(condition(manifest, "Ready")),
+            cordoned=bool(dig(manifest, "spec", "unschedulable")),
+            capacity=dig(manifest, "status", "capacity") or {},
+            complaints=tuple(complaints(dig(manifest, "status", "conditions") or ())),
+        )
+
+    @property
+    def sickness(self) -> str:
+        """What the cluster says is wrong with its accelerators or its RDMA adapters."""
+        return some_of((str(each) for each in self.complaints if each.sick), 2)
+
+    def count(self, resource: str) -> int:
+        return _whole(self.offers.get(resource, ""))
+
+    def installed(self, resource: str) -> int:
+        """More than `count` where the device plugin has found some unhealthy."""
+        return max(_whole(self.capacity.get(resource, "")), self.count(resource))
+
+    def is_chosen_by(self, spec: Manifest) -> bool:
+        selector = spec.get("nodeSelector") or {}
+        terms = dig(spec, "affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms")
+        return (
+            spec.get("nodeName", self.name) == self.name
+            and all(self.labels.get(key) == value for key, value in selector.items())
+            and (not terms or any(map(self._meets, terms)))
+        )
+
+    def _meets(self, term: Manifest) -> bool:
+        fields = {"metadata.name": self.name}
+        return all(_holds(each, fields) for each in term.get("matchFields") or []) and all(
+            _holds(each, self.labels) for each in term.get("matchExpressions") or []
+        )
+
+    def obstacle(self, tolerations: list[Manifest] | None) -> str:
+        """Why no pod may go here now. With None, tolerations are someone else's to add."""
+        if not self.ready:
+            return "not ready"
+        if self.cordoned and not _tolerated(_CORDON, tolerations or []):
+            return "cordoned"
+        for taint in self.taints if tolerations is not None else ():
+            if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, tolerations or []):
+                return f"tainted {taint['key']}"
+        return ""
+
+
+def _whole(quantity: str) -> int:
+    return int(quantity) if quantity.isdecimal() else 0
+
+
+def _holds(requirement: Manifest, labels: Mapping[str, str]) -> bool:
+    value, operator = labels.get(str(requirement.get("key"))), str(requirement.get("operator"))
+    values = [str(each) for each in requirement.get("values") or []]
+    if operator in ("In", "NotIn"):
+        return (value in values) == (operator == "In")
+    if operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (operator == "Exists")
+    try:
+        number, limit = int(value or ""), int(values[0])
+    except (ValueError, IndexError):
+        return False
+    return number > limit if operator == "Gt" else number < limit
+
+
+def _tolerated(taint: Manifest, tolerations: list[Manifest]) -> bool:
+    return any(
+        each.get("key") in (None, "", taint["key"])
+        and each.get("effect") in (None, "", taint["effect"])
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint.get("value", ""))
+        for each in tolerations
+    )

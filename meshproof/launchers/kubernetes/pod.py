@@ -1,0 +1,254 @@
+"""The one pod template. Unless it is asked for more, it passes `restricted` Pod Security."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from meshproof.config import placement
+from meshproof.config.settings import Settings
+from meshproof.core.errors import UsageError
+from meshproof.core.redaction import FROM_SECRET
+from meshproof.launchers import ENTRY_POINT, SHARED_MOUNT, checks_archive, labels
+from meshproof.launchers.checks_archive import Shipment
+from meshproof.launchers.command import container_arguments
+from meshproof.launchers.kubernetes import accelerators, patch
+from meshproof.launchers.kubernetes.accelerators import Share
+from meshproof.launchers.kubernetes.nodes import HOSTNAME, REQUIRED
+from meshproof.launchers.kubernetes.resources import Manifest, dig
+
+CONTAINER = "pytorch"  # Kubeflow insists, and one patch should serve both kinds
+CHECKS_VOLUME = "meshproof-checks"
+GRACE_SECONDS = 10
+
+_PORT = 29500
+_HOST_PORTS = range(20000, 29000)  # below those of NodePorts and of outgoing connections
+_NO_SIDECARS = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
+# An autoscaler would otherwise evict the pods in mid-run, to do away with their nodes.
+_NO_DISRUPTION = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+_CONFIG_MAP_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that the manifests are made from."""
+
+    settings: Settings
+    run: str
+    patch: Manifest
+    share: Share | None
+    checks: Shipment | None = None
+    by_hostname: bool = False  # each node that is named has its name as its hostname label
+
+    @classmethod
+    def of(cls, settings: Settings, run: str) -> "Request":
+        """With no knowledge of the nodes. Raises UsageError."""
+        if not settings.image:
+            raise UsageError(
+                "a cluster run needs --image. Make one that the nodes can pull with: "
+                "meshproof build --tag REGISTRY/meshproof:TAG --push"
+            )
+        given = patch.read(settings.pod_patch) if settings.pod_patch else {}
+        checks = checks_archive.pack(settings, _CONFIG_MAP_BYTES, "a ConfigMap of Kubernetes")
+        return cls(settings, run, given, accelerators.share(settings, ()), checks)
+
+    @property
+    def host_network(self) -> bool:
+        return self.settings.host_network or bool(dig(self.patch, "spec", "hostNetwork"))
+
+    @property
+    def port(self) -> int:
+        """Runs on the nodes' own network share its ports."""
+        own = _HOST_PORTS[zlib.crc32(self.run.encode()) % len(_HOST_PORTS)]
+        return own if self.host_network else _PORT
+
+
+def field_variable(name: str, path: str) -> Manifest:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def container_of(spec: Manifest) -> Manifest:
+    return next((each for each in spec.get("containers", []) if each["name"] == CONTAINER), {})
+
+
+def template(request: Request, address: str, variables: Sequence[Manifest]) -> Manifest:
+    """`address` names node 0. `variables` give the pod its node rank and the run's token."""
+    settings = request.settings
+    volumes: list[Manifest] = [
+        {"name": "tmp", "emptyDir": {}},
+        {"name": "shm", "emptyDir": {"medium": "Memory"}},  # the usual 64 MiB fail NCCL
+    ]
+    if settings.shared_dir:
+        claim = {"claimName": settings.shared_dir}
+        volumes.append({"name": "shared", "persistentVolumeClaim": claim})
+    if request.checks:
+        volumes.append({"name": CHECKS_VOLUME, "configMap": {"name": request.run}})
+    apart = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels(request.run)}}
+    wanted = {
+        "serviceAccountName": settings.service_account,
+        "priorityClassName": settings.priority_class,
+        "runtimeClassName": settings.runtime_class,
+        "imagePullSecrets": [{"name": name} for name in dict.fromkeys(settings.pull_secret)],
+        "hostNetwork": request.host_network,
+        "dnsPolicy": request.host_network and "ClusterFirstWithHostNet",  # or node 0 has no name
+        "affinity": {"podAntiAffinity": {REQUIRED: [apart]}},
+        "tolerations": _tolerations(request),
+    }
+    spec = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        **{key: value for key, value in wanted.items() if value},
+        "containers": [_container(request, address, variables)],
+        "volumes": volumes,
+    }
+    annotations = _NO_SIDECARS | _NO_DISRUPTION | settings.annotations
+    metadata = {"labels": labels(request.run), "annotations": annotations}
+    patched = _patched({"metadata": metadata, "spec": spec}, request)
+    # These come last, since a patch replaces their lists whole.
+    _confine(patched["spec"], request)
+    if settings.lock_memory:
+        _allow_locking(patched["spec"], request)
+    if settings.env_from_secret:
+        container = container_of(patched["spec"])
+        container["envFrom"] = [*container.get("envFrom", []), *_from_secrets(settings)]
+    return patched
+
+
+def _container(request: Request, address: str, variables: Sequence[Manifest]) -> Manifest:
+    settings, share = request.settings, request.share
+    mounts = {"tmp": "/tmp", "shm": "/dev/shm"}
+    if settings.shared_dir:
+        mounts["shared"] = SHARED_MOUNT
+    if request.checks:
+        mounts[CHECKS_VOLUME] = checks_archive.MOUNT
+    if share:
+        settings = settings.model_copy(update={"ranks_per_node": share.ranks})
+    arguments = container_arguments(settings, request.run, request.checks)
+    arguments += [f"--address={address}", f"--port={request.port}"]
+    caveat = {"MESHPROOF_CAVEAT": share.caveat} if share and share.caveat else {}
+    plain = (settings.environment | caveat).items()
+    container = {
+        "name": CONTAINER,
+        "image": settings.image,
+        "command": [ENTRY_POINT],
+        "args": [_literal(each) for each in arguments],
+        "env": [
+            *({"name": name, "value": _literal(value)} for name, value in plain),
+            field_variable("MESHPROOF_NODE_NAME", "spec.nodeName"),
+            *variables,
+        ],
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [{"name": name, "mountPath": path} for name, path in mounts.items()],
+    }
+    if limits := _limits(request):
+        container["resources"] = {"limits": limits}  # which the server takes as the requests too
+    return container
+
+
+def _allow_locking(spec: Manifest, request: Request) -> None:
+    """IPC_LOCK lifts the locked-memory limit, but only for root. A sidecar gets neither."""
+    container = container_of(spec)
+    own = container.get("securityContext", {})
+    user = own.get("runAsUser", dig(spec, "securityContext", "runAsUser"))
+    capabilities = own.get("capabilities", {})
+    added = capabilities.get("add", [])
+    # The kernel does not count a capability that is held in a user namespace.
+    if user or own.get("runAsNonRoot") or spec.get("hostUsers") is False:
+        raise UsageError(
+            f"--lock-memory needs the node's own root, and --pod-patch {request.settings.pod_patch}"
+            " asks for another user. Drop its runAsUser, runAsNonRoot or hostUsers."
+        )
+    capabilities = capabilities | {"add": added if "IPC_LOCK" in added else [*added, "IPC_LOCK"]}
+    root = {"runAsNonRoot": False, "runAsUser": 0, "capabilities": capabilities}
+    container["securityContext"] = own | root
+
+
+def _from_secrets(settings: Settings) -> list[Manifest]:
+    return [
+        {**prefix, "secretRef": {"name": name}}
+        for number, name in enumerate(settings.env_from_secret)
+        for prefix in ({}, {"prefix": f"{FROM_SECRET}{number}_"})
+    ]
+
+
+def _limits(request: Request) -> dict[str, str | int]:
+    share = request.share
+    return {**request.settings.resources, **({share.resource: share.count} if share else {})}
+
+
+def _tolerations(request: Request) -> list[Manifest]:
+    # By custom, the nodes that have a scarce resource are tainted with its name.
+    taints = [
+        *(f"{name}:NoSchedule" for name in _limits(request) if "/" in name),
+        *request.settings.tolerate,
+    ]
+    return [placement.toleration(taint) for taint in dict.fromkeys(taints)]
+
+
+def _confine(spec: Manifest, request: Request) -> None:
+    """To `--selector` and `--node`, within what the patch has chosen.
+
+    By affinity: `nodeName` would bypass the scheduler, and any queue with it."""
+    settings = request.settings
+    expressions: list[Manifest] = []
+    for key, operator, values in (
+        placement.requirements(settings.selector) if settings.selector else ()
+    ):
+        if operator == "In" and len(values) == 1 and key not in spec.get("nodeSelector", {}):
+            spec.setdefault("nodeSelector", {})[key] = values[0]
+        else:
+            listed = {"values": list(values)} if values else {}
+            expressions.append({"key": key, "operator": operator, **listed})
+    if request.by_hostname:
+        expressions.append({"key": HOSTNAME, "operator": "In", "values": list(settings.node)})
+    # The hostname label need not be the node's name, and a field takes one value in each term.
+    fields = [
+        [{"key": "metadata.name", "operator": "In", "values": [name]}]
+        for name in (() if request.by_hostname else settings.node)
+    ]
+    if expressions or fields:
+        of_nodes = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+        terms = [
+            _narrowed(term, matchExpressions=expressions, matchFields=field)
+            for term in dig(of_nodes, REQUIRED, "nodeSelectorTerms") or [{}]
+            for field in fields or [[]]
+        ]
+        of_nodes[REQUIRED] = {"nodeSelectorTerms": terms}
+
+
+def _narrowed(term: Manifest, **more: list[Manifest]) -> Manifest:
+    return term | {key: [*term.get(key, []), *each] for key, each in more.items() if each}
+
+
+def _patched(plain: Manifest, request: Request) -> Manifest:
+    try:
+        result = patch.merged(plain, request.patch)
+        spec = result.get("spec", {})
+        for each in spec.get("containers", []):
+            if not each.get("image"):
+                raise ValueError(f"there is no container '{each['name']}': ours is '{CONTAINER}'")
+        if not (own := container_of(spec)):
+            raise ValueError(f"the container '{CONTAINER}' must stay")
+        # A container's own policy and rules beat the pod's.
+        policies = (spec.get("restartPolicy"), own.get("restartPolicy", "Never"))
+        if policies != ("Never", "Never") or own.get("restartPolicyRules"):
+            raise ValueError("restartPolicy must stay Never, or a bad node could pass on a retry")
+        if not labels(request.run).items() <= (dig(result, "metadata", "labels") or {}).items():
+            raise ValueError(f"the labels {' and '.join(labels(request.run))} must stay")
+    except ValueError as error:
+        raise UsageError(f"--pod-patch {request.settings.pod_patch}: {error}.") from None
+    return result
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands `$(NAME)` in arguments and variables, and reads `$$` as `$`."""
+    return text.replace("$", "$$")

@@ -1,0 +1,246 @@
+"""Whether a run can start, and what is in the way. Nothing is created."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from http import HTTPStatus
+
+from meshproof.core.errors import LaunchError
+from meshproof.launchers import RUN_LABEL, Outage, QuotaFull
+from meshproof.launchers.kubernetes import findings, kinds, waiting
+from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
+from meshproof.launchers.kubernetes.findings import Finding, State
+from meshproof.launchers.kubernetes.resources import (
+    ACCESS_REVIEWS,
+    COMPANIONS,
+    EVENTS,
+    NAMESPACES,
+    POD_LOGS,
+    PODS,
+    QUOTAS,
+    Manifest,
+    Resource,
+    companions_of,
+    dig,
+)
+from meshproof.launchers.kubernetes.survey import Survey
+
+NO_IMAGE = "meshproof:none-given"  # stands in for --image
+
+_BY_POLICY = re.compile(r"denied (the )?request|image policy", re.IGNORECASE)
+_GRANT = "Apply k8s/rbac.yaml in that namespace, and bind its Role to yourself."
+_KUEUE = "kueue.x-k8s.io"
+_ENFORCED = "pod-security.kubernetes.io/enforce"
+
+Check = Callable[[Cluster, Survey], Finding | None]
+
+
+def needed_rights(kind: str, checks: bool) -> list[tuple[str, Resource]]:
+    made = [kinds.KINDS[kind].resource, *companions_of(kind, checks)]
+    return [
+        *((verb, resource) for resource in made for verb in ("create", "list", "delete")),
+        *(("list", PODS), ("watch", PODS), ("get", POD_LOGS)),
+    ]
+
+
+def require(checks: Iterable[Check], cluster: Cluster, survey: Survey) -> None:
+    """Raises LaunchError for the first that is in the way."""
+    for check in checks:
+        finding = check(cluster, survey)
+        if finding and finding.state is State.BLOCKED:
+            raise (QuotaFull if check is _quota else LaunchError)(f"{finding.text}. {finding.fix}")
+
+
+def examine(cluster: Cluster, survey: Survey) -> Iterator[Finding]:
+    for check in (*CHEAP, _free_room, _workload_admission, _pod_admission):
+        if finding := check(cluster, survey):
+            yield finding
+        if check is _nodes:
+            yield from findings.of_conditions(survey)
+
+
+def _refused(error: ApiError) -> ApiError:
+    """An outage ends the preflight. Any other error is an answer."""
+    if isinstance(error, Outage) and "webhook" not in error.why:
+        raise error
+    return error
+
+
+def may(cluster: Cluster, verb: str, resource: Resource) -> bool:
+    plural, _, subresource = resource.plural.partition("/")
+    namespace = cluster.namespace if resource.namespaced else ""
+    asked = {"namespace": namespace, "verb": verb, "group": resource.group}
+    review = {
+        "apiVersion": ACCESS_REVIEWS.version,
+        "kind": "SelfSubjectAccessReview",
+        "spec": {"resourceAttributes": asked | {"resource": plural, "subresource": subresource}},
+    }
+    return bool(cluster.create(ACCESS_REVIEWS, review)[0]["status"]["allowed"])
+
+
+def _rights(cluster: Cluster, survey: Survey) -> Finding:
+    try:
+        rights = needed_rights(survey.request.settings.kind, bool(survey.request.checks))
+        missing = [f"{verb} {r.plural}" for verb, r in rights if not may(cluster, verb, r)]
+        sees_events = may(cluster, "list", EVENTS)
+    except ApiError as error:
+        state = State.BLOCKED if "system:anonymous" in _refused(error).why else State.UNKNOWN
+        return Finding("rights", state, error.why)
+    if missing:
+        text = f"missing rights in {cluster.namespace}: you are forbidden to {', '.join(missing)}"
+        return Finding("rights", State.BLOCKED, text, _GRANT)
+    if not sees_events:
+        text = "you may not list events, so a run can say less of why its pods wait"
+        return Finding("rights", State.WARNING, text, _GRANT)
+    return Finding("rights", State.OK, f"all that a run needs in {cluster.namespace}")
+
+
+def _operator(cluster: Cluster, survey: Survey) -> Finding:
+    settings = survey.request.settings
+    kind = kinds.KINDS[settings.kind]
+    if settings.kind == "job":
+        return Finding("operator", State.OK, "a Job needs none")
+    try:
+        served = cluster.get(f"look for {kind.resource.version}", kind.resource.root)["resources"]
+    except ApiError as error:
+        if _refused(error).status != HTTPStatus.NOT_FOUND:
+            return Finding("operator", State.UNKNOWN, error.why)
+        served = []
+    if any(each["name"] == kind.resource.plural for each in served):
+        text = f"the cluster knows {kind.name}; only a run shows that its operator is up"
+        return Finding("operator", State.OK, text)
+    text = f"this cluster has no {kind.name} ({kind.resource.version}): the operator is missing"
+    fix = "Install Kubeflow's training operator v1, or use --kind job."
+    return Finding("operator", State.BLOCKED, text, fix)
+
+
+def _queue(cluster: Cluster, survey: Survey) -> Finding | None:
+    if not (name := survey.request.settings.queue):
+        return None
+    try:
+        version = cluster.get("look for Kueue", f"/apis/{_KUEUE}")["preferredVersion"]
+        found = cluster.find(Resource(version["groupVersion"], "localqueues"), name)
+    except ApiError as error:
+        if _refused(error).status != HTTPStatus.NOT_FOUND:
+            return Finding("queue", State.UNKNOWN, "Kueue is there; you may not list its queues")
+        text = f"nothing would admit the run from the queue {name}: Kueue is not installed"
+        return Finding("queue", State.BLOCKED, text, "Leave out --queue.")
+    if found:
+        return Finding("queue", State.OK, f"the LocalQueue {name} exists")
+    text = f"there is no LocalQueue {name} in {cluster.namespace}"
+    return Finding("queue", State.BLOCKED, text, "`kubectl get localqueues` lists them.")
+
+
+def _security(cluster: Cluster, survey: Survey) -> Finding | None:
+    """By the label: Pod Security does not look into a PyTorchJob, and only warns of a Job."""
+    if not survey.request.settings.lock_memory:
+        return None
+    try:
+        level = _enforced_level(cluster)
+    except ApiError as error:
+        return Finding("security", State.UNKNOWN, _refused(error).why, _GRANT)
+    if level in ("baseline", "restricted"):
+        text = f"{cluster.namespace} enforces {level} Pod Security, which refuses these pods"
+        return Finding("security", State.BLOCKED, text, waiting.ALLOW_LOCKING)
+    return Finding("security", State.OK, f"no label of {cluster.namespace} forbids --lock-memory")
+
+
+def _enforced_level(cluster: Cluster) -> str:
+    namespace = cluster.get("read the namespace", f"{NAMESPACES.path(None)}/{cluster.namespace}")
+    return str(dig(namespace, "metadata", "labels", _ENFORCED) or "")
+
+
+def _nodes(_: Cluster, survey: Survey) -> Finding:
+    return findings.of_nodes(survey)
+
+
+def _quota(cluster: Cluster, survey: Survey) -> Finding:
+    try:
+        return findings.of_quotas(survey, cluster.items(QUOTAS))
+    except ApiError as error:
+        return Finding("quota", State.UNKNOWN, _refused(error).why, _GRANT)
+
+
+def running_pods(cluster: Cluster) -> list[Manifest] | None:
+    """The room that each pod of the cluster holds, or None if that may not be known."""
+
+    def holding(pod: Manifest) -> Manifest:
+        containers = [{"resources": each.get("resources")} for each in pod["spec"]["containers"]]
+        run = dig(pod, "metadata", "labels", RUN_LABEL) or ""
+        return {"nodeName": pod["spec"].get("nodeName", ""), "containers": containers, "run": run}
+
+    alive = "status.phase!=Succeeded,status.phase!=Failed"
+    try:
+        return cluster.listing(PODS, everywhere=True, keep=holding, fieldSelector=alive)[0]
+    except ApiError as error:
+        _refused(error)
+        return None
+
+
+def _free_room(cluster: Cluster, survey: Survey) -> Finding | None:
+    if not findings.demand(survey.spec) or findings.of_nodes(survey).state is State.BLOCKED:
+        return None
+    if survey.nodes is None or (running := running_pods(cluster)) is None:
+        text = "you may not list nodes and everyone's pods"
+        return Finding("free", State.UNKNOWN, text, findings.GRANT_NODES)
+    return findings.of_free_room(survey, running)
+
+
+def _dry_run(
+    cluster: Cluster, survey: Survey, check: str, resource: Resource, manifest: Manifest
+) -> Finding:
+    kind = manifest["kind"]
+    try:
+        if not may(cluster, "create", resource):
+            return Finding(check, State.UNKNOWN, f"a dry run needs the right to create a {kind}")
+    except ApiError as error:
+        return Finding(check, State.UNKNOWN, _refused(error).why)
+    try:
+        created, warnings = cluster.create(resource, manifest, dry_run=True)
+    except ApiError as error:
+        if _refused(error).status == HTTPStatus.NOT_FOUND and "namespaces" not in error.why:
+            return Finding(check, State.UNKNOWN, f"this cluster has no {kind}")
+        if survey.request.settings.image == NO_IMAGE and _BY_POLICY.search(error.why):
+            text = f"a policy refuses it, perhaps only for lack of a real image: {error.why}"
+            return Finding(check, State.UNKNOWN, text, "Add --image.")
+        fix = waiting.cause(error.why).fix or "Mend what the server names."
+        return Finding(check, State.BLOCKED, error.why, fix)
+    if flaw := next((k.flaw(created) for k in kinds.KINDS.values() if k.name == kind), ""):
+        return Finding(check, State.BLOCKED, flaw)
+    if warnings:
+        return Finding(check, State.WARNING, "; ".join(warnings))
+    return Finding(check, State.OK, f"the server takes the {kind} in a dry run")
+
+
+def _workload_admission(cluster: Cluster, survey: Survey) -> Finding:
+    workload, *companions = kinds.manifests(survey.request)
+    resource = kinds.KINDS[survey.request.settings.kind].resource
+    finding = _dry_run(cluster, survey, "admission", resource, workload)
+    if finding.state is State.WARNING and _is_enforced(cluster, finding.text):
+        fix = waiting.cause(finding.text).fix
+        return Finding(finding.check, State.BLOCKED, finding.text, fix)
+    others = (
+        _dry_run(cluster, survey, "admission", COMPANIONS[each["kind"]], each)
+        for each in companions
+    )
+    return next((each for each in (finding, *others) if each.state is State.BLOCKED), finding)
+
+
+def _is_enforced(cluster: Cluster, warning: str) -> bool:
+    """Of a workload, Pod Security only warns. Its pods are refused if that level is enforced."""
+    try:
+        return f'PodSecurity "{_enforced_level(cluster)}:' in warning
+    except ApiError:
+        return False
+
+
+def _pod_admission(cluster: Cluster, survey: Survey) -> Finding:
+    """Webhooks, limit ranges and missing classes judge pods, and pass the workload unseen."""
+    template = kinds.pod_template(survey.request)
+    metadata = template["metadata"] | {"generateName": f"{survey.request.run}-"}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+    return _dry_run(cluster, survey, "pods", PODS, pod)
+
+
+OF_ACCESS: tuple[Check, ...] = (_operator, _rights, _queue, _security)  # alike on any nodes
+OF_ROOM: tuple[Check, ...] = (_nodes, _quota)
+CHEAP = (*OF_ACCESS, *OF_ROOM)  # their cost does not grow with the cluster's pods

@@ -1,0 +1,107 @@
+"""The time before every pod runs: says why it waits, and gives up when a limit has passed."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from meshproof.config.settings import Settings
+from meshproof.core.errors import LaunchError
+from meshproof.launchers import QuotaFull
+from meshproof.launchers.kubernetes import waiting
+from meshproof.launchers.kubernetes.cluster import Cluster
+from meshproof.launchers.kubernetes.kinds import KINDS
+from meshproof.launchers.kubernetes.resources import Manifest
+from meshproof.launchers.kubernetes.waiting import Cause
+
+_OPERATOR_SECONDS = 60  # enough for one that is restarting
+
+
+class Startup:
+    def __init__(
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        say: Callable[[str], None],
+        waits_for_quota: bool = True,
+    ) -> None:
+        self._cluster, self._settings, self._say = cluster, settings, say
+        self._kind, self._waits_for_quota = KINDS[settings.kind], waits_for_quota
+        self._checked_at = time.monotonic()
+        self._queued_for = self._starting_for = 0.0
+        self._was_queued = False
+
+    def check(self, workload: Manifest, pending: Sequence[Manifest], started: int) -> None:
+        """Raises LaunchError. `pending` are the pods that exist and have not started."""
+        settings, now = self._settings, time.monotonic()
+        elapsed, self._checked_at = now - self._checked_at, now
+        uncreated = started + len(pending) < settings.nodes
+        uncreated &= not self._kind.is_suspended(workload)
+        refusal = waiting.of_workload(self._events(workload)) if uncreated else None
+        if not started and not refusal and (queue := self._queue(workload, pending)):
+            self._was_queued, self._starting_for = True, 0
+            self._queued_for += elapsed
+            self._say(f"queued: {queue}")
+            if self._queued_for > settings.queue_timeout:
+                raise LaunchError(
+                    f"still queued after {settings.queue_timeout:g} s: {queue}. "
+                    "Raise --queue-timeout, or ask for less."
+                )
+            return
+        self._starting_for += 0 if self._was_queued else elapsed
+        self.note_admission()
+        cause = refusal or self._cause(workload, pending, started)
+        pods = f"{settings.nodes - started} of {settings.nodes} pods"
+        whole = f"{cause.why.rstrip('.')}. {cause.fix}"
+        failure = QuotaFull if waiting.FULL_QUOTA in cause.why else LaunchError
+        if cause.hopeless or (failure is QuotaFull and not self._waits_for_quota):
+            raise failure(f"{pods} cannot start: {whole}")
+        limit = settings.start_timeout
+        if cause.why.endswith(waiting.NO_OPERATOR):
+            limit = min(limit, _OPERATOR_SECONDS)
+        if self._starting_for > limit:
+            raise failure(f"{pods} had not started after {limit:g} s: {whole}")
+        self._say(f"waiting: {cause.why}")
+
+    def note_admission(self) -> None:
+        if self._was_queued:
+            self._was_queued = False
+            self._say(f"left the queue after {self._queued_for:.0f} s")
+
+    def _queue(self, workload: Manifest, pending: Sequence[Manifest]) -> str:
+        """What holds the pods back on purpose."""
+        if self._kind.is_unattended(workload):
+            return ""
+        if self._kind.is_suspended(workload):
+            if not self._settings.queue:
+                return f"the {self._kind.name} is suspended"
+            return ": ".join(
+                filter(None, [f"in {self._settings.queue}", self._kueue_says(workload)])
+            )
+        if not pending and self._kind.awaits_gang(workload):
+            return "its PodGroup has not been admitted"
+        if any(map(waiting.is_gated, pending)):
+            return "the pods have a scheduling gate"
+        scheduler = (
+            self._kind.template(workload)["spec"].get("schedulerName") or "default-scheduler"
+        )
+        if scheduler != "default-scheduler" and not any(pod["spec"]["nodeName"] for pod in pending):
+            says = f": {waiting.of_status(pending[0])}" if pending else ""
+            return f"{scheduler} has placed no pod yet{says}"
+        return ""
+
+    def _kueue_says(self, workload: Manifest) -> str:
+        """It reports on an object of its own, which it names after ours."""
+        prefix = f"{self._settings.kind}-{workload['metadata']['name']}-"
+        events = self._cluster.events("involvedObject.kind=Workload,reason=Pending")
+        ours = [each for each in events if each["involvedObject"]["name"].startswith(prefix)]
+        return str((waiting.latest(ours) or {}).get("message", ""))
+
+    def _cause(self, workload: Manifest, pending: Sequence[Manifest], started: int) -> Cause:
+        if pending:
+            pod = waiting.most_telling(pending)
+            return waiting.of_pod(pod, self._events(pod), pulled_elsewhere=bool(started))
+        if self._kind.is_unattended(workload):
+            return waiting.cause(f"the {self._kind.name} exists, but {waiting.NO_OPERATOR}")
+        return Cause(f"the {self._kind.name} has not created every pod")
+
+    def _events(self, about: Manifest) -> list[Manifest]:
+        return self._cluster.events(f"involvedObject.uid={about['metadata']['uid']}")

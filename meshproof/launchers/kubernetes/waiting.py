@@ -1,0 +1,140 @@
+"""Why pods have not started, whether that can heal, and the fix. Pure."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from meshproof.launchers.kubernetes.resources import Manifest, condition, dig, words
+
+NO_OPERATOR = "no operator has taken it up"
+FULL_QUOTA = "exceeded quota"
+ALLOW_LOCKING = (
+    "--lock-memory needs a namespace that allows root with IPC_LOCK "
+    "(pod-security.kubernetes.io/enforce=privileged). Use one, or leave the option out and set "
+    "LimitMEMLOCK=infinity in the container runtime's systemd unit."
+)
+
+_PULL = r"(ErrImagePull|ImagePullBackOff|Failed to pull image).*"
+_OTHER_PROCESSOR = _PULL + r"(no match for platform|no matching manifest|no image found in)"
+_NO_SUCH_IMAGE = _PULL + r"((failed to resolve|manifest for).*not found|(manifest|name) unknown)"
+_NO_ACCESS = _PULL + r"(?<!permission )(denied|unauthorized|authentication required|40[13] [UF])"
+_BAD_REGISTRY = _PULL + r"(no such host|x509|HTTP response to HTTPS)"
+_NO_REGISTRY = _PULL + r"dial (tcp|udp)"
+_HICCUP = (
+    r"(?i)timed out|[ /]timeout|deadline exceeded|connection re(fused|set)|too ?many ?requests"
+    r"|rate (limit|exceeded)|unexpected EOF|\b50[0-4] [a-z]|not yet ready|failed calling webhook"
+    r"|etcdserver|Operation cannot be fulfilled|status unknown for quota"
+    r'|serviceaccount "default" not found'  # in a namespace that is new
+)
+_AT_ONCE, _NEVER = 1, math.inf
+
+# The first that matches holds: what the cluster says, at which failure to give up, and the fix.
+_CAUSES = (
+    (_OTHER_PROCESSOR, _AT_ONCE, "Build the image for the nodes' processor, with --platform."),
+    (_NO_SUCH_IMAGE, _AT_ONCE, "Check --image, and that it was pushed."),
+    (_NO_ACCESS, 2, "Check --image, and give a private registry's --pull-secret."),
+    (r"InvalidImageName|ErrImageNeverPull", _AT_ONCE, "Check --image."),
+    (_BAD_REGISTRY, 3, "Check --image, and that the nodes can reach its registry."),
+    (_NO_REGISTRY, _NEVER, "Check --image, and that the nodes can reach its registry."),
+    (r'ConfigError.*secret "[^"]*" not found', _AT_ONCE, "Check --env-from-secret."),
+    (
+        r"ConfigError.*(not found|couldn't find key|runAsNonRoot|non-root)",
+        _AT_ONCE,
+        "Mend --pod-patch or the image.",
+    ),
+    (FULL_QUOTA, _NEVER, "Free or raise the quota, or ask for less."),
+    (r"failed quota.*must specify", _AT_ONCE, "Give them with --resource."),
+    (r"(PodSecurity|is forbidden|denied (the )?request).*IPC_LOCK", _AT_ONCE, ALLOW_LOCKING),
+    (r"violates? PodSecurity", _AT_ONCE, "Drop what it names, or use a namespace that allows it."),
+    (r"FailedCreate.*(is forbidden|is invalid|denied (the )?request)", _AT_ONCE, ""),
+    (r'persistentvolumeclaim "[^"]*" not found', _AT_ONCE, "Check --shared-dir."),
+    (
+        r"Insufficient \S+/",
+        _NEVER,
+        "Free some, or ask for what the nodes have with --ranks-per-node, --accelerator "
+        "or --device cpu.",
+    ),
+    (r"untolerated taint", _NEVER, "Add --tolerate, or lower --nodes."),
+    (r"anti-affinity", _NEVER, "Each pod needs a node of its own: lower --nodes."),
+    (r"node affinity|NodeAffinity", _NEVER, "Check --node and --selector."),
+    (NO_OPERATOR, _NEVER, "Start Kubeflow's training operator, or use --kind job."),
+)
+
+
+@dataclass(frozen=True)
+class Cause:
+    why: str
+    hopeless: bool = False
+    fix: str = ""
+
+
+def cause(why: str, failures: int = 1) -> Cause:
+    """`failures` is how often the cluster has tried."""
+    for pattern, last, fix in _CAUSES:
+        if re.search(pattern, why, re.DOTALL):
+            return Cause(why, failures >= last and not re.search(_HICCUP, why), fix)
+    return Cause(why)
+
+
+def of_status(pod: Manifest) -> str:
+    status = pod.get("status", {})
+    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    if waiting := next(filter(None, (dig(each, "state", "waiting") for each in containers)), None):
+        return words(waiting)
+    if unscheduled := condition(pod, "PodScheduled", status="False"):
+        # What follows says only that preemption would not help.
+        return re.split(r",? (?:no new claims|preemption:)", words(unscheduled))[0]
+    return "Pending"
+
+
+def most_telling(pods: Sequence[Manifest]) -> Manifest:
+    """One that is in trouble, and of those one whose state is the commonest."""
+    states = [of_status(pod) for pod in pods]
+    counts = Counter(states)
+    causes = {state: cause(state) for state in counts}
+
+    def weight(state: str) -> tuple[bool, bool, int]:
+        return causes[state].hopeless, " " in state, counts[state]  # a bare reason is routine
+
+    return pods[states.index(max(counts, key=weight))]
+
+
+def of_pod(pod: Manifest, events: Sequence[Manifest], pulled_elsewhere: bool = False) -> Cause:
+    why = of_status(pod)
+    if "ImagePull" in why:  # between attempts, the status may say only that it backs off
+        pulls = [each for each in events if "Failed to pull" in each.get("message", "")]
+        failures = sum(each.get("count") or 1 for each in pulls)
+        found = cause(last["message"], failures) if (last := latest(pulls)) else cause(why)
+        # An image that another pod runs is there, whatever a mirror of the registry says just now.
+        if pulled_elsewhere and not re.search(_OTHER_PROCESSOR, found.why, re.DOTALL):
+            return replace(found, hopeless=False)
+        return found
+    if " " not in why and pod["spec"].get("nodeName"):
+        told = latest([each for each in events if _explains_a_slow_start(each)])
+        return cause(f"{why}: {told.get('message', '')}" if told else why)
+    return cause(why)
+
+
+def _explains_a_slow_start(event: Manifest) -> bool:
+    reason = event.get("reason")
+    return reason == "Pulling" or (event.get("type") == "Warning" and reason != "FailedScheduling")
+
+
+def of_workload(events: Sequence[Manifest]) -> Cause | None:
+    """Why its controller cannot create pods."""
+    refusal = latest([each for each in events if each.get("reason", "").startswith("FailedCreate")])
+    # Each attempt names another pod, and would be shown as news.
+    return cause(re.sub(r'(?i)pods? "[^"]*"', "the pod", words(refusal))) if refusal else None
+
+
+def latest(events: Sequence[Manifest]) -> Manifest | None:
+    def when(event: Manifest) -> str:
+        return event.get("lastTimestamp") or event.get("eventTime") or ""
+
+    return max(reversed(events), key=when, default=None)
+
+
+def is_gated(pod: Manifest) -> bool:
+    return of_status(pod).startswith("SchedulingGated")

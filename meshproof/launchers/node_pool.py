@@ -1,0 +1,85 @@
+"""Where a fleet is. A site lists its nodes and makes each group's launcher."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from meshproof.analysis.fleet import previous
+from meshproof.config.settings import Settings, flag_of
+from meshproof.core.errors import UsageError
+from meshproof.core.records import Enrolled, Member
+from meshproof.core.results import Node, Results
+from meshproof.launchers import Launcher
+from meshproof.launchers.installed import require_shared_folder, with_devices
+from meshproof.launchers.local import LocalLauncher, node_name
+
+
+@dataclass(frozen=True)
+class Room:
+    away: Mapping[str, str] = field(default_factory=dict)  # nodes that take no pod now, and why
+    most_pods: int | None = None  # under the quotas
+
+
+class Site(Protocol):
+    """Making one raises UsageError. Its methods raise LaunchError too."""
+
+    settings: Settings  # that all groups share
+
+    def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]:
+        """A node that had qualified is `proven`, unless it is now seen to be gone or broken."""
+
+    def look_again(self) -> Room: ...
+
+    def placed(self, settings: Settings, nodes: Sequence[str]) -> Settings:
+        """The settings of a run on these nodes."""
+
+    def launcher(self, settings: Settings, run: str, nodes: Sequence[str]) -> Launcher: ...
+
+    def label(self, nodes: Collection[Node]) -> list[str]:
+        """Returns what went wrong."""
+
+
+def make_site(settings: Settings, run: str) -> Site:
+    if settings.on == "local":
+        return LocalSite(settings)
+    if settings.on != "k8s":
+        raise UsageError(
+            f"with --on {settings.on} there is no fleet to choose nodes from. Use --on k8s, or "
+            f"`meshproof run --on {settings.on}` for the verdict of one world."
+        )
+    from meshproof.launchers.kubernetes.cluster_pool import ClusterSite
+
+    return ClusterSite(settings, run)
+
+
+class LocalSite:
+    """Each node keeps its name and its share of this machine's devices in every group."""
+
+    def __init__(self, settings: Settings) -> None:
+        for option in ("nodes_file", "topology_key", "include_cordoned", "label"):
+            if getattr(settings, option):
+                raise UsageError(f"{flag_of(option)} has no use with --on local. Leave it out.")
+        require_shared_folder(settings)
+        self.settings = settings
+        self._slots: dict[str, int] = {}
+
+    def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]:
+        settings = self.settings
+        if earlier and "nodes" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"nodes": len(earlier.nodes)})
+        self.settings = with_devices(settings)
+        self._slots = {node_name(slot): slot for slot in range(settings.nodes)}
+        proven = previous.proven(earlier)
+        return Enrolled(tuple(Member(name, proven=name in proven) for name in self._slots)), Room()
+
+    def look_again(self) -> Room:
+        return Room()
+
+    def placed(self, settings: Settings, nodes: Sequence[str]) -> Settings:
+        return settings.model_copy(update={"nodes": len(nodes)})
+
+    def launcher(self, settings: Settings, run: str, nodes: Sequence[str]) -> Launcher:
+        return LocalLauncher(settings, run, [self._slots[name] for name in nodes])
+
+    def label(self, nodes: Collection[Node]) -> list[str]:
+        return ["local nodes take no labels"]

@@ -1,0 +1,80 @@
+"""A fault, and the means to put it under one case and take it away again."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshproof.core.rank_config import Job
+from meshproof.testing import torch_private
+from meshproof.testing.training.layouts import Layout
+from meshproof.testing.world import World
+
+
+class Planting(contextlib.ExitStack):
+    """Undoes all its changes to torch when it closes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.struck = False  # on this rank, the fault has changed something
+
+    def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+        """`wrapper` gets the real function, and then that function's arguments."""
+        real = getattr(owner, name)
+
+        @functools.wraps(real)
+        def faulty(*arguments: Any, **keywords: Any) -> Any:
+            return wrapper(real, *arguments, **keywords)
+
+        if name in vars(owner):
+            self.callback(setattr, owner, name, real)
+        else:
+            self.callback(delattr, owner, name)
+        setattr(owner, name, faulty)
+
+    def wrap_site(self, site: str, wrapper: Callable[..., Any]) -> None:
+        self.wrap(*torch_private.site(site), wrapper)
+
+    def disable(self, owner: object, name: str, result: object = None) -> None:
+        def nothing(*_: Any, **__: Any) -> object:
+            self.struck = True
+            return result
+
+        self.wrap(owner, name, nothing)
+
+    @torch.no_grad()
+    def overwrite(self, tensor: Tensor, values: Tensor) -> None:
+        if not torch.equal(tensor, values):
+            self.struck = True
+            tensor.data.copy_(values)  # unseen by autograd, as a bad link would be
+
+
+Plant = Callable[[Planting], None]
+
+
+def data_parallel(layout: Layout) -> bool:
+    return layout.dp * layout.replicas > 1
+
+
+def tensor_parallel(layout: Layout) -> bool:
+    return layout.tp > 1
+
+
+def several_ranks(layout: Layout) -> bool:
+    return layout.dp * layout.tp > 1
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    effect: str
+    plant: Plant
+    # A check's id each. Words after it pick the case whose parameters hold them.
+    concerns: tuple[str, ...]
+    needs: Callable[[Layout], bool] = lambda _: True  # of the case's mesh; then it must strike
+    judged: Callable[[World, Job], bool] = lambda *_: True  # in this world, its checks look for it
+    general: bool = False  # also tried on users' own checks

@@ -1,0 +1,241 @@
+"""Ways to get at what a collective delivers, and ways to spoil it. Any pair makes a fault."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from meshproof.node.faults.injection import Plant, Planting
+
+
+@dataclass(frozen=True)
+class Message:
+    result: Tensor
+    own: Tensor  # what this rank put in towards that result
+    ranks: int  # how many contributed, where the sizes tell
+
+
+Spoil = Callable[[Message], Tensor]  # gives what is delivered in place of the result
+Deliver = Callable[[Message], None]
+Tap = Callable[[Planting, Deliver], None]
+
+
+def spoiling(make: Callable[[], Spoil], *taps: Tap) -> Plant:
+    """`make` is called for each planting, so that a spoiler's memory starts empty."""
+
+    def plant(planting: Planting) -> None:
+        spoil = make()
+
+        def deliver(message: Message) -> None:
+            if message.result.is_floating_point() and message.result.numel():
+                with torch.no_grad():
+                    planting.overwrite(message.result, spoil(message))
+
+        for tap in taps:
+            tap(planting, deliver)
+
+    return plant
+
+
+def _finished(work: dist.Work | None) -> dist.Work | None:
+    if work:
+        work.wait()
+    return work
+
+
+def all_gather(planting: Planting, deliver: Deliver) -> None:
+    def tapped(real: Any, output_tensor: Tensor, input_tensor: Tensor, *a: Any, **k: Any) -> Any:
+        work = _finished(real(output_tensor, input_tensor, *a, **k))
+        ranks = output_tensor.numel() // max(1, input_tensor.numel())
+        deliver(Message(output_tensor, output_tensor, ranks))
+        return work
+
+    def tapped_list(real: Any, pieces: list[Tensor], *a: Any, **k: Any) -> Any:
+        work = _finished(real(pieces, *a, **k))
+        whole = torch.stack(pieces)
+        deliver(Message(whole, whole, len(pieces)))
+        for piece, delivered in zip(pieces, whole, strict=True):
+            piece.data.copy_(delivered)
+        return work
+
+    planting.wrap_site("all-gather", tapped)
+    planting.wrap(dist, "all_gather", tapped_list)  # FSDP1's way on the CPU
+
+
+def reduce_scatter(planting: Planting, deliver: Deliver) -> None:
+    def tapped(real: Any, output: Tensor, input: Tensor, *a: Any, group: Any, **k: Any) -> Any:
+        own = input.view(group.size(), -1)[group.rank()].clone()
+        work = _finished(real(output, input, *a, group=group, **k))
+        deliver(Message(output, own.view_as(output), group.size()))
+        return work
+
+    planting.wrap_site("reduce-scatter", tapped)
+
+
+def all_reduce(planting: Planting, deliver: Deliver) -> None:
+    def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Any:
+        own = tensor.clone()
+        work = _finished(real(tensor, *a, **k))
+        deliver(Message(tensor, own, dist.get_world_size(k.get("group"))))
+        return work
+
+    planting.wrap(dist, "all_reduce", tapped)
+
+
+def ddp_all_reduce(planting: Planting, deliver: Deliver) -> None:
+    """DDP reduces from C++, and only a communication hook can come between."""
+
+    def hook(group: dist.ProcessGroup, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+        own, mean = bucket.buffer().clone(), bucket.buffer().div_(group.size())
+        dist.all_reduce(mean, group=group)
+        deliver(Message(mean, own, group.size()))
+        done: torch.futures.Future[Tensor] = torch.futures.Future()
+        done.set_result(mean)
+        return done
+
+    def tapped(real: Any, model: DistributedDataParallel, *a: Any, **k: Any) -> None:
+        real(model, *a, **k)
+        model.register_comm_hook(model.process_group, hook)
+
+    planting.wrap(DistributedDataParallel, "__init__", tapped)
+
+
+def tp(collective: str) -> Tap:
+    """DTensor's own collectives, which return their result."""
+
+    def tap(planting: Planting, deliver: Deliver) -> None:
+        def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Tensor:
+            pending = real(tensor, *a, **k)
+            result: Tensor = pending.wait() if hasattr(pending, "wait") else pending
+            own = tensor if tensor.shape == result.shape else result
+            deliver(Message(result, own, max(1, result.numel() // max(1, tensor.numel()))))
+            return result
+
+        planting.wrap_site(f"TP {collective}", tapped)
+
+    return tap
+
+
+def pipeline_send(planting: Planting, deliver: Deliver) -> None:
+    def tapped(real: Any, operations: list[dist.P2POp], *a: Any, **k: Any) -> Any:
+        for operation in operations:
+            if operation.op is dist.isend:
+                operation.tensor = operation.tensor.detach().clone()
+                deliver(Message(operation.tensor, operation.tensor, 1))
+        return real(operations, *a, **k)
+
+    planting.wrap_site("pipeline messages", tapped)
+
+
+def broadcast(planting: Planting, deliver: Deliver) -> None:
+    def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Any:
+        work = _finished(real(tensor, *a, **k))
+        deliver(Message(tensor, tensor, 1))
+        return work
+
+    planting.wrap(dist, "broadcast", tapped)
+
+
+def all_to_all(planting: Planting, deliver: Deliver) -> None:
+    def tapped(real: Any, output: Tensor, *a: Any, group: Any, **k: Any) -> Any:
+        work = _finished(real(output, *a, group=group, **k))
+        deliver(Message(output, output, group.size()))
+        return work
+
+    planting.wrap(dist, "all_to_all_single", tapped)
+
+
+def point_to_point(planting: Planting, deliver: Deliver) -> None:
+    def tapped(real: Any, operations: list[dist.P2POp]) -> list[dist.Work]:
+        for work in real(operations):
+            work.wait()
+        for operation in operations:
+            if operation.op is dist.irecv:
+                deliver(Message(operation.tensor, operation.tensor, 1))
+        return []  # gloo's can be waited for only once
+
+    planting.wrap(dist, "batch_isend_irecv", tapped)
+
+
+def summed() -> Spoil:
+    return lambda message: message.result * message.ranks
+
+
+def unreduced() -> Spoil:
+    return lambda message: message.own
+
+
+def scaled(factor: float) -> Spoil:
+    return lambda message: message.result * factor
+
+
+def rounded(dtype: torch.dtype) -> Spoil:
+    return lambda message: message.result.to(dtype).to(message.result.dtype)
+
+
+def rotated() -> Spoil:
+    """Each rank's shard lands in its neighbour's place."""
+    return lambda m: m.result.reshape(m.ranks, -1).roll(1, 0).reshape(m.result.shape)
+
+
+def one_element(factor: float) -> Spoil:
+    """The largest, since padding and true zeros would hide a factor."""
+
+    def spoil(message: Message) -> Tensor:
+        values = message.result.flatten().clone()
+        values[values.abs().argmax()] *= factor
+        return values.view(message.result.shape)
+
+    return spoil
+
+
+def flip_lowest_bit(values: Tensor) -> None:
+    """Of an element in the middle."""
+    values.view(torch.uint8)[len(values) // 2 * values.element_size()] ^= 1
+
+
+def one_bit() -> Spoil:
+    def spoil(message: Message) -> Tensor:
+        values = message.result.flatten().clone()
+        flip_lowest_bit(values)
+        return values.view(message.result.shape)
+
+    return spoil
+
+
+def stale() -> Spoil:
+    """A message that differs only a little from an earlier one arrives as that one."""
+    earlier: list[Tensor] = []
+
+    def spoil(message: Message) -> Tensor:
+        now = message.result
+        for before in earlier:
+            if before.shape == now.shape and (before - now).norm() < 0.2 * now.norm():
+                return before
+        earlier.append(now.clone())
+        return now
+
+    return spoil
+
+
+def _only_if(holds: Callable[[Message], bool], spoil: Spoil) -> Spoil:
+    return lambda message: spoil(message) if holds(message) else message.result
+
+
+def on_rank(rank: int, spoil: Spoil) -> Spoil:
+    """Counted from the end if negative."""
+    return _only_if(lambda _: dist.get_rank() == rank % dist.get_world_size(), spoil)
+
+
+def if_over(size_in_bytes: int, spoil: Spoil) -> Spoil:
+    return _only_if(lambda message: message.result.nbytes > size_in_bytes, spoil)
+
+
+def only_call(number: int, spoil: Spoil) -> Spoil:
+    calls = itertools.count(1)
+    return _only_if(lambda _: next(calls) == number, spoil)

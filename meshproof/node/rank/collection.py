@@ -1,0 +1,168 @@
+"""Which cases there are, and what each is called."""
+
+import contextlib
+import importlib
+import io
+import os
+import re
+import sys
+import types
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from meshproof.core.installation import SUITE
+from meshproof.core.rank_config import Job
+from meshproof.core.text import some_of
+from meshproof.node.messages import Collected
+from meshproof.node.rank.own_checks import OwnChecks
+from meshproof.testing.fixtures import JOB
+
+CASE_ID = pytest.StashKey[str]()
+
+_PACKAGE = "meshproof_suite"  # as which the suite is loaded, so that no name of a user's is taken
+# The hardware's own families come first, so that a failed training case can point at a suspect.
+_FAMILIES = sorted(
+    (file for file in SUITE.glob("*.py") if not file.name.startswith("_")),
+    key=lambda file: (file.stem != "health", file.stem not in ("device", "fabric"), file.name),
+)
+_FIXTURES = (
+    "meshproof.testing.fixtures",
+    "meshproof.testing.training.fixtures",
+    "meshproof.testing.hardware.fixtures",
+)
+_MADE_BY_THE_FOLD = ("baseline", "expect", "nodes")  # families that no file may pass for
+_SELFTEST = "meshproof.node.faults.plugin"
+_PYTESTS_FRAMES = re.compile(r'  File ".*/_pytest/.*\n(    .*\n)*')
+
+
+class _Family(pytest.Module):
+    def _getobj(self) -> types.ModuleType:
+        return importlib.import_module(f"{_PACKAGE}.{self.path.stem}")
+
+
+class Collection:
+    """A pytest plugin that names the cases, selects them and says what went wrong."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._errors: list[str] = []
+        self._files: set[Path] = set()
+        self._found = 0
+
+    def run(self, *plugins: object) -> str:
+        """Run pytest with these plugins too. Returns its complaint if it would not start."""
+        for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+            os.environ.pop(name, None)
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        arguments = [
+            *("-c", str(Path(__file__).with_name("pytest.ini")), "--rootdir", str(SUITE.parent)),
+            f"--confcutdir={SUITE}",
+            *(argument for plugin in _FIXTURES for argument in ("-p", plugin)),
+            *(("-p", _SELFTEST) if self._job.selftest else ()),
+            *("-k", self._job.keyword, "-m", self._job.marks),
+            *map(str, _FAMILIES),
+        ]
+        # The supervisor reports; pytest's own account would only repeat it once per rank.
+        with (
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()) as complaint,
+        ):
+            pytest.main(arguments, plugins=[self, *plugins])
+        return complaint.getvalue().strip().removeprefix("ERROR: ")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[JOB] = self._job
+        sys.modules[_PACKAGE] = package = types.ModuleType(_PACKAGE)
+        package.__path__ = [str(SUITE)]
+        # Users' checks may carry marks of their own, which nothing here has registered.
+        warnings.simplefilter("ignore", pytest.PytestUnknownMarkWarning)
+
+    def pytest_pycollect_makemodule(
+        self, module_path: Path, parent: pytest.Collector
+    ) -> pytest.Module | None:
+        return _Family.from_parent(parent, path=module_path) if module_path in _FAMILIES else None
+
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        session.perform_collect()
+        if own := [Path(path) for path in self._job.checks]:
+            OwnChecks(session, own).collect()
+        for path in own:
+            if not any(file.is_relative_to(path) for file in self._files):
+                self._errors.append(
+                    f"--checks {path} holds no check: name the files test_*.py and the "
+                    "functions test_*"
+                )
+        session.items.sort(key=self._is_last)
+        return True
+
+    @staticmethod
+    def _is_last(item: pytest.Item) -> bool:
+        return item.path in _FAMILIES and item.get_closest_marker("last") is not None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            why = _PYTESTS_FRAMES.sub("", report.longreprtext)
+            self._errors.append(f"{report.nodeid or 'a check file'}: {why}")
+        elif report.skipped and isinstance(report.longrepr, tuple):
+            # Its cases would be in no plan, so the run could pass without a word of them.
+            file, _, reason = report.longrepr
+            self._errors.append(
+                f"{file} is skipped as a whole ({reason.removeprefix('Skipped: ')}): install what "
+                "it needs, or skip inside its checks, so that the reports show them"
+            )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        self._files |= {item.path for item in items}
+        families = _family_names({item.path for item in items})
+        for item in items:
+            inner = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+            item.stash[CASE_ID] = "::".join([families[item.path], *inner, item.name])
+            item.extra_keyword_matches.add(item.stash[CASE_ID])
+            if item.path.stem.isidentifier() and not item.path.stem.startswith("_"):
+                item.add_marker(item.path.stem)
+        items[:] = [item for item in items if self._in_profile(item)]
+        self._found += len(items)
+
+    def _in_profile(self, item: pytest.Item) -> bool:
+        if item.get_closest_marker("burn_in"):
+            return self._job.profile == "burn-in"
+        if self._job.profile == "smoke" and item.path in _FAMILIES:
+            # With an argument, the mark takes only the cases whose parameters end so.
+            mark = item.get_closest_marker("smoke")
+            return mark is not None and all(
+                f"-{end}]" in item.name.replace("[", "-") for end in mark.args
+            )
+        return True
+
+    def result(self, items: Sequence[pytest.Item]) -> Collected:
+        cases = tuple(item.stash[CASE_ID] for item in items)
+        if self._errors:
+            return Collected((), f"the checks could not be loaded: {self._errors[0]}")
+        if twice := [case for case, count in Counter(cases).items() if count > 1]:
+            return Collected((), f"two cases are called {some_of(twice)}: rename one")
+        if not cases:
+            given = (("-k", self._job.keyword), ("-m", self._job.marks))
+            selection = " ".join(f"{flag} '{value}'" for flag, value in given if value)
+            return Collected(
+                (),
+                f"{selection} matches none of the {self._found} cases of the "
+                f"{self._job.profile} profile: `meshproof list` prints their ids",
+            )
+        return Collected(cases)
+
+
+def _family_names(files: set[Path]) -> dict[Path, str]:
+    """A file's name; for a user's file that shares it with another, its folder's too."""
+    stems = Counter(file.stem for file in files | set(_FAMILIES)) + Counter(_MADE_BY_THE_FOLD)
+    return {
+        file: file.stem
+        if stems[file.stem] == 1 or file in _FAMILIES
+        else f"{file.parent.name}/{file.stem}"
+        for file in files
+    }

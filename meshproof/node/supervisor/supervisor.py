@@ -1,0 +1,194 @@
+"""A node's run from start to end. Every node walks through it in step with the others."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import secrets
+import time
+
+from meshproof.core.rank_config import Job
+from meshproof.core.records import CaseBegun, CaseEnded, Plan, Setup, StartFailed, Unusable
+from meshproof.core.text import counted
+from meshproof.node.messages import RunCase
+from meshproof.node.supervisor import layout, machine, network, survey
+from meshproof.node.supervisor.coordinator import Stop, Team
+from meshproof.node.supervisor.environment import rank_environment
+from meshproof.node.supervisor.log import NodeLog
+from meshproof.node.supervisor.options import Options
+from meshproof.node.supervisor.watch import Watch, Watched
+from meshproof.node.supervisor.world import LocalWorld
+
+_CLOSE_SECONDS = 5
+_UNUSABLE = "a node's accelerators cannot be used"
+_OBSTACLE = "a node cannot use its RDMA ports"
+
+
+class Supervisor:
+    def __init__(self, options: Options, team: Team, log: NodeLog) -> None:
+        self._options, self._team, self._log = options, team, log
+        # No step between two rounds may take so long that the others think this node is lost.
+        self._patience = options.silence_timeout / 3
+        self._job: Job
+        self._environment: dict[str, str] = {}
+        self._world: LocalWorld | None = None
+        self._plan: Plan | None = None
+        self._restarts = 0
+        self._red_cases: set[str] = set()
+        self._warnings: dict[str, int] = {}  # the most that each case has given in one repeat
+        self._health: dict[int, bytes] = {}  # what each rank's monitor saw in earlier worlds
+        self.repeats, self.seconds = 0, 0.0
+
+    async def run(self) -> None:
+        """Raises Stop if the plan cannot be finished."""
+        await self._meet()
+        await self._start_world()
+        started, options = time.monotonic(), self._options
+        for repeat in itertools.count():
+            await self._run_plan(repeat)
+            self.repeats += 1
+            self.seconds = round(time.monotonic() - started, 3)
+            if options.duration and await self._anyone(self.seconds >= options.duration):
+                break
+            if self.repeats == (options.repeat or (0 if options.duration else 1)):
+                break
+        if self._world:
+            await self._world.finish(self._patience)
+
+    async def close_world(self) -> None:
+        if self._world:
+            self._health |= self._world.health()
+            await self._world.close(min(self._patience, _CLOSE_SECONDS))
+            self._world = None
+
+    async def _meet(self) -> None:
+        try:
+            chosen = await layout.find(self._options)
+        except survey.Unusable as error:
+            self._log.record(Unusable(str(error)))
+            await self._team.meet()  # or the others would wait out the start timeout
+            await self._team.agree(_UNUSABLE)
+            raise Stop(_UNUSABLE) from None
+        self._job = layout.make_job(self._options, chosen)
+        await self._team.meet()
+        interface = network.interface_of(self._team.address)
+        self._environment = rank_environment(os.environ, self._job, interface)
+        facts = {
+            "address": self._team.address,
+            "gloo_interface": self._environment.get("GLOO_SOCKET_IFNAME", "automatic"),
+            "nccl_interface": self._environment.get("NCCL_SOCKET_IFNAME", "automatic"),
+        }
+        found = machine.inspect(self._job, self._environment)
+        layout_and_facts = (chosen.device, chosen.ranks_per_node, facts | found.facts)
+        self._log.record(Setup(*layout_and_facts, found.warnings, found.obstacle))
+        if obstacles := await self._team.agree(*[_OBSTACLE] * bool(found.obstacle)):
+            raise Stop(min(obstacles))
+        options = self._options
+        shared = (chosen, options.seed, options.repeat, options.duration)
+        await self._require_alike(
+            (*shared, options.max_restarts, options.fail_fast),
+            "the nodes differ in their devices, their number of ranks or their settings",
+        )
+        await self._require_connections()
+
+    async def _anyone(self, holds: bool) -> bool:
+        return bool(await self._team.agree(*(["yes"] if holds else [])))
+
+    async def _require_connections(self) -> None:
+        if await self._anyone(not await self._team.probe(all_listening=True)):
+            raise Stop("some nodes cannot connect to each other")
+
+    async def _require_alike(self, value: object, problem: str) -> None:
+        if len(await self._team.agree(hashlib.sha256(ascii(value).encode()).hexdigest())) > 1:
+            raise Stop(problem)
+
+    async def _start_world(self) -> LocalWorld:
+        team, options = self._team, self._options
+        world = self._world = LocalWorld(self._job, options.node_rank, self._log, self._health)
+        with contextlib.ExitStack() as opened:
+            listener, offer = None, []
+            if options.node_rank == 0:
+                listener = opened.enter_context(network.listen(team.address))
+                offer = [f"{team.address} {listener.getsockname()[1]} {secrets.token_hex(4)}"]
+            host, port, meeting = min(await team.agree(*offer)).split()
+            await world.start(team.address, (host, int(port)), listener, self._environment)
+        await self._record_start(world, await self._watch(world, options.start_timeout), meeting)
+        return world
+
+    async def _record_start(self, world: LocalWorld, watched: Watched, meeting: str) -> None:
+        collected = [rank.collected for rank in world.ranks if rank.collected]
+        if not self._plan and collected and collected[0].cases:
+            self._plan = Plan(collected[0].cases, meeting)
+            self._log.record(self._plan)
+            for report in watched.reports:
+                if report.ready:
+                    self._log.record(report.ready)
+        problem = next((each.problem for each in collected if each.problem), "")
+        if watched.red:
+            if not problem:
+                self._log.record(StartFailed(watched.outcomes, watched.seconds, watched.cut))
+            raise watched.lost or Stop(problem or "the world did not start")
+        plans = {each.cases for each in collected} | {self._plan.cases if self._plan else ()}
+        differing = "the ranks did not all collect the same cases in the same order"
+        await self._require_alike(sorted(plans), differing)
+        if len(plans) > 1:
+            raise Stop(differing)
+
+    async def _run_plan(self, repeat: int) -> None:
+        assert self._plan is not None
+        options, seed = self._options, self._options.seed + repeat
+        for index, case in enumerate(self._plan.cases):
+            world = self._world or await self._restart()
+            if repeat == 0:
+                self._log.record(CaseBegun(case))
+            for rank in world.ranks:
+                rank.begin(RunCase(index, seed))
+            watched = await self._watch(world, options.case_timeout)
+            # Hours of repeats must not outgrow the log, and one bad repeat decides a case.
+            newly_red = watched.red and case not in self._red_cases
+            record = _case_record(case, watched, repeat, seed)
+            # Figures at ever wider intervals, since a device may slow down as it heats up.
+            readings = record.measures.readings if record.measures else ()
+            measured = readings and repeat.bit_count() == 1
+            warnings = sum(len(each.findings) for each in readings)
+            warned = warnings > self._warnings.get(case, 0)
+            if repeat == 0 or newly_red or measured or warned or not watched.world_is_usable:
+                self._log.record(record)
+            if warned:
+                self._warnings[case] = warnings
+            if newly_red:
+                self._red_cases.add(case)
+            if watched.lost:
+                raise watched.lost
+            if not watched.world_is_usable:
+                await self.close_world()
+                await self._require_connections()
+            if watched.red and options.fail_fast:
+                raise Stop("--fail-fast stopped the run at the first failure")
+
+    async def _restart(self) -> LocalWorld:
+        if self._restarts == self._options.max_restarts:
+            raise Stop(f"gave up after {counted(self._restarts, 'restart')} (--max-restarts)")
+        self._restarts += 1
+        self._log.say(f"starting a fresh world (restart {self._restarts})")
+        return await self._start_world()
+
+    async def _watch(self, world: LocalWorld, timeout: float) -> Watched:
+        return await Watch(world, self._team, timeout, min(self._patience / 2, 1.5)).run()
+
+
+def _case_record(case: str, watched: Watched, repeat: int, seed: int) -> CaseEnded:
+    tallies = [report.tally for report in watched.reports if report.tally]
+    measures = [report.measures for report in watched.reports if report.measures]
+    return CaseEnded(
+        case,
+        watched.seconds,
+        watched.outcomes,
+        tally=sum(tallies[1:], tallies[0]) if tallies else None,
+        notes=tuple(dict.fromkeys(note for report in watched.reports for note in report.notes)),
+        cut=watched.cut,
+        advancing=watched.advancing,
+        repeat=repeat,
+        seed=seed,
+        measures=sum(measures[1:], measures[0]) if measures else None,
+    )

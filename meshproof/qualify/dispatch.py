@@ -1,0 +1,119 @@
+"""Runs a round's groups side by side: no node in two at once, and within the bounds."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+
+from meshproof.analysis.fleet.group_run import Trial
+from meshproof.config.settings import FLEET_OPTIONS, Settings
+from meshproof.core import expectations, job_names
+from meshproof.core.records import Tried
+from meshproof.launchers import QuotaFull
+from meshproof.launchers.node_pool import Site
+from meshproof.qualify import planner
+from meshproof.qualify.planner import Group
+from meshproof.qualify.progress import Progress
+from meshproof.run.interrupts import Interrupts
+from meshproof.run.monitor import Flight
+from meshproof.run.recorder import Recorder
+from meshproof.store.folder import Folder
+
+_TICK_SECONDS = 0.25
+_MOST_REFUSALS = 5  # with nothing else in flight: a quota's count lags behind what was removed
+_QUOTA_PAUSE = 2.0
+
+
+@dataclass(frozen=True)
+class _Job:
+    round: int
+    number: int
+    group: Group
+    refusals: int = 0
+
+    @property
+    def name(self) -> str:
+        return job_names.of(self.round, self.number, self.refusals)
+
+
+class Dispatcher:
+    def __init__(
+        self, run: str, site: Site, folder: Folder, progress: Progress, interrupts: Interrupts
+    ) -> None:
+        self._run, self._site, self._folder = run, site, folder
+        self._progress, self._interrupts = progress, interrupts
+        self._most_jobs = planner.most_jobs(site.settings)
+        self.leftovers: list[str] = []  # why jobs could not be removed
+
+    def run(
+        self, number: int, groups: Sequence[Group], most_pods: int | None
+    ) -> Generator[tuple[Tried, Trial], None, None]:
+        """Each as it ends. However this ends, every job has been stopped by then."""
+        with ThreadPoolExecutor(self._most_jobs) as pool:
+            try:
+                jobs = [_Job(number, index, group) for index, group in enumerate(groups, 1)]
+                yield from self._see_through(pool, jobs, most_pods)
+            except BaseException:
+                self._interrupts.call_off()
+                raise
+
+    def _see_through(
+        self, pool: ThreadPoolExecutor, waiting: list[_Job], most_pods: int | None
+    ) -> Iterator[tuple[Tried, Trial]]:
+        running: dict[Future[tuple[Tried, Trial, bool]], _Job] = {}
+        room, refusals, resume_at = self._most_jobs, 0, 0.0
+        while running or (waiting and not self._interrupts.signal):
+            if not self._interrupts.signal and time.monotonic() >= resume_at:
+                for job in _next_jobs(waiting, list(running.values()), room, most_pods):
+                    waiting.remove(job)
+                    running[pool.submit(self._fly, job)] = job
+            if not running:
+                time.sleep(_TICK_SECONDS)
+            for ended in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:
+                job, now = running.pop(ended), time.monotonic()
+                tried, trial, over_quota = ended.result()
+                # A quota that could not be read beforehand shows its size by refusing.
+                refusals = refusals + (not running) if over_quota else 0
+                if over_quota and refusals <= _MOST_REFUSALS:
+                    waiting.insert(0, replace(job, refusals=job.refusals + 1))
+                    room, resume_at = max(1, len(running)), now + _QUOTA_PAUSE
+                    continue
+                room = min(room + 1, self._most_jobs)
+                yield tried, trial
+
+    def _fly(self, job: _Job) -> tuple[Tried, Trial, bool]:
+        run, nodes = job_names.run_of(self._run, job.name), job.group.nodes
+        settings = self._site.placed(_for_group(self._site.settings, job.group), nodes)
+        recorder = Recorder(run, settings, self._folder.of_group(job.name), self._progress)
+        flight = Flight(settings, recorder, self._interrupts)
+        try:
+            recorder.finish(flight.attempt(lambda: self._site.launcher(settings, run, nodes)))
+        finally:
+            if left := flight.stop():
+                self.leftovers.append(str(left))
+        tried = Tried(run, job.round, nodes, recorder.ledger.record_count(), job.group.timed)
+        return tried, Trial.of(tried, recorder.ledger), isinstance(flight.error, QuotaFull)
+
+
+def _next_jobs(
+    waiting: Sequence[_Job], running: Sequence[_Job], most_jobs: int, most_pods: int | None
+) -> list[_Job]:
+    taken = {name for job in running for name in job.group.nodes}
+    chosen: list[_Job] = []
+    for job in waiting:
+        if len(running) + len(chosen) >= most_jobs:
+            break
+        fits = not most_pods or not taken or len(taken) + len(job.group.nodes) <= most_pods
+        if fits and taken.isdisjoint(job.group.nodes):
+            chosen.append(job)
+            taken.update(job.group.nodes)
+    return chosen
+
+
+def _for_group(settings: Settings, group: Group) -> Settings:
+    """Those of a plain run. A node alone is not held to what it takes two to measure."""
+    plain = {name: Settings.model_fields[name].default for name in (*FLEET_OPTIONS, "baseline")}
+    alone = len(group.nodes) == 1
+    expect = [e for e in settings.expect if not (alone and expectations.parse(e).between_nodes)]
+    duration = settings.duration if group.timed else None
+    return settings.model_copy(update=plain | {"expect": tuple(expect), "duration": duration})

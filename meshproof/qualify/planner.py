@@ -1,0 +1,209 @@
+"""Which nodes run together in each round.
+
+1. Small groups. With --previous, each node beside a proven one.
+2. Each node that has yet to pass with another, beside a proven one, or else alone.
+3. All healthy nodes in one world. Beside it, a node that failed with everyone runs alone.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from meshproof.analysis.fleet import previous
+from meshproof.analysis.fleet.evidence import Dossier, Evidence
+from meshproof.analysis.fleet.group_run import LAST_ROUND
+from meshproof.config.settings import Settings
+from meshproof.core.records import Enrolled, Member
+from meshproof.core.results import Results
+
+ROUNDS = range(1, LAST_ROUND + 1)
+
+_MOST_JOBS = 128  # by default: each costs the runner threads, and the cluster a watch
+_LARGEST_GROWN = 8  # beyond it, few groups would pass and leave proven partners
+_MOST_TURNS = 3  # of one partner in the second round, one after another
+
+
+@dataclass(frozen=True)
+class Group:
+    nodes: tuple[str, ...]
+    timed: bool = False  # it runs for --duration
+
+
+@dataclass(frozen=True)
+class Rules:
+    group_size: int = 2
+    most_groups: int | None = None  # groups grow so that there are no more
+    largest_grown: int | None = None
+    most_in_world: int | None = None
+    duration: float = 0.0
+    old_links: tuple[tuple[str, ...], ...] = ()  # the bad ones of the --previous run
+
+
+def most_jobs(settings: Settings) -> int:
+    return settings.max_parallel or _MOST_JOBS
+
+
+def rules_of(settings: Settings, earlier: Results | None, most_pods: int | None) -> Rules:
+    """Groups grow so that all run at once, unless the user has chosen their size or number."""
+    given = settings.model_fields_set
+    grow = "group_size" not in given and (settings.duration or not settings.max_parallel)
+    return Rules(
+        settings.group_size,
+        most_groups=most_jobs(settings) if grow else None,
+        largest_grown=None if settings.duration else _LARGEST_GROWN,
+        most_in_world=min(filter(None, [settings.max_world_nodes, most_pods]), default=None),
+        duration=settings.duration or 0.0,
+        old_links=previous.bad_links(earlier),
+    )
+
+
+def plan(number: int, evidence: Evidence, rules: Rules, away: Collection[str] = ()) -> list[Group]:
+    """The groups of a round, without the nodes that are `away`. A node may be in several."""
+    present = [
+        dossier
+        for name, dossier in evidence.of.items()
+        if not (dossier.member.obstacle or dossier.member.defect or name in away)
+    ]
+    if number == 1:
+        return _first_round([dossier.member for dossier in present], rules)
+    if number == 2:
+        return _second_round(present, evidence, rules)
+    return _last_round(present, evidence, rules)
+
+
+def world_sizes(enrolled: Enrolled, first: Sequence[Group], rules: Rules) -> list[int]:
+    """Of the last round, if every group of the first passes."""
+    planned = {name for group in first for name in group.nodes}
+    members = [member for member in enrolled.members if member.name in planned]
+    worlds = _worlds(members, {frozenset(group.nodes) for group in first}, rules)
+    return [len(world) for world in worlds]
+
+
+def _first_round(members: Sequence[Member], rules: Rules) -> list[Group]:
+    waiting = {member.name: member for member in members if not member.proven}
+    groups: list[tuple[str, ...]] = []
+    if rules.most_in_world != 1:
+        for link in rules.old_links:  # only its two ends together show that it is mended
+            ends = [waiting[name] for name in link if name in waiting]
+            if len(ends) == 2 and ends[0].kind == ends[1].kind:
+                groups.append(tuple(waiting.pop(end.name).name for end in ends))
+        proven = [member for member in members if member.proven]
+        pairs = _partnered(list(waiting.values()), proven, turns=1)
+        groups += [(waiting.pop(name).name, partner) for name, partner in pairs.items()]
+    size = rules.group_size
+    if rules.most_groups:
+        needed = math.ceil(len(waiting) / max(1, rules.most_groups - len(groups)))
+        size = max(size, min(needed, rules.largest_grown or needed))
+    for names in _names_by(waiting.values(), lambda member: (member.kind, member.domain)):
+        groups += _split(names, max(1, len(names) // size), rules.most_in_world)
+    return [Group(nodes, timed=bool(rules.duration)) for nodes in groups]
+
+
+def _second_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) -> list[Group]:
+    if all(len(trial.unstarted) == len(trial.nodes) for trial in evidence.trials):
+        return []  # it is the image or the cluster, and would be so again
+    again = {each.member.name: each for each in present if _needs_another_run(each)}
+    proven = [
+        each.member
+        for each in present
+        if (each.passed_in_company or (each.member.proven and not each.trials))
+        and each.member.name not in again
+    ]
+    members = [each.member for each in again.values()]
+    pairs = _partnered(members, proven, _MOST_TURNS) if rules.most_in_world != 1 else {}
+    # It takes two peers to tell a node's own NIC from its link to one of them.
+    on_links = [again[name].member for name in pairs if again[name].is_end_of_a_bad_link]
+    taken = set(pairs.values())
+    thirds = _partnered(on_links, [each for each in proven if each.name not in taken], turns=1)
+    groups, unmatched = [], []
+    for name, each in again.items():
+        timed = not each.member.proven and not each.has_endured(rules.duration)
+        if name in thirds and rules.most_in_world != 2:
+            groups.append(Group((name, pairs[name], thirds[name]), timed))
+        elif name in pairs:
+            groups.append(Group((name, pairs[name]), timed))
+        elif each.slow or not any(t.alone and (t.passed or t.symptoms) for t in each.trials):
+            groups.append(Group((name,), timed))
+        elif each.passes:
+            unmatched.append(each.member)
+    # Those that passed alone meet each other, before one bad network can spoil the last round.
+    for names in _names_by(unmatched, lambda member: member.kind):
+        met = _split(names, max(1, len(names) // 2), rules.most_in_world)
+        groups += (Group(nodes) for nodes in met if len(nodes) > 1)
+    return groups
+
+
+def _needs_another_run(dossier: Dossier) -> bool:
+    if not dossier.trials or dossier.has_bad_device:
+        return False
+    if dossier.passed_in_company:
+        return bool(dossier.slow)
+    (first, *_), name = dossier.trials, dossier.member.name
+    if name in first.unstarted and first.given_up and len(first.unstarted) < len(first.nodes):
+        return False  # others started where it did not, and it would cost the same wait again
+    return not dossier.member.proven or bool(first.symptoms)
+
+
+def _last_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) -> list[Group]:
+    healthy, groups = [], []
+    for each in present:
+        name = each.member.name
+        if not evidence.charge(name):
+            started = any(name not in trial.unstarted for trial in each.trials)
+            cleared = each.passes or (each.member.proven and started)
+            if cleared and evidence.common.keys().isdisjoint(each.trials):
+                healthy.append(each.member)
+        elif each.fails_with_anyone and not (each.guilt or any(t.alone for t in each.trials)):
+            groups.append((name,))
+    done = {frozenset(trial.nodes) for trial in evidence.trials if trial.passed}
+    worlds = (w for w in _worlds(healthy, done, rules) if w[1:] or not evidence.of[w[0]].passes)
+    return [Group(nodes) for nodes in (*worlds, *groups)]
+
+
+def _worlds(
+    members: Sequence[Member], done: Collection[frozenset[str]], rules: Rules
+) -> Iterator[tuple[str, ...]]:
+    by_domain = sorted(members, key=lambda member: member.domain)
+    for names in _names_by(by_domain, lambda member: member.kind):
+        for world in _split(names, 1, rules.most_in_world):
+            if len(world) == 1 and len(names) > 1 and rules.most_in_world != 1:
+                world = (names[0], *world)
+            if frozenset(world) not in done:
+                yield world
+
+
+def _partnered(members: Sequence[Member], proven: Sequence[Member], turns: int) -> dict[str, str]:
+    """A partner of its kind for each that can have one, from its own domain where there is any."""
+    turns_left = dict.fromkeys((partner.name for partner in proven), turns)
+    pairs: dict[str, str] = {}
+    keys: tuple[Callable[[Member], Hashable], ...] = (
+        lambda m: (m.kind, m.domain),
+        lambda m: m.kind,
+    )
+    for key in keys:
+        for turn in range(turns, 0, -1):
+            free = defaultdict(list)
+            for partner in reversed(proven):
+                if turns_left[partner.name] >= turn:
+                    free[key(partner)].append(partner.name)
+            for member in members:
+                if member.name not in pairs and free[key(member)]:
+                    pairs[member.name] = free[key(member)].pop()
+                    turns_left[pairs[member.name]] -= 1
+    return pairs
+
+
+def _names_by(members: Iterable[Member], key: Callable[[Member], Hashable]) -> list[list[str]]:
+    found = defaultdict(list)
+    for member in members:
+        found[key(member)].append(member.name)
+    return list(found.values())
+
+
+def _split(names: Sequence[str], parts: int, most: int | None) -> Iterator[tuple[str, ...]]:
+    """Into parts of nearly one size, and more of them if any would be over `most`."""
+    parts = max(parts, math.ceil(len(names) / most) if most else 1)
+    edges = [-(-len(names) * part // parts) for part in range(parts + 1)]
+    for part in range(parts):
+        yield tuple(names[edges[part] : edges[part + 1]])

@@ -1,0 +1,65 @@
+"""`report.html`: one file that works offline."""
+
+import base64
+import functools
+import hashlib
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from meshproof.analysis import environment, wording
+from meshproof.analysis.baseline import comparison_line
+from meshproof.core import text
+from meshproof.core.results import Results
+from meshproof.reports import coverage
+from meshproof.reports.html import cases, curves, devices, heatmap
+
+_LOADER = jinja2.PackageLoader("meshproof.reports.html", "templates")
+
+
+@functools.cache
+def compiled() -> jinja2.Environment:
+    """This takes far longer than rendering, so a run has it done while its nodes start."""
+    templates = jinja2.Environment(
+        loader=_LOADER,
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "amount": wording.amount,
+        "size": wording.size,
+        "comparison_line": comparison_line,
+        "counted": text.counted,
+        "one_line": text.one_line,
+        "some_of": text.some_of,
+    }
+    for name in templates.list_templates(["jinja"]):
+        templates.get_template(name)
+    return templates
+
+
+def render(results: Results) -> str:
+    templates = compiled()
+    script = _LOADER.get_source(templates, "filter.js")[0]
+    return templates.get_template("page.jinja").render(
+        results=results,
+        wording=wording,
+        environment=environment,
+        tested=list(coverage.tested(results)),
+        untested=list(coverage.untested(results)),
+        fleet=devices.Fleet(results),
+        heatmaps=heatmap.of(results),
+        charts=curves.of(results),
+        rows=cases.rows(results),
+        script=Markup(script),
+        # The page's policy lets no other script run, and nothing load.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _as_text(value: Any) -> Any:
+    return text.printable(value) if type(value) is str else value

@@ -1,0 +1,44 @@
+"""The rows of the table of cases."""
+
+import math
+from dataclasses import dataclass
+
+from meshproof.analysis import wording
+from meshproof.core.results import Case, Results, Status
+from meshproof.core.text import shorten
+
+_ORDER = (Status.FAILED, Status.ERROR, Status.NOT_RUN, Status.KNOWN, Status.SKIPPED, Status.PASSED)
+_DECADES_BELOW, _DECADES_ABOVE = 4, 2  # of the bound, on the error's scale
+
+
+@dataclass(frozen=True)
+class Row:
+    case: Case
+    cause: str
+    detail: str
+    again: str
+
+    @property
+    def bar(self) -> int | None:
+        """The error's place on a logarithmic scale, in percent."""
+        error, bound = self.case.error, self.case.bound
+        if error is None or not bound:
+            return None
+        if self.case.status.red and error <= bound:  # it failed in another way
+            return None
+        decades = math.log10(min(max(error / bound, 10**-_DECADES_BELOW), 10**_DECADES_ABOVE))
+        return round(100 * (decades + _DECADES_BELOW) / (_DECADES_BELOW + _DECADES_ABOVE))
+
+
+def rows(results: Results) -> list[Row]:
+    room = wording.room_for_detail(results)
+    ordered = sorted(wording.check_cases(results), key=lambda case: _ORDER.index(case.status))
+    return [
+        Row(
+            case,
+            wording.cause(case, results),
+            shorten(case.detail, room),
+            wording.again(case, results) if case.status.red else "",
+        )
+        for case in ordered
+    ]

@@ -1,0 +1,75 @@
+"""`junit.xml`: one test case per case, red whenever the run is not a pass."""
+
+from collections import defaultdict
+from xml.etree import ElementTree
+
+from junit_xml import TestCase, TestSuite
+
+from meshproof.analysis import wording
+from meshproof.core.results import Case, Results, Status, Verdict
+from meshproof.core.text import one_line, printable, shorten
+
+_COUNTS = ("tests", "failures", "errors")
+
+
+def render(results: Results) -> str:
+    families, room = defaultdict(list), wording.room_for_detail(results)
+    for case in results.cases:
+        families[case.family].append(_test_case(case, results, room))
+    red = any(case.status.red or case.status is Status.NOT_RUN for case in results.cases)
+    if results.verdict is not Verdict.PASS and not red:
+        families["meshproof"].append(_whole_run(results))
+
+    root = ElementTree.Element("testsuites", name="meshproof")
+    properties = _properties(results)
+    for family, cases in families.items():
+        suite = TestSuite(
+            one_line(family), cases, timestamp=one_line(results.started), properties=properties
+        ).build_xml_doc()
+        # Jenkins's schema refuses `disabled`, and times of more than three decimals.
+        del suite.attrib["disabled"]
+        suite.set("time", f"{float(suite.attrib['time']):.3f}")
+        root.append(suite)
+    for count in _COUNTS:
+        root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
+    root.set("time", f"{sum(float(suite.attrib['time']) for suite in root):.3f}")
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _test_case(case: Case, results: Results, room: int) -> TestCase:
+    remarks = printable("\n".join(filter(None, [wording.margin(case), *case.notes])))
+    test = TestCase(one_line(case.name), one_line(case.family), case.seconds, stdout=remarks)
+    message = wording.cause(case, results) or case.status.value
+    # GitLab shows only the text, and Jenkins leads with the message.
+    again = wording.again(case, results) if case.status.red else ""
+    lines = [message, shorten(case.detail, room), again and f"again: {again}"]
+    text = printable("\n".join(filter(None, lines)))
+    if case.status is Status.FAILED:
+        test.add_failure_info(message, text, case.status.value)
+    elif case.status in (Status.ERROR, Status.NOT_RUN):
+        test.add_error_info(message, text, case.status.value)
+    elif case.status in (Status.SKIPPED, Status.KNOWN):
+        test.add_skipped_info(message, text)
+    return test
+
+
+def _whole_run(results: Results) -> TestCase:
+    test = TestCase("run", "meshproof", 0)
+    text = printable("\n".join(dict.fromkeys([results.reason, *results.problems])))
+    test.add_error_info(one_line(results.reason), text, results.verdict.value)
+    return test
+
+
+def _properties(results: Results) -> dict[str, str]:
+    properties = {
+        "run": results.run,
+        "verdict": results.verdict.value,
+        "caveats": "; ".join(results.caveats),
+        "nodes": str(len(results.nodes)),
+        "ranks": str(len(results.ranks)),
+        "image": results.image,
+    }
+    for number, waiver in enumerate(results.waivers, 1):
+        properties[f"waiver {number}"] = wording.waiver_line(waiver, results)
+    return {name: one_line(value) for name, value in properties.items() if value}

@@ -1,0 +1,84 @@
+"""`summary.md`, for a pull request or a CI job's summary."""
+
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+
+from meshproof.analysis import wording
+from meshproof.analysis.baseline import comparison_line
+from meshproof.core.measurements import FIGURES
+from meshproof.core.results import Results, Status
+from meshproof.core.text import counted, one_line
+from meshproof.reports import coverage
+
+# So that all of it fits a comment on GitHub, which takes 65,536 characters.
+_MOST_ROWS = 20
+_MOST_IN_A_TABLE = 7000
+_LONGEST_CELL = 400
+
+
+def render(results: Results) -> str:
+    red = [case for case in wording.check_cases(results) if case.status.red]
+    others = [c for c in wording.check_cases(results) if c.status in (Status.KNOWN, Status.NOT_RUN)]
+    cases = ((c.id, c.status.value, wording.cause(c, results)) for c in (*red, *others))
+    nodes = ((n.name, n.verdict.value, n.why) for n in wording.unqualified(results) if n.why)
+    waivers = ((w.case, w.reason, wording.waiver_effect(w, results)) for w in results.waivers)
+    again = next(filter(None, (wording.again(case, results) for case in red)), "")
+    parts = [
+        f"## meshproof: {results.verdict.value.upper()}",
+        _literal(wording.verdict_line(results), 1400),
+        _totals(results),
+        _table(("suspect", "why"), ((wording.suspect_name(s), s.why) for s in results.suspects)),
+        _table(("node", "verdict", "why"), nodes),
+        _table(("case", "status", "why"), cases),
+        again and f"To run the first failure again:\n\n    {again}",
+        _comparison(results),
+        _table(("waiver", "reason", "in this run"), waivers),
+        _table(("for each rank", "slowest", "median", "unit"), _speeds(results)),
+        _table(("tested",), ((line,) for line in coverage.tested(results))),
+        _table(("not tested, and caveats",), ((line,) for line in coverage.untested(results))),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _totals(results: Results) -> str:
+    parts = {
+        f"Run {_literal(results.run)}": results.run,
+        f"Nodes: {wording.node_counts(results)}": results.nodes,
+        f"Cases: {wording.case_counts(results)}": wording.check_cases(results),
+        f"Tested for {wording.duration(results.seconds_tested)}": results.seconds_tested,
+        counted(results.rounds, "round"): results.rounds,
+    }
+    return " ".join(f"{text}." for text, present in parts.items() if present)
+
+
+def _comparison(results: Results) -> str:
+    if not (compared := results.comparison):
+        return ""
+    rows = ((c.subject, c.old, c.new, "yes" if c.regression else "no") for c in compared.changes)
+    heading = f"Against the baseline: {_literal(comparison_line(compared))}."
+    return f"{heading}\n\n{_table(('changed', 'before', 'now', 'regression'), rows)}".strip()
+
+
+def _speeds(results: Results) -> Iterable[Sequence[str]]:
+    for name, quantity in FIGURES.items():
+        if values := [rank.figures[name] for rank in results.ranks if name in rank.figures]:
+            amounts = map(wording.amount, (min(values), statistics.median(values)))
+            yield quantity.title, *amounts, quantity.unit
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    every = list(rows)
+    lines = [f"| {' | '.join(cells)} |" for cells in (heads, ["---"] * len(heads))]
+    for row in every[:_MOST_ROWS]:
+        if sum(map(len, lines)) < _MOST_IN_A_TABLE:
+            lines.append(f"| {' | '.join(map(_literal, row))} |")
+    if rest := len(every) + 2 - len(lines):
+        lines += ["", f"{rest} more in report.html."]
+    return "\n".join(lines) if every else ""
+
+
+def _literal(text: str, limit: int = _LONGEST_CELL) -> str:
+    """Text that no renderer takes for markup, a link or a table's edge."""
+    escaped = re.sub(r"[\\`*_\[\]<>|&!~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", one_line(text, limit))
+    return re.sub(r"^(\d*)([-+.)])(?!\d)", r"\1\\\2", escaped)

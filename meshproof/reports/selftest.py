@@ -1,0 +1,52 @@
+"""`selftest.json`, and a terminal on which a case that fails under a fault is good news."""
+
+import json
+from pathlib import Path
+
+from rich.text import Text
+
+from meshproof.analysis import wording
+from meshproof.analysis.selftest import FAULT_FAMILY, Trial, catches, split_pair, trial_of
+from meshproof.core.results import Case, Results, Status
+from meshproof.core.text import one_line
+from meshproof.reports.terminal import Terminal
+
+FILE = "selftest.json"
+SIGNATURE = rb'\{\s*(\}|"[a-z0-9-]+": \[\s*(\]|"[^"]*::))'
+
+_STYLES = {Trial.CAUGHT: "green", Trial.UNREACHED: "yellow"}
+
+
+def render(results: Results) -> str:
+    return json.dumps(catches(results), indent=1) + "\n"
+
+
+class SelftestTerminal(Terminal):
+    def __init__(self) -> None:
+        super().__init__()
+        self._controls: dict[str, Case] = {}
+
+    def show_case(self, case: Case) -> None:
+        case_id, fault = split_pair(case.id)
+        if not fault:
+            self._controls[case_id] = case
+            if case.status.red:
+                super().show_case(case)
+            return
+        trial = trial_of(case, self._controls.get(case_id))
+        label = (f"{trial.value:<10}", _STYLES.get(trial, "bold red"))
+        self.console.print(Text.assemble(label, fault, (f" in {one_line(case_id)}", "dim")))
+
+    def conclude(self, results: Results, folder: Path) -> None:
+        self.close()
+        for case in results.cases:
+            if case.family == FAULT_FAMILY:
+                margin = wording.margin(case)
+                heading = Text.assemble((case.name, "bold"), (f"  {margin}".rstrip(), "dim"))
+                self.console.print(Text("\n") + heading)
+                for line in (
+                    *case.notes,
+                    *([] if case.status is Status.PASSED else [case.message]),
+                ):
+                    self.console.print(Text(f"  {one_line(line)}"))
+        super().conclude(results, folder)

@@ -1,0 +1,171 @@
+"""Live progress and the verdict. Where the output is no terminal, they are plain lines."""
+
+import os
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.status import Status as Spinner
+from rich.text import Text
+
+from meshproof.analysis import wording
+from meshproof.analysis.baseline import change_line, comparison_line, verdict_of
+from meshproof.analysis.cases import judge
+from meshproof.analysis.record_set import Ledger
+from meshproof.core.records import CaseBegun, CaseEnded, Compared, Entry, Launched, Plan, Setup
+from meshproof.core.results import Case, NodeVerdict, Results, Status, Verdict
+from meshproof.core.text import counted, one_line, printable
+from meshproof.store import results_file
+
+_LABELS = {
+    Status.PASSED: ("ok", "green"),
+    Status.FAILED: ("FAIL", "bold red"),
+    Status.ERROR: ("ERROR", "bold red"),
+    Status.SKIPPED: ("skip", "yellow"),
+    Status.KNOWN: ("known", "yellow"),
+}
+_VERDICT_STYLES = {
+    Verdict.PASS: "bold green",
+    Verdict.FAIL: "bold red",
+    Verdict.INCOMPLETE: "bold yellow",
+}
+_NODE_STYLES = {
+    NodeVerdict.FAILED: "bold red",
+    NodeVerdict.SUSPECT: "bold yellow",
+    NodeVerdict.UNTESTED: "yellow",
+}
+_INDENT = " " * 6
+_MOST_IN_FULL = 3
+_MOST_EVIDENCE_LINES = 14
+_MOST_LISTED = 5
+_MOST_CHANGES = _MOST_NODES = 12
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """`meshproof run | head` must still write its reports and exit with its verdict."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+class Terminal:
+    def __init__(self, console: Console | None = None, as_json: bool = False) -> None:
+        """With `as_json`, standard output holds `results.json` and nothing else."""
+        self.console = console or _Console(soft_wrap=True, highlight=False, stderr=as_json)
+        self._as_json = as_json
+        self._spinner: Spinner | None = None
+        self._plan: dict[str, int] = {}
+        self._parts: dict[tuple[str, int], list[CaseEnded]] = defaultdict(list)
+        self._last_progress = ""
+
+    def progress(self, text: str) -> None:
+        if text != self._last_progress:
+            self._last_progress = text
+            self._say(text, "dim")
+
+    def warn(self, text: str) -> None:
+        self._say(f"warning: {text}", "yellow")
+
+    def spin(self, text: str) -> None:
+        """A line that changes in place until `close`, and only on a terminal."""
+        if self.console.is_terminal and not self.console.is_dumb_terminal:
+            self._spinner = self._spinner or self.console.status("")
+            self._spinner.update(Text(one_line(text)))
+            self._spinner.start()
+
+    def observe(self, entry: Entry, ledger: Ledger) -> None:
+        record = entry.record
+        if isinstance(record, Launched):
+            self._say(f"run {entry.run}: {counted(record.nodes, 'node')}, {record.launcher}")
+            self.spin("starting")
+        elif isinstance(record, Plan) and not self._plan and (setup := ledger.any(Setup)):
+            self._plan = {case: number for number, case in enumerate(record.cases, 1)}
+            ranks = counted(ledger.node_count() * setup.ranks_per_node, f"{setup.device} rank")
+            self._say(f"{counted(len(self._plan), 'case')} on {ranks}")
+        elif isinstance(record, CaseBegun) and entry.writer == 0:
+            self.spin(f"{self._plan.get(record.case, 0)}/{len(self._plan)} {record.case}")
+        elif isinstance(record, CaseEnded):
+            parts = self._parts[record.case, record.repeat]
+            parts.append(record)
+            if len(parts) == ledger.node_count():
+                self.show_case(judge(record.case, parts, len(parts) * ledger.ranks_per_node()))
+                parts.clear()
+
+    def show_case(self, case: Case) -> None:
+        if case.status in _LABELS:
+            label, style = _LABELS[case.status]
+            time = (f"  {case.seconds:.1f} s", "dim")
+            self.console.print(Text.assemble((f"{label:<6}", style), one_line(case.id), time))
+            if case.message:
+                self._say(_INDENT + case.message)
+
+    def conclude(self, results: Results, folder: Path) -> None:
+        self.close()
+        red = [case for case in wording.check_cases(results) if case.status.red]
+        for case in red[:_MOST_IN_FULL]:
+            self._explain(case, results)
+        self.console.print()
+        if results.comparison:
+            self._list_changes(results.comparison, _MOST_CHANGES)
+        for waiver in results.waivers:
+            self._say(f"waiver: {wording.waiver_line(waiver, results)}", "yellow")
+        for suspect in results.suspects[:_MOST_LISTED]:
+            self._say(f"suspect: {wording.suspect_name(suspect)}: {one_line(suspect.why)}")
+        self._mention_rest(len(results.suspects) - _MOST_LISTED, "more suspect")
+        if results.of_fleet:
+            self._list_nodes(results)
+        if red:
+            for problem in results.problems[:1]:
+                self._say(f"cut short: {problem}")
+        self._say(f"reports are in {folder}", "dim")
+        self._pronounce(results.verdict, wording.verdict_line(results))
+        if self._as_json:
+            _Console().out(results_file.render(results), end="", highlight=False)
+
+    def conclude_comparison(self, compared: Compared, later: Results) -> None:
+        self._list_changes(compared, len(compared.changes))
+        line = comparison_line(compared)
+        if verdict_of(compared) is Verdict.PASS and later.verdict is not Verdict.PASS:
+            line += one_line(f"; but {later.run} itself did not pass: {later.reason}")
+        self._pronounce(verdict_of(compared), line)
+
+    def close(self) -> None:
+        if self._spinner:
+            self._spinner.stop()
+            self._spinner = None
+
+    def _pronounce(self, verdict: Verdict, line: str) -> None:
+        label = (verdict.value.upper(), _VERDICT_STYLES[verdict])
+        self.console.print(Text.assemble(label, " ", line))
+
+    def _list_changes(self, compared: Compared, most: int) -> None:
+        for change in compared.changes[:most]:
+            label = ("regression: ", "bold red") if change.regression else ("changed: ", "dim")
+            self.console.print(Text.assemble(label, one_line(change_line(change))))
+        self._mention_rest(len(compared.changes) - most, "more change")
+
+    def _list_nodes(self, results: Results) -> None:
+        others = wording.unqualified(results)
+        for node in others[:_MOST_NODES]:
+            label = (f"{node.verdict.value:<10}", _NODE_STYLES[node.verdict])
+            self.console.print(Text.assemble(label, one_line(f"{node.name}: {node.why}", 300)))
+        self._mention_rest(len(others) - _MOST_NODES, "more node")
+
+    def _mention_rest(self, count: int, noun: str) -> None:
+        if count > 0:
+            self._say(f"({counted(count, noun)} in report.html)", "dim")
+
+    def _explain(self, case: Case, results: Results) -> None:
+        lines = case.detail.splitlines()
+        if len(lines) > _MOST_EVIDENCE_LINES:
+            lines[_MOST_EVIDENCE_LINES:] = ["(the rest is in report.html)"]
+        if command := wording.again(case, results):
+            lines.append(f"again: {command}")
+        self.console.print()
+        label, style = _LABELS[case.status]
+        self.console.print(Text.assemble((f"{label:<6}", style), one_line(case.id)))
+        self._say(textwrap.indent("\n".join([wording.cause(case, results), *lines]), _INDENT))
+
+    def _say(self, text: str, style: str = "") -> None:
+        self.console.print(Text(printable(text), style))

@@ -1,0 +1,1 @@
+"""One run, from starting its nodes to writing its reports."""

@@ -1,0 +1,110 @@
+"""Saves each line of a run as it folds it, so that `logs/` always gives the same results."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol
+
+from meshproof import __version__
+from meshproof.analysis.record_set import Ledger
+from meshproof.config.settings import Settings
+from meshproof.core.records import (
+    RUNNER,
+    Compared,
+    End,
+    Entry,
+    Exited,
+    Launched,
+    Placed,
+    Record,
+    encode,
+    has_marker,
+)
+from meshproof.core.redaction import Redactor
+from meshproof.core.text import one_line
+from meshproof.launchers import Behind, Created, Doubt, Event, Line, Progress
+from meshproof.launchers.command import run_again
+from meshproof.store.folder import Folder
+
+_OTHER_PROCESSOR = "exec format error"
+
+
+class Observer(Protocol):
+    def progress(self, text: str) -> None: ...
+
+    def observe(self, entry: Entry, ledger: Ledger) -> None: ...
+
+
+class Recorder:
+    def __init__(self, run: str, settings: Settings, folder: Folder, terminal: Observer) -> None:
+        self._run, self._settings, self._folder, self._terminal = run, settings, folder, terminal
+        self._redactor = Redactor(settings.environment)
+        self._written = 0
+        self._last_output: dict[int, str] = {}
+        self._doubt = ""
+        self.ledger = Ledger()
+        self.heard_at = 0.0  # when there was last a sign of any node
+        self.obstacle = ""  # what the launcher has said since
+        self.created = self.behind = False
+        self.exited: set[int] = set()
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._written)
+
+    def begin(self, started: float | None = None) -> None:
+        settings, when = self._settings, round(started or time.time(), 3)
+        where = (settings.on, settings.nodes, when, run_again(settings), settings.node)
+        self.write(Launched(__version__, *where, settings.waivers))
+
+    def finish(self, end: End, compare: Callable[[Ledger], Compared] | None = None) -> None:
+        """A comparison goes before the end, so that no log can lose it and still seem whole."""
+        if not self.has_begun:
+            self.begin()
+        problem = self._redactor.text(end.problem or self._doubt)
+        end = replace(end, problem=one_line(problem))
+        if compare:
+            with self.ledger.supposing(Entry(self._run, RUNNER, self._written, end)):
+                compared = compare(self.ledger)
+            self.write(compared)
+        self.write(end)
+
+    def take(self, event: Event) -> None:
+        if isinstance(event, Line | Placed):
+            self.heard_at, self.obstacle = time.monotonic(), ""
+        if isinstance(event, Line):
+            self._read(event.node, event.data.decode(errors="backslashreplace"))
+        elif isinstance(event, Progress):
+            self.obstacle = self._redactor.text(event.text)
+            self._terminal.progress(self.obstacle)
+        elif isinstance(event, Behind):
+            self.behind = event.holds
+        elif isinstance(event, Doubt):
+            self._doubt = self._doubt or event.why
+        elif isinstance(event, Created):
+            self.created = True
+        elif isinstance(event, Exited):
+            self.exited.add(event.node)
+            self.write(self._with_last_words(event))
+        else:
+            self.write(event)
+
+    def _with_last_words(self, exited: Exited) -> Exited:
+        """A node that printed no record, from a wrong image say, can only be explained so."""
+        last = "" if self.ledger.heard_from(exited.node) else self._last_output.get(exited.node, "")
+        why = ": ".join(filter(None, [exited.why, last]))
+        if _OTHER_PROCESSOR in why:
+            why += ". The image is for another processor: build it with --platform."
+        return replace(exited, why=one_line(self._redactor.text(why)))
+
+    def write(self, record: Record) -> None:
+        self._read(RUNNER, encode(self._run, RUNNER, self._written, record))
+        self._written += 1
+
+    def _read(self, writer: int, line: str) -> None:
+        if entry := self.ledger.read(line):
+            self._terminal.observe(entry, self.ledger)
+        elif line.strip() and not has_marker(line):  # a record must keep its checksum
+            # A node hides secrets itself, but a wrapper or a wrong image does not.
+            line = self._last_output[writer] = self._redactor.text(line)
+        self._folder.log(writer, line)

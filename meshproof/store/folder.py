@@ -1,0 +1,158 @@
+"""The `--out` folder. Reports are written whole, and only meshproof's own files are removed."""
+
+import contextlib
+import copy
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from meshproof.config.document import at_home
+from meshproof.core import job_names
+from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.records import RUNNER
+from meshproof.core.results import Results
+from meshproof.reports import html, junit, markdown, node_lists, selftest
+from meshproof.store import results_file
+
+
+@dataclass(frozen=True)
+class Report:
+    render: Callable[[Results], str]
+    signature: bytes  # how the file begins. One of the same name that does not is the user's
+
+
+REPORTS = {
+    "results.json": Report(results_file.render, rb'\{\s*"schema": ?\d+,\s*"run"'),
+    "junit.xml": Report(junit.render, rb'<\?xml[^>]*>\s*<testsuites name="meshproof"'),
+    "summary.md": Report(markdown.render, rb"## meshproof: "),
+    "report.html": Report(html.render, rb"<!doctype html>.*<title>meshproof "),
+}
+
+_LOG_NAME = re.compile(r"(runner|node-\d+)\.log")
+_GROUP_NAME = re.compile(job_names.PATTERN)
+_LOG_HEADING = "# meshproof log\n"
+_HEAD_BYTES = 512
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        """Raises UsageError if it cannot be written, or if a user's file is in the way."""
+        self.path = at_home(path)
+        self._logs = self.path / "logs"
+        self._begun: set[int] = set()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if self._logs.exists():
+                tempfile.TemporaryFile(dir=self._logs).close()
+            tempfile.TemporaryFile(dir=self.path).close()
+        except OSError as error:
+            why = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise UsageError(f"cannot write to --out {path}: {why}. Choose another.") from None
+
+    def of_group(self, name: str) -> "Folder":
+        """The same, with its logs in the folder of one of a fleet's groups."""
+        view = copy.copy(self)
+        view._logs, view._begun = self._logs / name, set()
+        return view
+
+    def clear(
+        self,
+        logs_too: bool = True,
+        unless_it_holds: Iterable[Path | None] = (),
+        for_fleet: bool = False,
+    ) -> None:
+        """Remove an earlier run, so that CI never picks up its pass.
+
+        Raises UsageError if a user's file is in the way. A folder that holds one of the command's
+        inputs is only searched for such files, so that the refusal does not cost the input."""
+        ours, foreign = self._ours_and_foreign(logs_too, for_fleet)
+        if not any(map(self._holds, filter(None, unless_it_holds))):
+            for file in ours:
+                try:
+                    file.unlink(missing_ok=True)
+                except OSError:
+                    foreign.append(file)
+            for group in self._groups() if logs_too else ():
+                with contextlib.suppress(OSError):
+                    group.rmdir()
+        if foreign:
+            raise UsageError(
+                f"{foreign[0]} is in the way, and meshproof did not write it or cannot remove "
+                "it. Move it, or choose another --out."
+            )
+
+    def _holds(self, path: Path) -> bool:
+        found = Path(os.path.realpath(at_home(path)))
+        return found.exists() and found.is_relative_to(self.path.resolve())
+
+    def _groups(self) -> list[Path]:
+        return sorted(each for each in self._logs.glob("r*") if _GROUP_NAME.fullmatch(each.name))
+
+    def _candidates(self, logs_too: bool) -> Iterator[tuple[Path, bytes]]:
+        for name, report in REPORTS.items():
+            yield self.path / name, report.signature
+        yield self.path / selftest.FILE, selftest.SIGNATURE
+        for folder in (self._logs, *self._groups()) if logs_too else ():
+            for log in sorted(folder.glob("*.log")):
+                if _LOG_NAME.fullmatch(log.name):
+                    yield log, re.escape(_LOG_HEADING).encode()
+
+    def _ours_and_foreign(self, logs_too: bool, for_fleet: bool) -> tuple[list[Path], list[Path]]:
+        lists = [self.path / name for name in node_lists.FILES if (self.path / name).exists()]
+        ours = lists if lists and self._is_a_fleets() else []
+        foreign = lists if for_fleet and not ours else []
+        for file, signature in self._candidates(logs_too):
+            try:
+                with file.open("rb") as opened:
+                    signed = re.match(signature, opened.read(_HEAD_BYTES), re.DOTALL)
+            except FileNotFoundError:
+                continue
+            except OSError:
+                signed = None
+            (ours if signed else foreign).append(file)
+        return ours, foreign
+
+    def _is_a_fleets(self) -> bool:
+        """A plain list of nodes can bear no mark, so the results.json beside it must tell."""
+        try:
+            return node_lists.OF_FLEET in (self.path / "results.json").read_bytes()
+        except OSError:
+            return False
+
+    def log(self, writer: int, line: str) -> None:
+        """Opened for each line: thousands of nodes would otherwise use up the descriptors."""
+        name = "runner.log" if writer == RUNNER else f"node-{writer}.log"
+        heading = "" if writer in self._begun else _LOG_HEADING
+        with self._writing():
+            if heading:
+                self._logs.mkdir(parents=True, exist_ok=True)
+                self._begun.add(writer)
+            with (self._logs / name).open("a", encoding="utf-8") as log:
+                log.write(f"{heading}{line}\n")
+
+    def write(self, results: Results) -> None:
+        for name, report in REPORTS.items():
+            self._write_file(name, report.render(results))
+        for name, text in node_lists.render(results).items() if results.of_fleet else ():
+            self._write_file(name, text)
+        if results.selftest:
+            self._write_file(selftest.FILE, selftest.render(results))
+
+    def _write_file(self, name: str, text: str) -> None:
+        partial = self.path / f".{name}.{os.getpid()}"
+        with self._writing():
+            try:
+                partial.write_text(text, encoding="utf-8")
+                partial.replace(self.path / name)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise LaunchError(f"cannot write to {self.path}: {error.strerror}") from error

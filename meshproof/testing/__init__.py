@@ -1,0 +1,1 @@
+"""What checks stand on: fixtures, the reference and the comparison."""

@@ -1,0 +1,91 @@
+"""What a case finds on one rank.
+
+A mismatch is noted, not raised: a rank that left would keep the others waiting in a collective.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from meshproof.core import stragglers
+from meshproof.core.measurements import BadPaths, Curve, Finding, Measures, Reading
+from meshproof.core.records import Tally
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    position: int  # among this case's comparisons, which all ranks make in one order
+    message: str
+    hint: str = ""
+    own: bool = False  # it came about with no communication
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    """A fault of torch's own that this case is expected to meet."""
+
+    name: str
+    symptom: str  # a regular expression that every mismatch or exception must hold
+
+    def explains(self, messages: list[str]) -> bool:
+        return bool(messages) and all(re.search(self.symptom, message) for message in messages)
+
+
+class Evidence:
+    def __init__(self, step: Callable[[], None] = lambda: None) -> None:
+        self.step = step  # starts the case's clock again, in a case whose length follows the world
+        self.tally: Tally | None = None
+        self.mismatches: list[Mismatch] = []
+        self.notes: list[str] = []
+        self.known_fault: KnownFault | None = None
+        self.facts: dict[str, str] = {}
+        self.figures: dict[str, float] = {}
+        self.paths: list[BadPaths] = []
+        self.findings: list[Finding] = []
+        self.curve: Curve | None = None
+        self.links: tuple[float, ...] = ()
+        self._slow_below, self._if_slow = 0.0, ""
+        self._position = 0
+
+    def require(self, holds: bool, message: str, hint: str = "", *, own: bool = False) -> bool:
+        """Like `assert`, but the check goes on and fails when it ends."""
+        self._position += 1
+        if not holds:
+            self.mismatches.append(Mismatch(self._position, message, hint, own))
+        return holds
+
+    def pass_over(self) -> None:
+        """Stand in for a comparison that only other ranks make, so that positions stay in step."""
+        self._position += 1
+
+    def count(self, tally: Tally) -> None:
+        """Add to what was compared. From then on, the case fails if the world compares nothing."""
+        self.tally = self.tally + tally if self.tally else tally
+
+    def note(self, text: str) -> None:
+        """Say something in the reports, whatever the result."""
+        self.notes.append(text)
+
+    def report(self, finding: Finding) -> None:
+        """A fatal one fails the case and this rank's node. Any other is a caveat of the node."""
+        self.findings.append(finding)
+        if finding.fatal:
+            self.require(False, str(finding), own=True)
+        else:
+            self.note(str(finding))
+
+    def compare_speed(self, name: str, figure: float, slow_below: float, if_slow: str = "") -> None:
+        """The fold holds it against those of like devices."""
+        self.figures[name] = stragglers.rounded(figure)
+        self._slow_below, self._if_slow = slow_below, if_slow
+
+    def measures(self, rank: int, model: str) -> Measures | None:
+        peers: dict[BadPaths, set[int]] = {}
+        for bad in self.paths:
+            peers.setdefault(replace(bad, peers=()), set()).update(bad.peers)
+        paths = tuple(replace(bad, peers=tuple(sorted(each))) for bad, each in peers.items())
+        like = model if self._slow_below else ""
+        judged = (self._slow_below, like, self._if_slow, tuple(self.findings))
+        reading = Reading(rank, self.figures, self.facts, paths, *judged)
+        readings = (reading,) if reading != Reading(rank) else ()
+        return Measures(readings, self.curve, self.links) if readings or self.curve else None

@@ -1,0 +1,32 @@
+"""The fixtures that every check can take."""
+
+import pytest
+
+from meshproof.core.rank_config import Job
+from meshproof.testing.evidence import Evidence
+from meshproof.testing.world import World
+
+JOB = pytest.StashKey[Job]()
+WORLD = pytest.StashKey[World]()
+EVIDENCE = pytest.StashKey[Evidence]()
+SEED = pytest.StashKey[int]()
+
+
+@pytest.fixture(scope="session")
+def world(pytestconfig: pytest.Config) -> World:
+    """This rank, its device, and the size of the world."""
+    return pytestconfig.stash[WORLD]
+
+
+@pytest.fixture
+def evidence(request: pytest.FixtureRequest) -> Evidence:
+    """Notes mismatches without leaving the other ranks waiting."""
+    item: pytest.Item = request.node
+    return item.stash[EVIDENCE]
+
+
+@pytest.fixture
+def seed(request: pytest.FixtureRequest) -> int:
+    """The same on every rank, and new in each repeat."""
+    item: pytest.Item = request.node
+    return item.stash[SEED]

@@ -1,0 +1,87 @@
+"""How hard the hardware is driven, by device and profile."""
+
+from dataclasses import dataclass, replace
+
+from meshproof.core import stragglers
+from meshproof.core.rank_config import Job
+from meshproof.testing import devices
+from meshproof.testing.world import World
+
+MIB, GIB = 1 << 20, 1 << 30
+
+
+@dataclass(frozen=True)
+class Effort:
+    side: int  # of dense matrices
+    sequence: int  # of attention
+    repeats: int  # of each kernel and each message
+    load_seconds: float  # of matrix products back to back, each verified
+    timed: int  # calls in a timing loop
+    copy_bytes: int
+    memory_share: float  # of the device's free memory; 0 for `copy_bytes` of it
+    most_bytes: int  # in a message, without --max-bytes
+    size_step: int  # the factor between message sizes
+    timed_bytes: int  # in a timed copy, and in a timed message of the pair sweep
+    slow_device: float  # a figure under this share of its like peers' may be slow
+    slow_link: float
+    slow_host: float  # of copies from the host
+
+
+_CPU = Effort(
+    side=192,
+    sequence=64,
+    repeats=3,
+    load_seconds=0.05,
+    timed=4,
+    copy_bytes=16 * MIB,
+    memory_share=0,
+    most_bytes=16 * MIB,
+    size_step=4,
+    timed_bytes=2 * MIB,  # ranks share cores, so a timed call must fit into a time slice
+    slow_device=stragglers.ON_CPU,
+    slow_link=stragglers.ON_CPU,
+    slow_host=0,
+)
+_ACCELERATOR = Effort(
+    side=4096,
+    sequence=1024,
+    repeats=10,
+    load_seconds=10,
+    timed=20,
+    copy_bytes=256 * MIB,
+    memory_share=0.5,
+    most_bytes=GIB,
+    size_step=2,
+    timed_bytes=256 * MIB,
+    slow_device=stragglers.OF_DEVICES,
+    slow_link=stragglers.OF_LINKS,
+    slow_host=stragglers.OF_HOST_LINKS,
+)
+_SECONDS_TO_HEAT = 120
+
+
+def effort_for(world: World, job: Job) -> Effort:
+    if world.device.type == "cpu":
+        return _CPU
+    effort = _ACCELERATOR
+    if job.selftest:  # its profile is burn-in for the checks, each of which runs many times
+        effort = replace(effort, load_seconds=1, memory_share=0.05, most_bytes=64 * MIB)
+    elif world.profile == "burn-in":
+        effort = replace(effort, side=8192, repeats=40, memory_share=0.9, most_bytes=8 * GIB)
+        effort = replace(effort, load_seconds=_SECONDS_TO_HEAT)
+    elif job.sustained:  # most of a --duration should be spent under load
+        effort = replace(effort, load_seconds=_SECONDS_TO_HEAT)
+    elif world.profile == "smoke":
+        effort = replace(effort, load_seconds=1)
+    if world.shares_device or devices.shares_through_gloo(world.device, world.backend):
+        # Ranks may take turns on one device, and their messages go through the host.
+        return replace(
+            _CPU,
+            side=effort.side,
+            sequence=effort.sequence,
+            load_seconds=effort.load_seconds,
+            memory_share=effort.memory_share / world.size,
+            slow_device=0,
+            slow_link=0 if world.shares_device else _CPU.slow_link,
+        )
+    return effort

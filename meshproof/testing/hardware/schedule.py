@@ -1,0 +1,62 @@
+"""Who meets whom in the pair sweep, and which pairs are measured again. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from meshproof.core import stragglers
+
+MOST_PER_RANK, _MOST_PAIRS = 3, 64  # in one batch of second measurements
+
+
+class Pair(NamedTuple):
+    one: int
+    other: int
+    like: str  # pairs of one kind should be equally fast
+    bandwidth: float
+
+
+def partners(member: int, count: int) -> Iterator[int | None]:
+    """A round robin: in each round the pairs are disjoint. None is a round off."""
+    rounds = count - 1 + count % 2
+    for number in range(rounds if count > 1 else 0):
+        partner = (2 * number - member) % rounds
+        if member == rounds:
+            yield number
+        elif partner == member:
+            yield rounds if rounds < count else None
+        else:
+            yield partner
+
+
+def typical_pairs(pairs: Sequence[Pair]) -> list[Pair]:
+    """Of each kind, the pair whose bandwidth is the typical one."""
+    kinds = _by_kind(pairs)
+    middles = {
+        like: stragglers.typical([p.bandwidth for p in every]) for like, every in kinds.items()
+    }
+    return [next(p for p in every if p.bandwidth == middles[like]) for like, every in kinds.items()]
+
+
+def to_measure_again(suspects: Sequence[Pair], yardsticks: dict[str, Pair]) -> list[Pair]:
+    """The slowest, but only a few of each rank's."""
+    chosen: dict[tuple[int, ...], Pair] = {}
+    times: Counter[int] = Counter()
+    for pair in sorted(suspects, key=lambda p: p.bandwidth / yardsticks[p.like].bandwidth):
+        ends = ends_of(pair)
+        room = len(chosen) < _MOST_PAIRS and all(times[end] < MOST_PER_RANK for end in ends)
+        if room and ends not in chosen:
+            chosen[ends] = pair
+            times.update(ends)
+    return list(chosen.values())
+
+
+def ends_of(pair: Pair) -> tuple[int, ...]:
+    return tuple(sorted(pair[:2]))
+
+
+def _by_kind(pairs: Sequence[Pair]) -> dict[str, list[Pair]]:
+    kinds = defaultdict(list)
+    for pair in pairs:
+        kinds[pair.like].append(pair)
+    return kinds

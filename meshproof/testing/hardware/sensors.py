@@ -1,0 +1,26 @@
+"""This rank's health monitor."""
+
+import functools
+
+from meshproof.core.scratch import Scratch
+from meshproof.health import nvml
+from meshproof.health.monitor import Monitor
+from meshproof.testing import devices
+from meshproof.testing.hardware import transport
+from meshproof.testing.world import World
+
+
+@functools.cache
+def monitor_of(world: World) -> Monitor:
+    return Monitor(
+        _gpu(world), transport.nic_choice(world), Scratch.of_this_rank().health(world.rank)
+    )
+
+
+def _gpu(world: World) -> nvml.Gpu | nvml.Unavailable:
+    if not devices.may_be_nvidia(world.device):
+        return nvml.Unavailable("meshproof reads only NVIDIA's sensors")
+    try:
+        return nvml.Gpu(devices.uuid(world.device))
+    except nvml.Unavailable as error:
+        return error

@@ -1,0 +1,22 @@
+"""Faults of torch's own, which say nothing of the hardware. docs/torch-faults.md reproduces each.
+
+A symptom must match every mismatch of a case. Anything else that goes wrong there still fails it.
+"""
+
+from meshproof.testing.evidence import KnownFault
+
+_CUT_BY_TP = r"blocks\.\d+\.(up\.weight|up\.bias|down\.weight)"
+_MANAGED_BY_TP = r"blocks\.\d+\.(up|down)\.(weight|bias)"
+
+FSDP1_OPTIMIZER_LOAD = KnownFault(
+    "fsdp1-tp-optimizer-load",
+    rf"^after the load, exp_avg(_sq)? of {_CUT_BY_TP}: (error \d|\d+ of \d+ values are not)",
+)
+DDP_STATE_DICT = KnownFault("ddp-tp-state-dict", rf"^state dict, {_MANAGED_BY_TP}: missing$")
+REPLICATE_GRADIENTS = KnownFault(
+    "replicate-tp-gradients", rf"^step 1, gradient of {_MANAGED_BY_TP}: missing$"
+)
+COMPILE_ASYNC_INPUT = KnownFault(
+    "compile-async-input",
+    r"^step 1, gradient of (up|down)\.(weight|bias): .* every value is zero$",
+)

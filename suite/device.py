@@ -1,0 +1,130 @@
+"""Each device alone. Nothing is communicated, so a failure names one device."""
+
+import math
+
+import pytest
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from meshproof.core.measurements import HOST, MATMUL, MEMORY
+from meshproof.health.monitor import Monitor
+from meshproof.testing import devices
+from meshproof.testing.evidence import Evidence
+from meshproof.testing.hardware import memory
+from meshproof.testing.hardware.load import MIB, Effort
+from meshproof.testing.hardware.products import (
+    PRECISIONS,
+    Precision,
+    dense_product,
+    exact_product,
+    training_precision,
+)
+from meshproof.testing.hardware.store_exchange import Board
+from meshproof.testing.hardware.verification import Answers
+from meshproof.testing.world import World
+
+_MOST_EXACT_SIDE = 2048  # the host works out all of that answer
+_ATTENTION_BOUNDS = {torch.float32: 2e-4, torch.bfloat16: 0.5}
+
+
+def _require_support(world: World, dtype: torch.dtype) -> None:
+    if not devices.computes_in(world.device, dtype):
+        pytest.skip(f"this device does not compute in {dtype}")
+
+
+@pytest.mark.smoke("float32")
+@pytest.mark.parametrize("precision", PRECISIONS, ids=lambda precision: precision.name)
+def test_matmul(world: World, answers: Answers, effort: Effort, precision: Precision) -> None:
+    """A product of integers is exact. A dense one is near float64's, and the same each time."""
+    _require_support(world, precision.dtype)
+    exact = exact_product(precision, min(effort.side, _MOST_EXACT_SIDE), world.device)
+    answers.exact("a product of integers", exact.compute, exact.answer)
+
+    dense = dense_product(precision, effort.side, world.device)
+    answers.close("a dense product", dense.sampled, dense.answer, precision.bound)
+    answers.steady("a dense product", dense.compute)
+
+
+@pytest.mark.parametrize("dtype", _ATTENTION_BOUNDS, ids=["float32", "bfloat16"])
+def test_attention(world: World, answers: Answers, effort: Effort, dtype: torch.dtype) -> None:
+    """The fused causal kernel is near the formula in float64, and the same each time."""
+    _require_support(world, dtype)
+    inputs = torch.randn(3, 1, 8, effort.sequence, 64).to(dtype)
+    query, key, value = inputs.double()
+    future = torch.ones(effort.sequence, effort.sequence, dtype=torch.bool).triu(1)
+    scores = (query @ key.mT / math.sqrt(64)).masked_fill(future, -math.inf)
+    on_device = inputs.to(world.device)
+
+    def attend() -> Tensor:
+        return scaled_dot_product_attention(*on_device, is_causal=True)  # type: ignore[misc]
+
+    answers.close("attention", attend, scores.softmax(-1) @ value, _ATTENTION_BOUNDS[dtype])
+    answers.steady("attention", attend)
+
+
+def test_copies(world: World, answers: Answers, effort: Effort) -> None:
+    """Random bits reach the device and come back, through pageable and pinned memory."""
+    bits = torch.empty(effort.copy_bytes // 8, dtype=torch.int64).random_(-(2**63), None)
+    there = torch.empty_like(bits, device=world.device)
+    for pinned in (False, True) if devices.can_pin_memory(world.device) else (False,):
+        host = torch.empty(bits.shape, dtype=bits.dtype, pin_memory=pinned)
+
+        def there_and_back(host: Tensor = host) -> Tensor:
+            there.zero_().copy_(host.copy_(bits))
+            return host.zero_().copy_(there)
+
+        answers.exact(f"{'pinned' if pinned else 'pageable'} copies", there_and_back, bits)
+
+
+def test_memory(world: World, answers: Answers, effort: Effort, evidence: Evidence) -> None:
+    """Every bit of a share of the memory holds a 0 and a 1, and every word its own address."""
+    with memory.claim(world.device, effort.memory_share, effort.copy_bytes) as claimed:
+        evidence.facts["memory_tested"] = f"{claimed.bytes // MIB} MiB"
+        for pattern in memory.PATTERNS:
+            answers.hold(pattern, lambda pattern=pattern: claimed.flaw_in(pattern))  # type: ignore[misc]
+
+
+@pytest.mark.smoke
+def test_matmul_throughput(
+    world: World, answers: Answers, effort: Effort, evidence: Evidence, monitor: Monitor
+) -> None:
+    """Products stay right under load, and at its end are about as fast as on like devices."""
+    precision = training_precision(world.device)
+    dense = dense_product(precision, effort.side, world.device)
+    answers.close("a dense product", dense.sampled, dense.answer, precision.bound)
+    with monitor.under_load():
+        seconds = answers.under_load(
+            "a dense product under load", dense.compute, effort.load_seconds
+        )
+
+    if world.device.type == "cpu":  # its ranks share cores, so only the best moments tell
+        seconds = answers.best_seconds(dense.compute, samples=20)
+    evidence.compare_speed(MATMUL, 2 * effort.side**3 / seconds / 1e12, effort.slow_device)
+
+
+def test_memory_bandwidth(
+    world: World, answers: Answers, effort: Effort, evidence: Evidence
+) -> None:
+    """Copies within the device are about as fast as on like devices. Reads and writes count."""
+    source = torch.arange(effort.timed_bytes // 8, device=world.device)
+    target = torch.zeros_like(source)
+
+    seconds = answers.best_seconds(lambda: target.copy_(source), samples=20)
+    evidence.compare_speed(MEMORY, 2 * source.nbytes / seconds / 1e9, effort.slow_device)
+    answers.exact("a copy", lambda: target.zero_().copy_(source), source)
+
+
+def test_host_bandwidth(
+    world: World, answers: Answers, effort: Effort, evidence: Evidence, board: Board
+) -> None:
+    """Copies from pinned memory are about as fast as on like devices."""
+    if not devices.can_pin_memory(world.device):
+        pytest.skip("the CPU is its own host")
+    source = torch.arange(effort.timed_bytes // 8).pin_memory()
+    target = torch.zeros_like(source, device=world.device)
+
+    with board.in_turn():  # neighbours share a PCIe switch
+        seconds = answers.best_seconds(lambda: target.copy_(source, non_blocking=True), samples=3)
+    evidence.compare_speed(HOST, source.nbytes / seconds / 1e9, effort.slow_host)
+    answers.exact("a copy from the host", lambda: target.zero_().copy_(source), source)

@@ -1,0 +1,123 @@
+"""Logs are put together from reads that break, and many pods share few connections."""
+
+import threading
+import time
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meshproof.core.records import Alive, End, Exited, encode
+from meshproof.launchers import Line
+from meshproof.launchers.event_queue import Mailbox, whole_lines
+from meshproof.launchers.kubernetes import logs
+from meshproof.launchers.kubernetes.cluster import ApiError
+from meshproof.launchers.kubernetes.pod_log import Transcript
+from tests.support import eventually
+
+
+def lines_of(node, count=6):
+    records = [*(Alive() for _ in range(count)), End()]
+    lines = [encode("r", node, number, record) for number, record in enumerate(records)]
+    return [text.encode() for line in lines for text in ("the same output", line)]
+
+
+def as_kubelet(lines, since=""):
+    """Three lines to the second."""
+    stamps = [f"2026-12-25T05:00:{n // 3:02}.{n:09}+01:00" for n in range(len(lines))]
+    pairs = zip(stamps, lines, strict=True)
+    return b"".join(b"%s %s\n" % (s.encode(), line) for s, line in pairs if s[:19] >= since[:19])
+
+
+@given(st.lists(st.tuples(st.integers(0, 600), st.sampled_from([b"", b"unexpected EOF\n"]))))
+def test_reads_that_break_anywhere_give_each_record_once_and_whole(breaks):
+    lines, transcript, kept = lines_of(0), Transcript(), []
+    for length, complaint in [*breaks, (None, b"")]:
+        chunk = as_kubelet(lines, transcript.resume_at)[:length] + complaint
+        kept += filter(None, map(transcript.add, whole_lines([chunk])))
+    assert [line for line in kept if line in lines] == lines
+    assert transcript.is_whole
+
+
+class StandInCluster:
+    """Serves logs, and counts the connections that are open at once."""
+
+    namespace = "n"
+
+    def __init__(self, serve):
+        self.serve, self.open, self.most_open = serve, 0, 0
+        self.lock, self.containers_ended = threading.Lock(), threading.Event()
+
+    def stream(self, what, path, silence, follow, **query):
+        with self.lock:
+            self.open += 1
+            self.most_open = max(self.most_open, self.open)
+        try:
+            time.sleep(0.001)
+            yield self.serve(int(path.split("/")[-2]), query.get("sinceTime", ""))
+            if follow == "true":
+                self.containers_ended.wait()
+        finally:
+            with self.lock:
+                self.open -= 1
+
+
+def follow(cluster, nodes, ready=lambda events: True, streams_end=True):
+    """The events of so many pods, which end once `ready` holds."""
+    mailbox, woken, events = Mailbox(), threading.Event(), []
+    reader = logs.Logs(cluster, mailbox, 20, woken.set)
+
+    def advance_until(holds):
+        def advanced():
+            for _ in range(20):
+                reader.advance()
+                woken.wait(0.002)
+                woken.clear()
+                events.extend(mailbox.take(0))
+            return holds(events)
+
+        eventually(advanced, "the logs")
+
+    for node in range(nodes):
+        reader.add(node, str(node))
+    advance_until(ready)
+    if streams_end:
+        cluster.containers_ended.set()
+    for node in range(nodes):
+        reader.end(Exited(node, "exited"))
+    advance_until(lambda events: sum(isinstance(each, Exited) for each in events) == nodes)
+    cluster.containers_ended.set()
+    return events
+
+
+def test_512_pods_are_all_read_while_they_run_over_a_bounded_number_of_connections():
+    def serve(node, since):
+        return as_kubelet(lines_of(node)[: None if cluster.containers_ended.is_set() else 5], since)
+
+    cluster = StandInCluster(serve)
+    events = follow(cluster, 512, ready=lambda events: len(events) == 5 * 512)
+    assert logs.MOST_STREAMS < cluster.most_open <= logs.MOST_STREAMS + logs.MOST_READS
+    for node in (0, 300, 511):
+        expected = [*(Line(node, line) for line in lines_of(node)), Exited(node, "exited")]
+        assert [event for event in events if event.node == node] == expected
+
+
+def test_a_whole_log_does_not_wait_for_its_stream_to_close(monkeypatch):
+    monkeypatch.setattr(logs, "_STREAM_END_SECONDS", float("inf"))
+    cluster = StandInCluster(lambda node, since: as_kubelet(lines_of(node), since))
+    events = follow(cluster, 1, ready=bool, streams_end=False)
+    assert events == [*(Line(0, line) for line in lines_of(0)), Exited(0, "exited")]
+
+
+def test_records_that_a_stream_dropped_are_read_again():
+    answers = [b"".join(as_kubelet(lines_of(0)).splitlines(keepends=True)[4:])]
+    cluster = StandInCluster(lambda _, since: (answers or [as_kubelet(lines_of(0), since)]).pop())
+    events = follow(cluster, 1, ready=bool)
+    assert sorted(event.data for event in events[:-1]) == sorted(lines_of(0))
+
+
+def test_a_log_that_cannot_be_read_is_given_up_with_the_reason(monkeypatch):
+    def refuse(node, since):
+        raise ApiError("read the log", "dial tcp: no route to host", 500)
+
+    monkeypatch.setattr(logs, "_SECONDS_OF_FAILURE", 0)
+    assert "no route to host" in follow(StandInCluster(refuse), 1)[-1].why

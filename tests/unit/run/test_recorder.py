@@ -1,0 +1,29 @@
+import pytest
+
+from meshproof.config.settings import load
+from meshproof.core.records import RUNNER, Exited, Hello, encode
+from meshproof.launchers import Line, exited
+from meshproof.reports.terminal import Terminal
+from meshproof.run.recorder import Recorder
+from meshproof.store.folder import Folder
+
+
+@pytest.fixture
+def recorder(tmp_path):
+    return Recorder("r", load({"env": ["MY_TOKEN=made-up"]}), Folder(tmp_path), Terminal())
+
+
+@pytest.mark.parametrize("host", ["mirror", "mpi-mirror"])
+def test_a_wrappers_last_words_are_kept_and_its_secrets_are_not(recorder, tmp_path, host):
+    recorder.take(Line(0, f"cannot fetch https://me:made-up@{host}/a".encode()))
+    recorder.take(exited(0, 1))
+    shown = f"cannot fetch https://me:[hidden]@{host}/a"
+    assert (tmp_path / "logs/node-0.log").read_text().splitlines()[1:] == [shown]
+    assert recorder.ledger.first(Exited, RUNNER).why.endswith(shown)
+
+
+def test_a_record_is_saved_as_it_came_however_often(recorder, tmp_path):
+    line = encode("r", 0, 0, Hello("0.1.0", "made-up", 1, 1.7e9))
+    for _ in range(2):
+        recorder.take(Line(0, line.encode()))
+    assert (tmp_path / "logs/node-0.log").read_text().splitlines()[1:] == [line, line]

@@ -45,10 +45,11 @@ pack-gpu: ## Download what test-gpu needs beside torch and pytest, into build/gp
 rehearse-gpu: ## Run test-gpu on the stand-in accelerator, in a bare Python with no network [OUT ARGS]
 	PYTHON=$(PYTHON) scripts/rehearse-gpu $(VENV)/bare '$(TORCH)' $(ARGS)
 
-lint: $(VENV)/.dev ## Check style and types
+lint: $(VENV)/.dev ## Check style, types and the layers of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/.dev ## Measure speed and scale; on a cluster too, with test-cluster's variables [ARGS]
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -12,15 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.table import Row, passing_run
-from meshproof.core.measurements import Measures
+from meshproof.core.measurements import Measurements
 from meshproof.core.records import (
     CaseEnded,
-    Ending,
-    Hello,
+    NodeSetup,
+    NodeStarted,
     Outcome,
     RankReady,
+    RankStatus,
     Record,
-    Setup,
     decode,
     encode,
 )
@@ -38,9 +38,9 @@ def widened(
     nodes, per_node = world
     ranks = tuple(range(node * per_node, (node + 1) * per_node))
     for record in real:
-        if isinstance(record, Hello):
+        if isinstance(record, NodeStarted):
             yield replace(record, node=f"gpu-{node:04}", nodes=nodes)
-        elif isinstance(record, Setup):
+        elif isinstance(record, NodeSetup):
             yield replace(record, ranks_per_node=per_node)
         elif isinstance(record, RankReady):
             yield from (replace(record, rank=rank) for rank in ranks if record.rank == 0)
@@ -58,13 +58,13 @@ def _failure(rank: int) -> Outcome:
     """Each in words of its own, so that none can be grouped."""
     message = f"step 1, gradient of blocks.0.up.weight: error {random.random():.3e}, limit 5.0e-05"
     detail = f"worst at element {rank} of this shard: {random.random():.8g}, where 0.25 is right"
-    return Outcome((rank,), Ending.FAILED, message, detail, position=3)
+    return Outcome((rank,), RankStatus.FAILED, message, detail, position=3)
 
 
-def _measures(real: Measures, ranks: tuple[int, ...], nodes: int) -> Measures:
+def _measures(real: Measurements, ranks: tuple[int, ...], nodes: int) -> Measurements:
     readings = tuple(replace(each, rank=rank) for rank in ranks for each in real.readings[:1])
     links = tuple(round(random.uniform(44, 49), 1) for _ in range(nodes if real.links else 0))
-    return Measures(readings, real.curve, links)
+    return Measurements(readings, real.curve, links)
 
 
 def report(folder: Path) -> None:

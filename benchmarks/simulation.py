@@ -11,37 +11,37 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from meshproof.analysis.fleet import previous
-from meshproof.analysis.fleet.aggregate import fold_fleet
-from meshproof.analysis.fleet.evidence import Evidence
-from meshproof.analysis.fleet.group_run import Trial
+from meshproof.analysis.fleet.aggregate import aggregate_fleet
+from meshproof.analysis.fleet.evidence import FleetEvidence
+from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.analysis.fleet.verdicts import ALONE
-from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.record_set import RecordSet
 from meshproof.config.settings import Settings
 from meshproof.core import job_names
-from meshproof.core.measurements import MATMUL, PAIR, BadPaths, Defect, Measures, Reading
+from meshproof.core.measurements import MATMUL, PAIR, BadPaths, Defect, Measurements, Reading
 from meshproof.core.records import (
     RUNNER,
-    Absent,
+    AbortReason,
     CaseBegun,
     CaseEnded,
-    Cut,
+    ConnectionProbe,
     End,
-    Ending,
-    Enrolled,
     Entry,
-    Exited,
-    Hello,
-    Launched,
-    Lost,
-    Member,
+    FleetNode,
+    GroupFinished,
+    NodeExited,
+    NodeLost,
+    NodesAbsent,
+    NodesDiscovered,
+    NodeSetup,
+    NodeStarted,
     Outcome,
     Plan,
-    Probe,
-    Qualifying,
+    QualificationStarted,
     RankReady,
+    RankStatus,
     Record,
-    Setup,
-    Tried,
+    RunStarted,
     Waiver,
 )
 from meshproof.core.results import NodeVerdict, Results
@@ -75,13 +75,15 @@ class Fault:
 
 @dataclass
 class Fleet:
-    members: Sequence[Member]
+    members: Sequence[FleetNode]
     faults: Mapping[str, Fault] = field(default_factory=dict)
     links: Mapping[tuple[str, str], str] = field(default_factory=dict)
     waivers: tuple[Waiver, ...] = ()
     cases: tuple[str, ...] = CASES  # as -k would choose them
-    logs: list[Ledger] = field(default_factory=list)  # of the last `qualify`; the runner's is last
-    trials: list[Trial] = field(default_factory=list)
+    logs: list[RecordSet] = field(
+        default_factory=list
+    )  # of the last `qualify`; the runner's is last
+    group_runs: list[GroupRun] = field(default_factory=list)
 
     def qualify(self, earlier: Results | None = None, rules: Rules | None = None) -> Results:
         rules = rules or planner.rules_of(Settings(), earlier, None)
@@ -89,27 +91,32 @@ class Fleet:
         if not any(each.proven for each in members):  # a site has yet to say which are
             proven = previous.proven(earlier)
             members = tuple(replace(each, proven=each.name in proven) for each in members)
-        own: list[Record] = [Launched("0", "simulation", 0, 0, waivers=self.waivers)]
-        own += [Qualifying(rules.duration, (), previous.pack(earlier)), Enrolled(members)]
-        self.logs, self.trials = [], []
+        own: list[Record] = [RunStarted("0", "simulation", 0, 0, waivers=self.waivers)]
+        own += [
+            QualificationStarted(rules.duration, (), previous.pack(earlier)),
+            NodesDiscovered(members),
+        ]
+        self.logs, self.group_runs = [], []
         for number in planner.ROUNDS:
-            groups = planner.plan(number, Evidence(members, tuple(self.trials)), rules)
+            groups = planner.plan(number, FleetEvidence(members, tuple(self.group_runs)), rules)
             for index, group in enumerate(groups, 1):
                 run = job_names.run_of("mp", job_names.of(number, index))
-                self.logs.append(log := _ledger(run, _World(self, number, group, rules).streams()))
-                tried = Tried(run, number, group.nodes, log.record_count(), group.timed)
+                self.logs.append(
+                    log := _record_set(run, _World(self, number, group, rules).streams())
+                )
+                tried = GroupFinished(run, number, group.nodes, log.record_count(), group.timed)
                 own.append(tried)
-                self.trials.append(Trial.of(tried, log))
-        self.logs.append(_ledger("mp", {RUNNER: [*own, End()]}))
-        return fold_fleet(self.logs[-1], self.trials)
+                self.group_runs.append(GroupRun.of(tried, log))
+        self.logs.append(_record_set("mp", {RUNNER: [*own, End()]}))
+        return aggregate_fleet(self.logs[-1], self.group_runs)
 
 
-def _ledger(run: str, streams: Streams) -> Ledger:
-    ledger = Ledger()
+def _record_set(run: str, streams: Streams) -> RecordSet:
+    record_set = RecordSet()
     for writer, records in streams.items():
         for number, record in enumerate(records):
-            ledger.add(Entry(run, writer, number, record))
-    return ledger
+            record_set.add(Entry(run, writer, number, record))
+    return record_set
 
 
 class _World:
@@ -132,12 +139,12 @@ class _World:
                 self._links[kind].setdefault(place[one], set()).add(place[other])
                 self._links[kind].setdefault(place[other], set()).add(place[one])
         self._runner: list[Record] = [
-            Launched("0", "simulation", len(place), 0, waivers=fleet.waivers)
+            RunStarted("0", "simulation", len(place), 0, waivers=fleet.waivers)
         ]
 
     def streams(self) -> Streams:
         count, cut = len(self._names), self._links["cut"]
-        said: Streams = {n: [Hello("0", self._names[n], count, 0)] for n in self._nodes}
+        said: Streams = {n: [NodeStarted("0", self._names[n], count, 0)] for n in self._nodes}
         if unstarted := self._with["unstarted"]:
             late = End(f"{len(unstarted)} of {count} pods had not started after 600 s")
             return {n: said[n] for n in said if n not in unstarted} | {
@@ -145,15 +152,15 @@ class _World:
             }
         for node, records in said.items():
             if 0 in cut and node == 0:
-                records += [Absent(tuple(cut[0])), End("some had not reached node 0")]
+                records += [NodesAbsent(tuple(cut[0])), End("some had not reached node 0")]
             elif cut:
                 peers = cut.get(node, set()) & {0} if 0 in cut else cut.get(node, set())
-                probe = Probe({str(peer): "timed out" for peer in peers})
+                probe = ConnectionProbe({str(peer): "timed out" for peer in peers})
                 records += [probe, End("some nodes cannot connect to each other")]
             else:
                 records += filter(self._is_chosen, self._run(node))
-        self._runner += (Exited(n, "was killed", crashed=True) for n in self._with["crash"])
-        self._runner += (Exited(n, "was evicted", removed=True) for n in self._with["evicted"])
+        self._runner += (NodeExited(n, "was killed", crashed=True) for n in self._with["crash"])
+        self._runner += (NodeExited(n, "was evicted", removed=True) for n in self._with["evicted"])
         return said | {RUNNER: [*self._runner, End()]}
 
     def _is_chosen(self, record: Record) -> bool:
@@ -161,14 +168,14 @@ class _World:
 
     def _run(self, node: int) -> Iterator[Record]:
         ranks, gone = _ranks_of(node), self._with["crash"] | self._with["evicted"]
-        yield from (Setup("cuda", _RANKS), Plan(self._cases))
+        yield from (NodeSetup("cuda", _RANKS), Plan(self._cases))
         yield from (RankReady(rank, f"cuda:{rank % _RANKS}") for rank in ranks)
         if gone:
             yield CaseBegun(DEVICE)
             if node not in gone:
-                waiting = Outcome(ranks, Ending.UNFINISHED, victim=True)
-                yield CaseEnded(DEVICE, 1, (waiting,), cut=Cut.LOST)
-                yield from (Lost(min(gone), 0, "silent"), End("lost a node"))
+                waiting = Outcome(ranks, RankStatus.UNFINISHED, victim=True)
+                yield CaseEnded(DEVICE, 1, (waiting,), cut=AbortReason.LOST)
+                yield from (NodeLost(min(gone), 0, "silent"), End("lost a node"))
             return
         yield _ended(DEVICE, ranks, ranks[:1] if node in self._with["wrong"] else (), own=True)
         speeds = [0.4 if node in self._with["slow"] else 1.0] * _RANKS
@@ -176,7 +183,7 @@ class _World:
             Reading(r, {MATMUL: 700 * s}, slow_below=0.75)
             for r, s in zip(ranks, speeds, strict=True)
         )
-        yield replace(_ended(SPEED, ranks, ()), measures=Measures(tuple(readings)))
+        yield replace(_ended(SPEED, ranks, ()), measures=Measurements(tuple(readings)))
         yield self._pairs(node)
         sources = ("wrong", "subtle", *(("nic", "subtle nic") if len(self._names) > 1 else ()))
         spoilt = self._links["corrupting"] or any(self._with[kind] for kind in sources)
@@ -194,7 +201,7 @@ class _World:
         slowed = self._with["slow nic"] | self._with[SLOW_NETWORK]
         slow = node in slowed or slowed == set(self._nodes) - {node}
         figures = {PAIR: 15.0 if slow else 48.0} if len(self._names) > 1 else {}
-        measures = Measures((Reading(ranks[0], figures, paths=tuple(paths)),))
+        measures = Measurements((Reading(ranks[0], figures, paths=tuple(paths)),))
         return replace(_ended(PAIRS, ranks, ranks[:1] if paths else ()), measures=measures)
 
 
@@ -204,12 +211,12 @@ def _ranks_of(node: int) -> tuple[int, ...]:
 
 def _ended(case: str, ranks: tuple[int, ...], bad: tuple[int, ...], own: bool = False) -> CaseEnded:
     good = tuple(rank for rank in ranks if rank not in bad)
-    outcomes = (Outcome(good, Ending.PASSED), Outcome(bad, Ending.FAILED, "wrong", own=own))
+    outcomes = (Outcome(good, RankStatus.PASSED), Outcome(bad, RankStatus.FAILED, "wrong", own=own))
     return CaseEnded(case, 1, tuple(outcome for outcome in outcomes if outcome.ranks))
 
 
-def members(count: int) -> list[Member]:
-    return [Member(f"n{number}") for number in range(count)]
+def members(count: int) -> list[FleetNode]:
+    return [FleetNode(f"n{number}") for number in range(count)]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import torch.distributed as dist
 
 from meshproof.core import expectations
 from meshproof.core.measurements import BUS, NODE_BUS, RDMA_RATE, Finding
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.core.text import some_of
 from meshproof.health.monitor import Monitor
 from meshproof.health.rdma import Port
@@ -24,7 +24,7 @@ _NO_GPUDIRECT = "RDMA goes through the host's memory, without GPUDirect: is nvid
 
 # First, since a dead link costs it one step, and a collective the whole case timeout.
 @pytest.mark.smoke
-def test_pairs(fabric: Fabric, job: Job) -> None:
+def test_pairs(fabric: Fabric, job: RankConfig) -> None:
     """Every pair of nodes on every rail, and of ranks in a node: reachable, exact and not slow."""
     sweep = PairSweep(fabric, job.case_timeout / _STEPS_IN_A_CASE_TIMEOUT)
     sweep.meet_every_peer()
@@ -34,7 +34,7 @@ def test_pairs(fabric: Fabric, job: Job) -> None:
 
 @pytest.mark.smoke
 def test_transport(
-    world: World, fabric: Fabric, evidence: Evidence, job: Job, monitor: Monitor
+    world: World, fabric: Fabric, evidence: Evidence, job: RankConfig, monitor: Monitor
 ) -> None:
     """Nodes with RDMA do not talk over sockets, and none has less of it than its like peers.
 

@@ -4,9 +4,9 @@ import pytest
 
 from meshproof.health.monitor import AFTER_LOAD, BEFORE_LOAD, Monitor
 from meshproof.testing.evidence import Evidence
-from meshproof.testing.hardware.load import Effort
+from meshproof.testing.hardware.load import LoadProfile
 from meshproof.testing.hardware.products import dense_product, training_precision
-from meshproof.testing.hardware.verification import Answers
+from meshproof.testing.hardware.verification import DeviceVerifier
 from meshproof.testing.world import World
 
 _SECONDS_OF_LOAD = 1  # for a link to come up to speed
@@ -23,14 +23,19 @@ def test_before_load(world: World, monitor: Monitor, evidence: Evidence, rule: s
 @pytest.mark.last
 @pytest.mark.rules(AFTER_LOAD)
 def test_after_load(
-    world: World, monitor: Monitor, evidence: Evidence, answers: Answers, effort: Effort, rule: str
+    world: World,
+    monitor: Monitor,
+    evidence: Evidence,
+    verifier: DeviceVerifier,
+    load_profile: LoadProfile,
+    rule: str,
 ) -> None:
     """Nor has one come during it. If the selection had no load, a short one is run here."""
     if monitor.needs_load:
-        product = dense_product(training_precision(world.device), effort.side, world.device)
+        product = dense_product(training_precision(world.device), load_profile.side, world.device)
         with monitor.under_load():
-            answers.under_load(
-                "a product", product.compute, min(_SECONDS_OF_LOAD, effort.load_seconds)
+            verifier.under_load(
+                "a product", product.compute, min(_SECONDS_OF_LOAD, load_profile.load_seconds)
             )
     _apply(rule, world, monitor, evidence)
 

@@ -1,17 +1,17 @@
 """Record streams as nodes would print them, for tests of the fold and the reports."""
 
-from meshproof.analysis.aggregate import fold
-from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.aggregate import aggregate
+from meshproof.analysis.record_set import RecordSet
 from meshproof.core.records import (
     CaseBegun,
     CaseEnded,
     End,
-    Ending,
-    Hello,
+    NodeSetup,
+    NodeStarted,
     Outcome,
     Plan,
     RankReady,
-    Setup,
+    RankStatus,
     encode,
 )
 
@@ -19,8 +19,8 @@ from meshproof.core.records import (
 def opening(node, nodes, cases, ranks_per_node=2, name=None):
     ranks = range(node * ranks_per_node, (node + 1) * ranks_per_node)
     return [
-        Hello("0.1.0", name or f"gpu-{node}", nodes, 1.7e9),
-        Setup("cuda", ranks_per_node),
+        NodeStarted("0.1.0", name or f"gpu-{node}", nodes, 1.7e9),
+        NodeSetup("cuda", ranks_per_node),
         Plan(tuple(cases)),
         *(RankReady(rank, f"cuda:{rank % ranks_per_node}") for rank in ranks),
     ]
@@ -30,7 +30,7 @@ def case_records(node, case, outcomes=(), ranks_per_node=2, **fields):
     """A node's part of a case. Ranks with no outcome given have passed."""
     given = {rank: outcome for outcome in outcomes for rank in outcome.ranks}
     ranks = range(node * ranks_per_node, (node + 1) * ranks_per_node)
-    own = tuple(given.get(rank, Outcome((rank,), Ending.PASSED)) for rank in ranks)
+    own = tuple(given.get(rank, Outcome((rank,), RankStatus.PASSED)) for rank in ranks)
     return [CaseBegun(case), CaseEnded(case, 0.12345, own, **fields)]
 
 
@@ -59,10 +59,10 @@ def lines_of(streams, run="mp-test"):
 
 
 def fold_lines(lines):
-    ledger = Ledger()
+    record_set = RecordSet()
     for line in lines:
-        ledger.read(line)
-    return fold(ledger)
+        record_set.read(line)
+    return aggregate(record_set)
 
 
 def fold_streams(streams):

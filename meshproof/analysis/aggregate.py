@@ -10,74 +10,74 @@ from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.cases import judge_repeats
 from meshproof.analysis.incidents import Incident, incidents
 from meshproof.analysis.problems import problems
-from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.reported_parts import Reported
 from meshproof.analysis.selftest import as_selftest
 from meshproof.analysis.suspects import Diagnosis
 from meshproof.core.measurements import SHARED_DEVICE
 from meshproof.core.records import (
     RUNNER,
+    AbortReason,
     CaseBegun,
     CaseEnded,
-    Compared,
-    Cut,
+    Comparison,
     End,
-    Hello,
-    Launched,
-    Placed,
+    NodePlaced,
+    NodeSetup,
+    NodeStarted,
     Plan,
     RankReady,
-    Setup,
+    RunStarted,
 )
 from meshproof.core.results import SCHEMA, Case, Node, Rank, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, some_of
 
 
-def fold(ledger: Ledger) -> Results:
-    names, ranks_per_node = ledger.node_names(), ledger.ranks_per_node()
-    runner_end = ledger.first(End, RUNNER)
-    found = incidents(ledger)
+def aggregate(record_set: RecordSet) -> Results:
+    names, ranks_per_node = record_set.node_names(), record_set.ranks_per_node()
+    runner_end = record_set.first(End, RUNNER)
+    found = incidents(record_set)
     if runner_end and runner_end.told_to_stop:
         found = [incident for incident in found if not incident.removed]
-    troubles = problems(ledger, found)
+    troubles = problems(record_set, found)
     parts: dict[str, list[CaseEnded]] = defaultdict(list)
-    for _, part in ledger.every(CaseEnded):
+    for _, part in record_set.every(CaseEnded):
         parts[part.case].append(part)
-    ranks = metrics.with_readings(_ranks(ledger, names), ledger)
+    ranks = metrics.with_readings(_ranks(record_set, names), record_set)
     cases = health.with_unusable(
-        _cases(ledger, parts, found, troubles[0] if troubles else ""), ledger
+        _cases(record_set, parts, found, troubles[0] if troubles else ""), record_set
     )
     cases += expectation_cases.cases(
-        [each for _, h in ledger.every(Hello) for each in h.expect], ranks
+        [each for _, h in record_set.every(NodeStarted) for each in h.expect], ranks
     )
-    launched = ledger.first(Launched, RUNNER)
+    launched = record_set.first(RunStarted, RUNNER)
     granted, today = (launched.waivers, _timestamp(launched.started)[:10]) if launched else ((), "")
     cases = [waivers.waive(case, granted, today) for case in cases]
-    diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node, Reported(ledger, ranks))
+    diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node, Reported(record_set, ranks))
     cases = diagnosis.cases
     verdict, reason = _verdict(cases, troubles)
     verdicts = [diagnosis.node_verdict(node, verdict, reason) for node in range(len(names))]
-    facts = {node: setup.facts for node, setup in ledger.every(Setup)}
+    facts = {node: setup.facts for node, setup in record_set.every(NodeSetup)}
     warnings = health.warnings(parts, ranks_per_node, granted, today)
     nodes = tuple(
         Node(names[node], own, facts.get(node, {}), why, warnings=warnings.get(node, ()))
         for node, (own, why) in enumerate(verdicts)
     )
-    ends = [end for writer, end in ledger.every(End) if writer != RUNNER]
+    ends = [end for writer, end in record_set.every(End) if writer != RUNNER]
     results = Results(
         schema=SCHEMA,
-        run=ledger.run,
+        run=record_set.run,
         verdict=verdict,
         reason=reason,
         ranks=tuple(ranks),
         cases=tuple(cases),
         suspects=tuple(diagnosis.suspects),
         nodes=nodes,
-        curves=tuple(metrics.curves(ledger)),
-        sweeps=tuple(metrics.sweeps(ledger, names)),
+        curves=tuple(metrics.curves(record_set)),
+        sweeps=tuple(metrics.sweeps(record_set, names)),
         problems=tuple(troubles),
         caveats=(
-            *_caveats(ledger),
+            *_caveats(record_set),
             *metrics.unused_devices(ranks),
             *health.caveats(nodes),
             *metrics.odd_versions(ranks),
@@ -88,24 +88,27 @@ def fold(ledger: Ledger) -> Results:
         repeats=min((end.repeats for end in ends), default=0),
         seconds_tested=min((end.seconds for end in ends), default=0.0),
     )
-    results = _with_origin(results, ledger)
+    results = _with_origin(results, record_set)
     if results.selftest:
         return as_selftest(results)
-    compared = ledger.first(Compared, RUNNER)
+    compared = record_set.first(Comparison, RUNNER)
     return with_comparison(results, compared) if compared else results
 
 
 def _cases(
-    ledger: Ledger, parts: dict[str, list[CaseEnded]], found: Sequence[Incident], first_problem: str
+    record_set: RecordSet,
+    parts: dict[str, list[CaseEnded]],
+    found: Sequence[Incident],
+    first_problem: str,
 ) -> list[Case]:
-    planned = [case for _, plan in ledger.every(Plan) for case in plan.cases]
-    world_size = ledger.node_count() * ledger.ranks_per_node()
+    planned = [case for _, plan in record_set.every(Plan) for case in plan.cases]
+    world_size = record_set.node_count() * record_set.ranks_per_node()
     cases = {
         case_id: judge_repeats(case_id, parts.get(case_id, ()), world_size)
         for case_id in dict.fromkeys([*planned, *parts])
     }
     for incident in reversed(found):
-        if incident.kind and (struck := _struck_case(ledger, incident)) in cases:
+        if incident.kind and (struck := _struck_case(record_set, incident)) in cases:
             case = cases[struck]
             if not case.culprits and case.status is not Status.FAILED:
                 cases[struck] = replace(case, status=Status.ERROR, message=one_line(incident.why))
@@ -117,18 +120,18 @@ def _cases(
     ]
 
 
-def _struck_case(ledger: Ledger, incident: Incident) -> str:
+def _struck_case(record_set: RecordSet, incident: Incident) -> str:
     """The case that was under way when a node or a link failed."""
-    for node in range(ledger.node_count()):
-        ended = ledger.of(CaseEnded, node)
-        if ended and ended[-1].cut is Cut.LOST:
+    for node in range(record_set.node_count()):
+        ended = record_set.of(CaseEnded, node)
+        if ended and ended[-1].cut is AbortReason.LOST:
             return ended[-1].case
     for node in incident.nodes:
-        begun, ended = ledger.of(CaseBegun, node), ledger.of(CaseEnded, node)
+        begun, ended = record_set.of(CaseBegun, node), record_set.of(CaseEnded, node)
         if begun and not any(part.case == begun[-1].case for part in ended):
             return begun[-1].case
     # A cut that spares node 0 is found only by the probes after a case has hung or raised.
-    last = ledger.of(CaseEnded, 0)[-1:]
+    last = record_set.of(CaseEnded, 0)[-1:]
     return next((part.case for part in last if any(o.victim for o in part.outcomes)), "")
 
 
@@ -158,35 +161,37 @@ def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, s
     return Verdict.PASS, f"{counts[Status.PASSED]} of {total} passed{others}"
 
 
-def _ranks(ledger: Ledger, names: Sequence[str]) -> list[Rank]:
-    digests = {p.node: p.image_digest for p in ledger.of(Placed, RUNNER) if p.image_digest}
+def _ranks(record_set: RecordSet, names: Sequence[str]) -> list[Rank]:
+    digests = {p.node: p.image_digest for p in record_set.of(NodePlaced, RUNNER) if p.image_digest}
     ranks = {
         ready.rank: Rank(
             *(ready.rank, names[node], ready.device, digests.get(node, ""), ready.facts),
             accelerators=ready.accelerators,
         )
-        for node, ready in ledger.every(RankReady)
+        for node, ready in record_set.every(RankReady)
         if 0 <= node < len(names)
     }
     return [ranks[rank] for rank in sorted(ranks)]
 
 
-def _caveats(ledger: Ledger) -> Iterator[str]:
-    yield from dict.fromkeys(one_line(w) for _, each in ledger.every(Setup) for w in each.warnings)
-    setup, ready = ledger.any(Setup), ledger.any(RankReady)
+def _caveats(record_set: RecordSet) -> Iterator[str]:
+    yield from dict.fromkeys(
+        one_line(w) for _, each in record_set.every(NodeSetup) for w in each.warnings
+    )
+    setup, ready = record_set.any(NodeSetup), record_set.any(RankReady)
     if not setup or not ready:
         return
     if setup.device == "cpu":
         yield "no accelerator was tested"
     if SHARED_DEVICE in ready.facts:
         yield "the ranks shared one accelerator, so no link and no speed was tested"
-    if ledger.node_count() * setup.ranks_per_node == 1:
+    if record_set.node_count() * setup.ranks_per_node == 1:
         yield "one rank ran alone, so no communication was tested"
 
 
-def _with_origin(results: Results, ledger: Ledger) -> Results:
+def _with_origin(results: Results, record_set: RecordSet) -> Results:
     """Add when, how and with what the run was made."""
-    hello, launched = ledger.any(Hello), ledger.first(Launched, RUNNER)
+    hello, launched = record_set.any(NodeStarted), record_set.first(RunStarted, RUNNER)
     if hello:
         results = replace(
             results,
@@ -194,7 +199,7 @@ def _with_origin(results: Results, ledger: Ledger) -> Results:
             image=hello.image,
             profile=hello.profile,
             seed=hello.seed,
-            selftest=any(each.selftest for _, each in ledger.every(Hello)),
+            selftest=any(each.selftest for _, each in record_set.every(NodeStarted)),
             versions={"suite": hello.suite},
         )
     if launched:

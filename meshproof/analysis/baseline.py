@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from meshproof.core.records import Change, Compared
+from meshproof.core.records import Change, Comparison
 from meshproof.core.results import Case, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, printable
 
 CASE = "baseline::no_regression"
 
 
-def verdict_of(compared: Compared) -> Verdict:
+def verdict_of(compared: Comparison) -> Verdict:
     if any(change.regression for change in compared.changes):
         return Verdict.FAIL
     return Verdict.INCOMPLETE if compared.obstacle else Verdict.PASS
 
 
-def comparison_line(compared: Compared) -> str:
+def comparison_line(compared: Comparison) -> str:
     if worse := sum(change.regression for change in compared.changes):
         return one_line(f"{counted(worse, 'regression')} since {compared.baseline}")
     if compared.obstacle:
@@ -27,7 +27,7 @@ def change_line(change: Change) -> str:
     return f"{change.subject}: {change.old} -> {change.new}"
 
 
-def with_comparison(results: Results, compared: Compared) -> Results:
+def with_comparison(results: Results, compared: Comparison) -> Results:
     """A regression fails the run, and says nothing of any node."""
     verdict, line = verdict_of(compared), comparison_line(compared)
     case = Case(CASE, Status.PASSED)

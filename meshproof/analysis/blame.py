@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from meshproof.core.records import Cut, Ending, Outcome
+from meshproof.core.records import AbortReason, Outcome, RankStatus
 from meshproof.core.results import Status
 from meshproof.core.text import name_ranks, one_line
 
@@ -21,11 +21,15 @@ class Blame:
 
 
 def blame(
-    outcomes: Sequence[Outcome], world_size: int, cut: Cut | None, seconds: float, advancing: bool
+    outcomes: Sequence[Outcome],
+    world_size: int,
+    cut: AbortReason | None,
+    seconds: float,
+    advancing: bool,
 ) -> Blame | None:
     """The first cause among the outcomes, or None if they hold no fault of their own."""
 
-    def own(ending: Ending) -> list[Outcome]:
+    def own(ending: RankStatus) -> list[Outcome]:
         return [outcome for outcome in outcomes if outcome.ending is ending and not outcome.victim]
 
     def singled_out(causes: Iterable[Outcome]) -> tuple[int, ...]:
@@ -33,15 +37,15 @@ def blame(
         return ranks if len(ranks) < world_size or world_size == 1 else ()
 
     for over_nvlink in (False, True):  # a GPU that dies gives its NVLink peers errors too
-        for ending, joint in ((Ending.CRASHED, " "), (Ending.RAISED, " raised ")):
+        for ending, joint in ((RankStatus.CRASHED, " "), (RankStatus.RAISED, " raised ")):
             if broken := [each for each in own(ending) if each.over_nvlink == over_nvlink]:
                 return Blame(Status.ERROR, _lead(broken, joint), singled_out(broken))
-    if alone := [outcome for outcome in own(Ending.FAILED) if outcome.own]:
+    if alone := [outcome for outcome in own(RankStatus.FAILED) if outcome.own]:
         # Each device stands for itself, unless all fail in the same words: that is the software.
         alike = len({outcome.message for outcome in alone}) == 1
         message = f"{alone[0].message} ({name_ranks(_ranks(alone))})"
         return Blame(Status.FAILED, message, singled_out(alone) if alike else _ranks(alone))
-    if failed := own(Ending.FAILED):
+    if failed := own(RankStatus.FAILED):
         # Wrong values spread with each collective, so only the earliest sighting tells anything.
         positions = [outcome.position for outcome in failed if outcome.position is not None]
         if positions:
@@ -49,13 +53,13 @@ def blame(
             failed = [outcome for outcome in failed if outcome.position == earliest]
         message = f"{failed[0].message} ({name_ranks(_ranks(failed))})"
         return Blame(Status.FAILED, message, singled_out(failed), relayed=True)
-    if cut is Cut.LOST:
+    if cut is AbortReason.LOST:
         return None
-    if victims := [o for o in outcomes if o.ending in (Ending.CRASHED, Ending.RAISED)]:
+    if victims := [o for o in outcomes if o.ending in (RankStatus.CRASHED, RankStatus.RAISED)]:
         late = _late(outcomes, world_size) if cut else []
         message = f"communication failed: {_first_warning(outcomes) or _lead(victims, ': ')}"
         return Blame(Status.ERROR, message, _ranks(_behind(outcomes, late)))
-    if cut is Cut.OVERDUE:
+    if cut is AbortReason.OVERDUE:
         return _hang(outcomes, world_size, seconds, advancing)
     return None
 
@@ -66,7 +70,7 @@ def _hang(outcomes: Sequence[Outcome], world_size: int, seconds: float, advancin
         return Blame(Status.ERROR, f"still making progress {after}: raise the timeout")
     if late := _late(outcomes, world_size):
         return Blame(Status.ERROR, f"{_lead(late, ' hung ')} (stopped {after})", _ranks(late))
-    unfinished = [outcome for outcome in outcomes if outcome.ending is Ending.UNFINISHED]
+    unfinished = [outcome for outcome in outcomes if outcome.ending is RankStatus.UNFINISHED]
     if behind := _behind(outcomes, outcomes):
         waiting = set(_ranks(unfinished)) - set(_ranks(behind))
         message = (
@@ -89,7 +93,7 @@ def _first_warning(outcomes: Sequence[Outcome]) -> str:
 
 def _late(outcomes: Sequence[Outcome], world_size: int) -> list[Outcome]:
     """Ranks that were busy with something of their own while others waited or had ended."""
-    busy = [o for o in outcomes if o.ending is Ending.UNFINISHED and not o.victim]
+    busy = [o for o in outcomes if o.ending is RankStatus.UNFINISHED and not o.victim]
     return busy if len(_ranks(busy)) < len(_ranks(outcomes)) or world_size == 1 else []
 
 
@@ -121,10 +125,10 @@ def _lead(outcomes: Sequence[Outcome], joint: str) -> str:
 
 def describe(outcomes: Sequence[Outcome], culprits: Sequence[int]) -> str:
     """The evidence, with ranks grouped by identical stack or traceback and the culprits first."""
-    groups: dict[tuple[bool, bool, Ending, str], list[Outcome]] = defaultdict(list)
+    groups: dict[tuple[bool, bool, RankStatus, str], list[Outcome]] = defaultdict(list)
     named = set(culprits)
     for outcome in outcomes:
-        if outcome.ending not in (Ending.PASSED, Ending.SKIPPED):
+        if outcome.ending not in (RankStatus.PASSED, RankStatus.SKIPPED):
             bystander = named.isdisjoint(outcome.ranks)
             groups[bystander, outcome.victim, outcome.ending, outcome.detail].append(outcome)
     ordered = sorted(groups.items(), key=lambda group: group[0][:2])
@@ -132,7 +136,7 @@ def describe(outcomes: Sequence[Outcome], culprits: Sequence[int]) -> str:
     for (bystander, victim, ending, detail), alike in ordered[:_MOST_GROUPS_SHOWN]:
         role = ending.value
         if victim and bystander:
-            role = "waiting" if ending is Ending.UNFINISHED else f"{role}, as a victim"
+            role = "waiting" if ending is RankStatus.UNFINISHED else f"{role}, as a victim"
         heading = f"{name_ranks(_ranks(alike))} ({role}): {one_line(alike[0].message)}"
         warnings = [f"NCCL warned: {each.warning.text}" for each in alike if each.warning]
         lines = [*warnings[:1], *detail.splitlines()]

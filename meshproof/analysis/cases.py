@@ -8,11 +8,11 @@ from dataclasses import replace
 from meshproof.analysis.blame import blame, describe
 from meshproof.analysis.health import with_findings
 from meshproof.analysis.metrics import slowness
-from meshproof.core.records import CaseEnded, Ending, Outcome, Tally
+from meshproof.core.records import CaseEnded, ErrorStats, Outcome, RankStatus
 from meshproof.core.results import Case, Status
 from meshproof.core.text import name_ranks, one_line, printable
 
-_FINISHED = (Ending.PASSED, Ending.SKIPPED, Ending.KNOWN)
+_FINISHED = (RankStatus.PASSED, RankStatus.SKIPPED, RankStatus.KNOWN)
 _MOST_NOTES = 8
 
 
@@ -52,19 +52,19 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
 
 
 def _without_fault(
-    outcomes: Sequence[Outcome], tally: Tally | None, world_size: int
+    outcomes: Sequence[Outcome], tally: ErrorStats | None, world_size: int
 ) -> tuple[Status, str]:
     endings = {rank: outcome.ending for outcome in outcomes for rank in outcome.ranks}
     if silent := [rank for rank in range(world_size) if endings.get(rank) not in _FINISHED]:
         return Status.NOT_RUN, f"no result from {name_ranks(silent)}"
     messages = {outcome.ending: outcome.message for outcome in reversed(outcomes)}
-    if Ending.KNOWN in messages:
-        return Status.KNOWN, messages[Ending.KNOWN]
-    if Ending.SKIPPED in messages:
+    if RankStatus.KNOWN in messages:
+        return Status.KNOWN, messages[RankStatus.KNOWN]
+    if RankStatus.SKIPPED in messages:
         # A case that some ranks left out has not been shown to hold on this world.
-        skippers = [rank for rank, ending in endings.items() if ending is Ending.SKIPPED]
+        skippers = [rank for rank, ending in endings.items() if ending is RankStatus.SKIPPED]
         where = f" ({name_ranks(skippers)})" if len(skippers) < world_size else ""
-        return Status.SKIPPED, messages[Ending.SKIPPED] + where
+        return Status.SKIPPED, messages[RankStatus.SKIPPED] + where
     if tally and not tally.compared:
         return Status.FAILED, "no rank compared anything with the reference"
     if tally and not math.isclose(tally.compared, tally.share, rel_tol=1e-12, abs_tol=0.25):

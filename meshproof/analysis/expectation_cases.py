@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from meshproof.core import expectations
 from meshproof.core.expectations import DEVICES, Expectation
-from meshproof.core.measurements import BUS, FIGURES, PAIR
+from meshproof.core.measurements import BUS, METRICS, PAIR
 from meshproof.core.results import Case, Rank, Status
 from meshproof.core.text import name_ranks, one_line
 
@@ -26,7 +26,7 @@ def _judge(demand: Expectation, ranks: Sequence[Rank]) -> Case:
     name, values = one_line(f"{FAMILY}::{demand}"), _values(demand, ranks)
     if missed := {rank: v for rank, v in values.items() if not demand.holds_for(v)}:
         first = missed[min(missed)]
-        shown = f"{first:g} {FIGURES[demand.name].unit}" if demand.name in FIGURES else first
+        shown = f"{first:g} {METRICS[demand.name].unit}" if demand.name in METRICS else first
         message = one_line(f"{demand.name} is {shown} ({name_ranks(missed)})")
         # A ring is as slow as its slowest part, and two nodes share their one link.
         shared = demand.name == BUS or (demand.name == PAIR and len({r.node for r in ranks}) < 3)
@@ -47,6 +47,6 @@ def _values(demand: Expectation, ranks: Sequence[Rank]) -> dict[int, str | float
         used = {(r.node, r.rank if r.device == "cpu" else r.device) for r in ranks}
         counts = Counter(node for node, _ in used)
         return {rank.rank: counts[rank.node] for rank in ranks}
-    if demand.name in FIGURES:
+    if demand.name in METRICS:
         return {r.rank: r.figures[demand.name] for r in ranks if demand.name in r.figures}
     return {r.rank: r.facts[demand.name] for r in ranks if demand.name in r.facts}

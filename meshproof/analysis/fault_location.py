@@ -13,7 +13,7 @@ Path = tuple[int, int]  # the rank that received, and the one that sent
 
 
 @dataclass(frozen=True)
-class Spot:
+class FaultLocation:
     kind: SuspectKind
     nodes: tuple[int, ...]
     ranks: tuple[int, ...]
@@ -22,7 +22,7 @@ class Spot:
 
 def locate(
     paths: Iterable[Path], nodes: int, ranks_per_node: int, known: Collection[int]
-) -> list[Spot] | None:
+) -> list[FaultLocation] | None:
     """`known` ranks are bad already. None if so much is bad that no part stands out."""
     peers: dict[int, set[int]] = defaultdict(set)
     for one, other in paths:
@@ -47,8 +47,14 @@ def locate(
     unsure = {rank for ranks in broken for rank in ranks}
     return [
         *_by_node({rank: hubs[rank] for rank in hubs.keys() - unsure}, peers, ranks_per_node),
-        *(Spot(SuspectKind.NIC, tuple(r // ranks_per_node for r in b), b, 0) for b in broken),
-        *(Spot(SuspectKind.LINK, ends, tuple(sorted(r)), 1) for ends, r in sorted(links.items())),
+        *(
+            FaultLocation(SuspectKind.NIC, tuple(r // ranks_per_node for r in b), b, 0)
+            for b in broken
+        ),
+        *(
+            FaultLocation(SuspectKind.LINK, ends, tuple(sorted(r)), 1)
+            for ends, r in sorted(links.items())
+        ),
     ]
 
 
@@ -63,13 +69,15 @@ def _hub(rank: int, peers: set[int], nodes: int, ranks_per_node: int) -> Suspect
 
 def _by_node(
     hubs: dict[int, SuspectKind], peers: dict[int, set[int]], ranks_per_node: int
-) -> Iterator[Spot]:
+) -> Iterator[FaultLocation]:
     ranks_of = defaultdict(list)
     for rank in sorted(hubs):
         ranks_of[rank // ranks_per_node].append(rank)
     for node, ranks in ranks_of.items():
         if len(ranks) == ranks_per_node > 1:
             others = set().union(*(peers[rank] for rank in ranks))
-            yield Spot(SuspectKind.NODE, (node,), tuple(ranks), len(others))
+            yield FaultLocation(SuspectKind.NODE, (node,), tuple(ranks), len(others))
         else:
-            yield from (Spot(hubs[rank], (node,), (rank,), len(peers[rank])) for rank in ranks)
+            yield from (
+                FaultLocation(hubs[rank], (node,), (rank,), len(peers[rank])) for rank in ranks
+            )

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from meshproof.analysis import waivers
 from meshproof.analysis.metrics import readings
-from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.record_set import RecordSet
 from meshproof.core.measurements import Finding
-from meshproof.core.records import CaseEnded, StartFailed, Unusable, Waiver
+from meshproof.core.records import CaseEnded, DevicesUnusable, StartFailed, Waiver
 from meshproof.core.results import Case, Node, Status
 from meshproof.core.text import counted, name_ranks, one_line, some_of
 
@@ -48,26 +48,26 @@ def with_findings(case: Case, parts: Sequence[CaseEnded]) -> Case:
     return replace(case, message=message, culprits=culprits, relayed=False)
 
 
-def unusable(ledger: Ledger) -> dict[int, tuple[tuple[int, ...], str]]:
+def unusable(record_set: RecordSet) -> dict[int, tuple[tuple[int, ...], str]]:
     """For each node whose devices did not start: their ranks, if known, and the driver's words."""
     found: dict[int, tuple[tuple[int, ...], str]] = {
         node: ((), f"its accelerators cannot be used: {record.why}")
-        for node, record in ledger.every(Unusable)
+        for node, record in record_set.every(DevicesUnusable)
     }
-    for node, start in ledger.every(StartFailed):
+    for node, start in record_set.every(StartFailed):
         if own := [outcome for outcome in start.outcomes if outcome.own]:
             ranks = tuple(sorted(rank for outcome in own for rank in outcome.ranks))
             found[node] = (
                 ranks,
                 f"the device of {name_ranks(ranks)} cannot be used: {own[0].message}",
             )
-    return {node: each for node, each in found.items() if 0 <= node < ledger.node_count()}
+    return {node: each for node, each in found.items() if 0 <= node < record_set.node_count()}
 
 
-def with_unusable(cases: Sequence[Case], ledger: Ledger) -> list[Case]:
-    if not (found := unusable(ledger)):
+def with_unusable(cases: Sequence[Case], record_set: RecordSet) -> list[Case]:
+    if not (found := unusable(record_set)):
         return list(cases)
-    names = ledger.node_names()
+    names = record_set.node_names()
     failed = Case(
         DRIVER_CASE,
         Status.FAILED,

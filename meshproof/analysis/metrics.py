@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from meshproof.analysis.blame import Blame
-from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.record_set import RecordSet
 from meshproof.core import stragglers
-from meshproof.core.measurements import FIGURES, Curve, Reading
+from meshproof.core.measurements import METRICS, Curve, Reading
 from meshproof.core.records import CaseEnded
 from meshproof.core.results import Rank, Status, Sweep
 from meshproof.core.text import name_ranks, one_line, some_of
@@ -24,11 +24,11 @@ def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
     kinds: dict[tuple[str, str], list[tuple[float, Reading]]] = defaultdict(list)
     for reading in readings(parts):
         for name, figure in reading.figures.items():
-            if reading.slow_below and name in FIGURES:
+            if reading.slow_below and name in METRICS:
                 kinds[name, reading.like].append((figure, reading))
     slow: dict[int, str] = {}
     for (name, _), found in kinds.items():
-        figures, quantity = [figure for figure, _ in found], FIGURES[name]
+        figures, quantity = [figure for figure, _ in found], METRICS[name]
         limit, usual = (
             stragglers.slow_limit(figures, found[0][1].slow_below),
             stragglers.typical(figures),
@@ -45,20 +45,20 @@ def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
     return Blame(Status.FAILED, message, tuple(sorted(slow)), slow=True)
 
 
-def with_readings(ranks: Sequence[Rank], ledger: Ledger) -> list[Rank]:
+def with_readings(ranks: Sequence[Rank], record_set: RecordSet) -> list[Rank]:
     """Of several repeats, the latest facts and the worst figures."""
     facts: dict[int, dict[str, str]] = defaultdict(dict)
     figures: dict[int, dict[str, float]] = defaultdict(dict)
-    for reading in readings(part for _, part in ledger.every(CaseEnded)):
+    for reading in readings(part for _, part in record_set.every(CaseEnded)):
         facts[reading.rank] |= reading.facts
         own = figures[reading.rank]
         own |= {name: min(now, own.get(name, now)) for name, now in reading.figures.items()}
     return [replace(r, facts=r.facts | facts[r.rank], figures=figures[r.rank]) for r in ranks]
 
 
-def curves(ledger: Ledger) -> list[Curve]:
+def curves(record_set: RecordSet) -> list[Curve]:
     found: dict[tuple[str, bool], Curve] = {}
-    for _, part in ledger.every(CaseEnded):
+    for _, part in record_set.every(CaseEnded):
         if part.measures and (curve := part.measures.curve) and not part.repeat:
             key = curve.collective, curve.across_nodes
             # Blocks of unequal size have unequal messages, and the first block's stand for all.
@@ -67,10 +67,10 @@ def curves(ledger: Ledger) -> list[Curve]:
     return list(found.values())
 
 
-def sweeps(ledger: Ledger, names: Sequence[str]) -> list[Sweep]:
+def sweeps(record_set: RecordSet, names: Sequence[str]) -> list[Sweep]:
     rows = {
         node: part.measures.links
-        for node, part in ledger.every(CaseEnded)
+        for node, part in record_set.every(CaseEnded)
         if part.measures and len(part.measures.links) == len(names) > 1
     }
     unmeasured = (0.0,) * len(names)

@@ -12,12 +12,12 @@ from meshproof.core.records import (
     DamagedRecord,
     End,
     Entry,
-    Hello,
-    Launched,
+    NodePlaced,
+    NodeSetup,
+    NodeStarted,
     OtherProtocol,
-    Placed,
     Record,
-    Setup,
+    RunStarted,
     decode,
 )
 
@@ -26,7 +26,7 @@ R = TypeVar("R", bound=Record)
 _MOST_NODES = 100_000  # a count beyond this is no cluster, and must not size anything
 
 
-class Ledger:
+class RecordSet:
     def __init__(self) -> None:
         self.run = ""
         self.unreadable = ""  # set if the image speaks another protocol
@@ -65,7 +65,7 @@ class Ledger:
                 self.damage["two different records have one number: are two runs mixed?"] = None
             return False
         numbered[entry.number] = entry.record
-        said = entry.record.nodes if isinstance(entry.record, Hello | Launched) else 0
+        said = entry.record.nodes if isinstance(entry.record, NodeStarted | RunStarted) else 0
         self._nodes = max(self._nodes, said, entry.writer + 1)
         if entry.record is not None:
             of_kind = self._by_kind[type(entry.record)]
@@ -117,10 +117,10 @@ class Ledger:
         return min(self._nodes, _MOST_NODES)
 
     def ranks_per_node(self) -> int:
-        setup = self.any(Setup)
+        setup = self.any(NodeSetup)
         return max(1, setup.ranks_per_node) if setup else 1
 
     def node_names(self) -> list[str]:
-        names = {placed.node: placed.name for placed in self.of(Placed, RUNNER) if placed.name}
-        names.update({writer: hello.node for writer, hello in self.every(Hello)})
+        names = {placed.node: placed.name for placed in self.of(NodePlaced, RUNNER) if placed.name}
+        names.update({writer: hello.node for writer, hello in self.every(NodeStarted)})
         return [names.get(node, f"node rank {node}") for node in range(self.node_count())]

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from meshproof.analysis import health
-from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.record_set import RecordSet
 from meshproof.core.measurements import Finding
-from meshproof.core.records import CaseEnded, Ending, Outcome, Setup
+from meshproof.core.records import CaseEnded, NodeSetup, Outcome, RankStatus
 from meshproof.core.results import Case, Rank, Status, SuspectKind
 
-_BROKEN = (Ending.CRASHED, Ending.RAISED)
+_BROKEN = (RankStatus.CRASHED, RankStatus.RAISED)
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,15 @@ Said = tuple[NamedPart, Finding]
 
 
 class Reported:
-    def __init__(self, ledger: Ledger, ranks: Sequence[Rank]) -> None:
-        self._per_node, self._unusable = ledger.ranks_per_node(), health.unusable(ledger)
+    def __init__(self, record_set: RecordSet, ranks: Sequence[Rank]) -> None:
+        self._per_node, self._unusable = record_set.ranks_per_node(), health.unusable(record_set)
         self._domains = {
             rank.rank // self._per_node: domain
             for rank in ranks
             if (domain := rank.facts.get("nvlink_domain"))
         }
         self._at_address = defaultdict(list)
-        for node, setup in ledger.every(Setup):
+        for node, setup in record_set.every(NodeSetup):
             self._at_address[setup.facts.get("address")].append(node)
 
     def parts_of(self, case: Case, parts: Sequence[CaseEnded]) -> list[Said]:

@@ -23,7 +23,7 @@ _PAIR = re.compile(r"(.+)\+([a-z0-9-]+)")
 _CAUGHT_BY = "caught by "
 
 
-class Trial(str, Enum):
+class InjectionResult(str, Enum):
     """How a case fared under a fault."""
 
     CAUGHT = "caught"
@@ -39,7 +39,7 @@ class _Pair:
     case: Case
     case_id: str
     fault: str
-    trial: Trial
+    trial: InjectionResult
 
 
 def pair_id(case_id: str, fault: str) -> str:
@@ -52,17 +52,17 @@ def split_pair(pair: str) -> tuple[str, str]:
     return (found[1], found[2]) if found else (pair, "")
 
 
-def trial_of(pair: Case, control: Case | None) -> Trial:
+def result_of(pair: Case, control: Case | None) -> InjectionResult:
     if not control or Status.NOT_RUN in (pair.status, control.status):
-        return Trial.NOT_RUN
+        return InjectionResult.NOT_RUN
     if control.status.red or pair.status is Status.ERROR:
-        return Trial.BROKEN
+        return InjectionResult.BROKEN
     if pair.status is Status.SKIPPED:
-        return Trial.UNREACHED
+        return InjectionResult.UNREACHED
     if STRUCK not in pair.notes:
-        idle = Trial.BYPASSED if DUE in pair.notes else Trial.UNREACHED
-        return Trial.BROKEN if pair.status.red else idle
-    return Trial.CAUGHT if pair.status is Status.FAILED else Trial.MISSED
+        idle = InjectionResult.BYPASSED if DUE in pair.notes else InjectionResult.UNREACHED
+        return InjectionResult.BROKEN if pair.status.red else idle
+    return InjectionResult.CAUGHT if pair.status is Status.FAILED else InjectionResult.MISSED
 
 
 def catches(results: Results) -> dict[str, list[str]]:
@@ -82,7 +82,7 @@ def as_selftest(results: Results) -> Results:
     for case in results.cases:
         case_id, fault = split_pair(case.id)
         if fault:
-            pair = _Pair(case, case_id, fault, trial_of(case, controls.get(case_id)))
+            pair = _Pair(case, case_id, fault, result_of(case, controls.get(case_id)))
             by_fault[fault].append(pair)
             by_check.setdefault(check_of(case_id), []).append(pair)
     faults = [_fault_case(name, pairs) for name, pairs in sorted(by_fault.items())]
@@ -105,12 +105,12 @@ def as_selftest(results: Results) -> Results:
     )
 
 
-def _with(trial: Trial, pairs: Iterable[_Pair]) -> list[_Pair]:
+def _with(trial: InjectionResult, pairs: Iterable[_Pair]) -> list[_Pair]:
     return [pair for pair in pairs if pair.trial is trial]
 
 
 def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
-    caught, missed = _with(Trial.CAUGHT, pairs), _with(Trial.MISSED, pairs)
+    caught, missed = _with(InjectionResult.CAUGHT, pairs), _with(InjectionResult.MISSED, pairs)
     effects = dict.fromkeys(n for pair in pairs for n in pair.case.notes if n.startswith(PLANTED))
     case = Case(
         f"{FAULT_FAMILY}::{name}",
@@ -123,17 +123,17 @@ def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
             *(f"missed by {pair.case_id}" for pair in missed),
         ),
     )
-    if bypassed := _with(Trial.BYPASSED, pairs):
+    if bypassed := _with(InjectionResult.BYPASSED, pairs):
         message = f"never struck in {bypassed[0].case_id}: this torch or device goes round it"
         return replace(case, status=Status.ERROR, message=one_line(message))
     if caught:  # with the error that came nearest to slipping under its bound
         beyond = [p.case for p in caught if (p.case.error or 0) > (p.case.bound or 0)]
         least = min(beyond, key=lambda c: (c.error or 0) / (c.bound or 1), default=case)
         return replace(case, error=least.error, bound=least.bound)
-    if broken := _with(Trial.BROKEN, pairs):
+    if broken := _with(InjectionResult.BROKEN, pairs):
         message = f"cannot be judged, as {broken[0].case_id} broke: {broken[0].case.message}"
         return replace(case, status=Status.ERROR, message=one_line(message))
-    if unrun := _with(Trial.NOT_RUN, pairs):
+    if unrun := _with(InjectionResult.NOT_RUN, pairs):
         return replace(case, status=Status.NOT_RUN, message=unrun[0].case.message or "no result")
     if missed:
         message = f"slipped through {some_of(pair.case_id for pair in missed)}"
@@ -142,14 +142,14 @@ def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
 
 
 def _check_case(name: str, pairs: Sequence[_Pair], controls: Sequence[Case]) -> Case:
-    caught = dict.fromkeys(pair.fault for pair in _with(Trial.CAUGHT, pairs))
+    caught = dict.fromkeys(pair.fault for pair in _with(InjectionResult.CAUGHT, pairs))
     case = Case(
         f"{CHECK_FAMILY}::{name}",
         Status.PASSED,
         seconds=round(sum(control.seconds for control in controls), 3),
         notes=tuple(f"caught {fault}" for fault in caught),
     )
-    every = [*controls, *(pair.case for pair in _with(Trial.BROKEN, pairs))]
+    every = [*controls, *(pair.case for pair in _with(InjectionResult.BROKEN, pairs))]
     if red := next((each for each in every if each.status.red), None):
         when = (
             "did not end in a verdict" if split_pair(red.id)[1] else "fails with no fault planted"
@@ -158,7 +158,7 @@ def _check_case(name: str, pairs: Sequence[_Pair], controls: Sequence[Case]) -> 
         return replace(case, status=Status.ERROR, message=message, detail=red.detail)
     if unrun := [c for c in (*controls, *(p.case for p in pairs)) if c.status is Status.NOT_RUN]:
         return replace(case, status=Status.NOT_RUN, message=unrun[0].message)
-    if caught and (missed := _with(Trial.MISSED, pairs)):
+    if caught and (missed := _with(InjectionResult.MISSED, pairs)):
         message = f"{missed[0].case_id} missed {missed[0].fault}"
         return replace(case, status=Status.FAILED, message=one_line(message))
     if caught:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from meshproof.analysis.fault_location import Path, Spot, locate
+from meshproof.analysis.fault_location import FaultLocation, Path, locate
 from meshproof.analysis.health import describe
 from meshproof.analysis.incidents import MOST_LINKS, Incident
 from meshproof.analysis.metrics import readings
@@ -126,7 +126,7 @@ class Diagnosis:
                 self._corrupt = dict.fromkeys(ends, case.id) | self._corrupt
         return True
 
-    def _where(self, spot: Spot) -> str:
+    def _where(self, spot: FaultLocation) -> str:
         if spot.kind is SuspectKind.LINK:
             return f"between {name_ranks(spot.ranks)}"
         if len(spot.nodes) > 1:

@@ -54,7 +54,7 @@ def _node_of(rank: int, results: Results) -> str:
 def again(case: Case, results: Results) -> str:
     """The command that runs one case again, or nothing if there is none."""
     keyword = _KEYWORD.match(case.id)
-    if not results.command or not keyword or made_by_the_fold(case, results):
+    if not results.command or not keyword or is_derived(case, results):
         return ""
     seed = case.seed if case.seed is not None else results.seed
     parts = [*results.command, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]
@@ -71,7 +71,7 @@ def check_cases(results: Results) -> list[Case]:
     return [case for case in results.cases if not _is_per_node(case, results)]
 
 
-def made_by_the_fold(case: Case, results: Results) -> bool:
+def is_derived(case: Case, results: Results) -> bool:
     """Whether -k cannot choose it. The family alone does not tell: a user may have a checks.py."""
     added = case.id == baseline.CASE or case.family == expectation_cases.FAMILY
     return added or results.selftest or _is_per_node(case, results)

@@ -11,7 +11,7 @@ from meshproof.reports.terminal import Terminal
 @takes_settings(without=("detach", "keep", "base"), fleet=True, starts_a_run=True, on="k8s")
 def command(settings: Settings, as_json: AsJson = False) -> None:
     """Give every node of a fleet a verdict, and name what is bad, in three rounds at most."""
-    from meshproof.qualify.qualification import Qualification
+    from meshproof.qualify.qualification import Qualification  # or every command would load it
 
     if settings.plan and as_json:
         raise UsageError("--plan has no JSON form. Leave one of them out.")

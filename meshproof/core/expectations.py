@@ -6,7 +6,7 @@ import operator
 import re
 from dataclasses import dataclass
 
-from meshproof.core.measurements import FIGURES
+from meshproof.core.measurements import METRICS
 
 TRANSPORT, DEVICES = "transport", "devices"
 GPUDIRECT, PROVIDER, NIC = "gpudirect", "provider", "nic"
@@ -19,7 +19,7 @@ _ANSWERS = dict.fromkeys(("yes", "true", "on", "1"), "yes")
 _ANSWERS |= dict.fromkeys(("no", "false", "off", "0"), "no")
 _WORDS = (*_BETWEEN_NODES, PEER_TRANSPORT, NVLS, "device_name", "backend")
 _FACTS = (*_WORDS, "torch", "driver", "runtime", "nccl", "python", "pcie_width")  # of each rank
-NAMES = (*_FACTS, DEVICES, *FIGURES)
+NAMES = (*_FACTS, DEVICES, *METRICS)
 
 _ALIASES = {"busbw": "bus_bandwidth", "device_count": DEVICES, "device_model": "device_name"}
 _FORM = re.compile(r"\s*([\w.-]+)\s*(>=|<=|==?)\s*(\S.*?)\s*", re.ASCII | re.DOTALL)
@@ -39,7 +39,7 @@ class Expectation:
     @property
     def between_nodes(self) -> bool:
         """Whether it takes two nodes to tell."""
-        figure = FIGURES.get(self.name)
+        figure = METRICS.get(self.name)
         return figure.between_nodes if figure else self.name in _BETWEEN_NODES
 
     def holds_for(self, found: str | float) -> bool:
@@ -71,10 +71,10 @@ def parse(text: str) -> Expectation:
         close = difflib.get_close_matches(name, NAMES, n=1)
         hint = f"Did you mean {close[0]}? " if close else ""
         raise ValueError(f"nothing called {name} is recorded. {hint}There are {', '.join(NAMES)}")
-    if name in FIGURES and sign == "=":
+    if name in METRICS and sign == "=":
         raise ValueError(f"a measurement is never exact: use '{name}>={value}'")
-    if name in (*FIGURES, DEVICES) and not _is_number(value):
-        unit = f", in {FIGURES[name].unit}" if name in FIGURES else ""
+    if name in (*METRICS, DEVICES) and not _is_number(value):
+        unit = f", in {METRICS[name].unit}" if name in METRICS else ""
         raise ValueError(f"{name} takes a plain number{unit}")
     if name in _WORDS and sign != "=":
         raise ValueError(f"{name} is a word, so it takes only =")

@@ -5,7 +5,7 @@ from enum import Enum
 
 
 @dataclass(frozen=True)
-class Quantity:
+class Metric:
     title: str
     unit: str
     between_nodes: bool = False  # a world of one node does not measure it
@@ -18,15 +18,15 @@ RDMA_RATE = "rdma_rate"
 SHARED_DEVICE = "shared_device"  # a fact of ranks that take turns on one, whose speeds mean nothing
 
 # The figures that each rank has, by the names that `--expect` and `results.json` use.
-FIGURES = {
-    MATMUL: Quantity("matmul throughput", "TFLOP/s"),
-    MEMORY: Quantity("memory bandwidth", "GB/s"),
-    HOST: Quantity("bandwidth from the host", "GB/s"),
-    PEER: Quantity("bandwidth to the node's other ranks", "GB/s"),
-    PAIR: Quantity("bandwidth to other nodes", "GB/s", between_nodes=True),
-    NODE_BUS: Quantity("all-reduce bus bandwidth within the node", "GB/s"),
-    BUS: Quantity("all-reduce bus bandwidth across nodes", "GB/s", between_nodes=True),
-    RDMA_RATE: Quantity("rate of the node's active RDMA ports", "Gb/s", between_nodes=True),
+METRICS = {
+    MATMUL: Metric("matmul throughput", "TFLOP/s"),
+    MEMORY: Metric("memory bandwidth", "GB/s"),
+    HOST: Metric("bandwidth from the host", "GB/s"),
+    PEER: Metric("bandwidth to the node's other ranks", "GB/s"),
+    PAIR: Metric("bandwidth to other nodes", "GB/s", between_nodes=True),
+    NODE_BUS: Metric("all-reduce bus bandwidth within the node", "GB/s"),
+    BUS: Metric("all-reduce bus bandwidth across nodes", "GB/s", between_nodes=True),
+    RDMA_RATE: Metric("rate of the node's active RDMA ports", "Gb/s", between_nodes=True),
 }
 
 
@@ -86,13 +86,15 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Measures:
+class Measurements:
     readings: tuple[Reading, ...] = ()
     curve: Curve | None = None
     links: tuple[float, ...] = ()  # GB/s to each node, by its rank; 0 where none was measured
 
-    def __add__(self, other: "Measures") -> "Measures":
+    def __add__(self, other: "Measurements") -> "Measurements":
         """Of one node's ranks together. A link counts as its slowest rail."""
         both = self.curve + other.curve if self.curve and other.curve else None
         links = tuple(map(min, self.links, other.links)) or self.links or other.links
-        return Measures(self.readings + other.readings, both or self.curve or other.curve, links)
+        return Measurements(
+            self.readings + other.readings, both or self.curve or other.curve, links
+        )

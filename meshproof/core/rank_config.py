@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from meshproof.core.serialization import from_data, to_data
 
-JOB_VARIABLE = "MESHPROOF_JOB"
+CONFIG_VARIABLE = "MESHPROOF_JOB"
 
 
 @dataclass(frozen=True)
-class Job:
+class RankConfig:
     """All that a rank must know before it collects the checks."""
 
     node_name: str
@@ -38,8 +38,8 @@ class Job:
         return self.nodes * self.ranks_per_node
 
     def as_environment(self) -> dict[str, str]:
-        return {JOB_VARIABLE: json.dumps(to_data(self))}
+        return {CONFIG_VARIABLE: json.dumps(to_data(self))}
 
     @staticmethod
-    def from_environment() -> "Job":
-        return from_data(Job, json.loads(os.environ[JOB_VARIABLE]))
+    def from_environment() -> "RankConfig":
+        return from_data(RankConfig, json.loads(os.environ[CONFIG_VARIABLE]))

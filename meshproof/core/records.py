@@ -13,7 +13,7 @@ import zlib
 from dataclasses import dataclass, field
 from enum import Enum
 
-from meshproof.core.measurements import Measures
+from meshproof.core.measurements import Measurements
 from meshproof.core.serialization import from_data, to_data
 
 PROTOCOL = 1
@@ -23,7 +23,7 @@ _MARKER = re.compile(r"@mp(\d{1,4}) ")
 _LINE = re.compile(r"(\S+) (\d{1,9}|runner) (\d{1,12}) (\w+) (\{.*\}) ([0-9a-f]{8})")
 
 
-class Ending(str, Enum):
+class RankStatus(str, Enum):
     """How a case ended on one rank."""
 
     PASSED = "passed"
@@ -35,7 +35,16 @@ class Ending(str, Enum):
     UNFINISHED = "unfinished"
 
 
-class Cut(str, Enum):
+class Scope(str, Enum):
+    """What a check tests, which decides what its failure says of a node."""
+
+    HEALTH = "health"  # what drivers say of a part
+    DEVICE = "device"  # one device, with no communication
+    LINK = "link"
+    TRAINING = "training"  # or anything else that many parts have a share in
+
+
+class AbortReason(str, Enum):
     """Why a case was ended while ranks were still in it."""
 
     OVERDUE = "overdue"
@@ -55,7 +64,7 @@ class Outcome:
     """What some ranks of one node saw alike."""
 
     ranks: tuple[int, ...]
-    ending: Ending
+    ending: RankStatus
     message: str = ""
     detail: str = ""  # a traceback, a stack or the last output
     victim: bool = False  # waited for other ranks, or lost its connection to them
@@ -68,7 +77,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ErrorStats:
     """How much was compared with the reference, and the error that came nearest its bound."""
 
     compared: int = 0
@@ -80,14 +89,14 @@ class Tally:
         if self.bound <= 0:
             raise ValueError("a bound must be above 0")
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "ErrorStats") -> "ErrorStats":
         worst = max(self, other, key=lambda tally: (tally.error / tally.bound, tally.compared > 0))
         compared, share = self.compared + other.compared, self.share + other.share
-        return Tally(compared, share, worst.error, worst.bound)
+        return ErrorStats(compared, share, worst.error, worst.bound)
 
 
 @dataclass(frozen=True)
-class Hello:
+class NodeStarted:
     """A node's first record."""
 
     suite: str
@@ -102,7 +111,7 @@ class Hello:
 
 
 @dataclass(frozen=True)
-class Setup:
+class NodeSetup:
     """How a node uses its devices."""
 
     device: str
@@ -113,7 +122,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Unusable:
+class DevicesUnusable:
     """The node has accelerators, and their driver does not start. It stands in place of Setup."""
 
     why: str
@@ -123,6 +132,7 @@ class Unusable:
 class Plan:
     cases: tuple[str, ...]
     meeting: str = ""  # made up by node 0; tells apart two runs that have one name
+    scopes: tuple[Scope, ...] = ()  # of each case. The first release's images give none
 
 
 @dataclass(frozen=True)
@@ -140,7 +150,17 @@ class StartFailed:
 
     outcomes: tuple[Outcome, ...]
     seconds: float = 0.0
-    cut: Cut | None = None
+    cut: AbortReason | None = None
+
+
+@dataclass(frozen=True)
+class InjectedFault:
+    """In a selftest, what was put under a case."""
+
+    name: str
+    effect: str
+    due: bool = False  # the case is one that it must trigger in
+    triggered: bool = False  # it changed something on some rank
 
 
 @dataclass(frozen=True)
@@ -155,38 +175,39 @@ class CaseEnded:
     case: str
     seconds: float
     outcomes: tuple[Outcome, ...]
-    tally: Tally | None = None
+    tally: ErrorStats | None = None
     notes: tuple[str, ...] = ()
-    cut: Cut | None = None
+    cut: AbortReason | None = None
     advancing: bool = False  # collectives were still being issued when it was cut
     repeat: int = 0
     seed: int = 0
-    measures: Measures | None = None
+    measures: Measurements | None = None
+    injected: InjectedFault | None = None
 
 
 @dataclass(frozen=True)
-class Alive:
+class Heartbeat:
     """Printed when there has been nothing else to say for a while."""
 
     seconds: int = 0
 
 
 @dataclass(frozen=True)
-class Absent:
+class NodesAbsent:
     """Nodes that had not reached node 0 by the start timeout."""
 
     nodes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Probe:
+class ConnectionProbe:
     """The writer tried to connect to other nodes."""
 
     unreachable: dict[str, str]  # by node rank: the address, the port and the error
 
 
 @dataclass(frozen=True)
-class Lost:
+class NodeLost:
     """Node `seen_by` stopped hearing from `node`."""
 
     node: int
@@ -225,7 +246,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Compared:
+class Comparison:
     """The runner held the results against those of an earlier run."""
 
     baseline: str  # that run's name
@@ -234,7 +255,7 @@ class Compared:
 
 
 @dataclass(frozen=True)
-class Launched:
+class RunStarted:
     """The runner's first record."""
 
     runner: str
@@ -247,7 +268,7 @@ class Launched:
 
 
 @dataclass(frozen=True)
-class Placed:
+class NodePlaced:
     """Where the launcher says that a node runs, and from which image."""
 
     node: int
@@ -256,7 +277,7 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Exited:
+class NodeExited:
     """The launcher saw a node's process or pod end."""
 
     node: int
@@ -266,7 +287,7 @@ class Exited:
 
 
 @dataclass(frozen=True)
-class Member:
+class FleetNode:
     """A node of a fleet, as it was before any test."""
 
     name: str
@@ -278,7 +299,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Qualifying:
+class QualificationStarted:
     """Marks the runner's log as a fleet's. Each of its groups is a run with logs of its own."""
 
     duration: float = 0.0
@@ -287,13 +308,13 @@ class Qualifying:
 
 
 @dataclass(frozen=True)
-class Enrolled:
-    members: tuple[Member, ...]
+class NodesDiscovered:
+    members: tuple[FleetNode, ...]
     caveats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Tried:
+class GroupFinished:
     """A group's run has ended, and its logs hold this many records."""
 
     run: str
@@ -304,7 +325,7 @@ class Tried:
 
 
 @dataclass(frozen=True)
-class Withheld:
+class NodeUnavailable:
     """A node that could not take part in the last round."""
 
     node: str
@@ -312,11 +333,36 @@ class Withheld:
 
 
 Record = (
-    Hello | Setup | Plan | RankReady | StartFailed | CaseBegun | CaseEnded | Alive
-    | Absent | Probe | Lost | End | Launched | Placed | Exited | Compared
-    | Qualifying | Enrolled | Tried | Withheld | Unusable
+    NodeStarted | NodeSetup | DevicesUnusable | Plan | RankReady | StartFailed
+    | CaseBegun | CaseEnded | Heartbeat | NodesAbsent | ConnectionProbe | NodeLost | End
+    | RunStarted | NodePlaced | NodeExited | Comparison
+    | QualificationStarted | NodesDiscovered | GroupFinished | NodeUnavailable
 )  # fmt: skip
-_KINDS: dict[str, type[Record]] = {kind.__name__: kind for kind in Record.__args__}
+# The names in stored logs, which never change. A kind that is not here is passed over.
+KINDS: dict[str, type[Record]] = {
+    "Hello": NodeStarted,
+    "Setup": NodeSetup,
+    "Plan": Plan,
+    "RankReady": RankReady,
+    "StartFailed": StartFailed,
+    "CaseBegun": CaseBegun,
+    "CaseEnded": CaseEnded,
+    "Alive": Heartbeat,
+    "Absent": NodesAbsent,
+    "Probe": ConnectionProbe,
+    "Lost": NodeLost,
+    "End": End,
+    "Launched": RunStarted,
+    "Placed": NodePlaced,
+    "Exited": NodeExited,
+    "Compared": Comparison,
+    "Qualifying": QualificationStarted,
+    "Enrolled": NodesDiscovered,
+    "Tried": GroupFinished,
+    "Withheld": NodeUnavailable,
+    "Unusable": DevicesUnusable,
+}
+STORED_NAMES = {kind: name for name, kind in KINDS.items()}
 
 
 @dataclass(frozen=True)
@@ -340,8 +386,8 @@ class OtherProtocol(ValueError):
 def encode(run: str, writer: int, number: int, record: Record) -> str:
     # With "@" escaped, no text inside a record can be taken for the start of another.
     body = json.dumps(to_data(record), separators=(",", ":")).replace("@", "\\u0040")
-    name = "runner" if writer == RUNNER else writer
-    text = f"@mp{PROTOCOL} {run} {name} {number} {type(record).__name__} {body}"
+    name, kind = "runner" if writer == RUNNER else writer, STORED_NAMES[type(record)]
+    text = f"@mp{PROTOCOL} {run} {name} {number} {kind} {body}"
     return f"{text} {_checksum(text)}"
 
 
@@ -361,7 +407,7 @@ def decode(line: str) -> Entry | None:
                 f"the image (meshproof {data.get('suite', 'of another version')}) writes records "
                 f"of protocol {marker[1]}"
             )
-        record = from_data(_KINDS[name], data) if name in _KINDS else None
+        record = from_data(KINDS[name], data) if name in KINDS else None
     except OtherProtocol:
         raise
     except (ValueError, RecursionError) as error:

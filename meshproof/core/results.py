@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from meshproof.core.measurements import Curve
-from meshproof.core.records import Compared, Waiver
+from meshproof.core.records import Comparison, Waiver
 
 SCHEMA = 1
 
@@ -93,7 +93,7 @@ class Suspect:
 
 
 @dataclass(frozen=True)
-class Past:
+class EarlierVerdict:
     """A node's verdict in an earlier run."""
 
     run: str
@@ -108,7 +108,7 @@ class Node:
     facts: dict[str, str] = field(default_factory=dict)
     why: str = ""  # the evidence for the verdict
     caveat: str = ""  # what it qualified without being tested for
-    history: tuple[Past, ...] = ()  # with --previous; the oldest first
+    history: tuple[EarlierVerdict, ...] = ()  # with --previous; the oldest first
     warnings: tuple[str, ...] = ()  # about its parts, and what could not be read of them
 
 
@@ -144,7 +144,7 @@ class Results:
     curves: tuple[Curve, ...] = ()
     sweeps: tuple[Sweep, ...] = ()
     waivers: tuple[Waiver, ...] = ()
-    comparison: Compared | None = None  # with --baseline
+    comparison: Comparison | None = None  # with --baseline
     versions: dict[str, str] = field(default_factory=dict)
     command: tuple[str, ...] = ()
     selftest: bool = False  # faults were planted, so this says nothing of the hardware

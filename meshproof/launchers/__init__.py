@@ -8,7 +8,7 @@ from typing import Protocol
 from meshproof.config.launcher_table import LAUNCHERS
 from meshproof.config.settings import Settings
 from meshproof.core.errors import LaunchError, UsageError
-from meshproof.core.records import Exited, Placed
+from meshproof.core.records import NodeExited, NodePlaced
 from meshproof.core.text import describe_exit
 
 ENTRY_POINT = "/usr/local/bin/meshproof-node"  # in the image
@@ -41,13 +41,13 @@ class Behind:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class RunProblem:
     """The run is followed to its end, but cannot pass."""
 
     why: str
 
 
-Event = Line | Progress | Created | Behind | Doubt | Placed | Exited
+Event = Line | Progress | Created | Behind | RunProblem | NodePlaced | NodeExited
 
 
 class Outage(LaunchError):
@@ -73,7 +73,7 @@ class Launcher(Protocol):
         """Start each node with `command.node_arguments`, its node rank, and node 0's address."""
 
     def poll(self, seconds: float) -> list[Event]:
-        """What has happened, waiting so long at most. A node's `Exited` follows its last line."""
+        """What has happened, waiting so long at most. `NodeExited` follows a node's last line."""
 
     def stop(self) -> None:
         """Remove all that was made, within a few seconds, however far `start` got.
@@ -99,9 +99,9 @@ def labels(run: str) -> dict[str, str]:
     return {NAME_LABEL: "meshproof", RUN_LABEL: run}
 
 
-def exited(node: int, code: int, out_of_memory: bool = False) -> Exited:
+def exited(node: int, code: int, out_of_memory: bool = False) -> NodeExited:
     """From a process's exit code, or a container's, where 128 + n stands for signal n."""
     if out_of_memory:
-        return Exited(node, "was killed for lack of memory", crashed=True)
+        return NodeExited(node, "was killed for lack of memory", crashed=True)
     code = 128 - code if 128 < code < 128 + 65 else code
-    return Exited(node, describe_exit(code), crashed=code < 0)
+    return NodeExited(node, describe_exit(code), crashed=code < 0)

@@ -20,7 +20,7 @@ _READ_BY_PYTEST = ("conftest.py", "__init__.py")
 
 
 @dataclass(frozen=True)
-class Shipment:
+class ChecksArchive:
     archive: bytes
     paths: tuple[Path, ...]  # what --checks named, within the archive
 
@@ -30,7 +30,9 @@ class Shipment:
         return [f"--shipped={MOUNT}/{ARCHIVE}", *(f"--checks={p.as_posix()}" for p in self.paths)]
 
 
-def pack(settings: Settings, limit: int = _MOST_BYTES, of: str = "meshproof") -> Shipment | None:
+def pack(
+    settings: Settings, limit: int = _MOST_BYTES, of: str = "meshproof"
+) -> ChecksArchive | None:
     """Raises UsageError, also for an archive of more than the `limit` that `of` sets."""
     if not settings.checks:
         return None
@@ -54,7 +56,7 @@ def pack(settings: Settings, limit: int = _MOST_BYTES, of: str = "meshproof") ->
     if len(archive) > limit:
         size = f"{len(archive) >> 10} KiB when compressed, and {of} allows {limit >> 10} KiB"
         raise _too_large(size, sizes)
-    return Shipment(archive, tuple(path.relative_to(root) for path in settings.checks))
+    return ChecksArchive(archive, tuple(path.relative_to(root) for path in settings.checks))
 
 
 def _too_large(size: str, sizes: dict[Path, int]) -> UsageError:

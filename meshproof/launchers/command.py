@@ -7,7 +7,7 @@ from pathlib import Path
 from meshproof.config.settings import FLEET_OPTIONS, Settings, flag_of
 from meshproof.core.redaction import looks_secret, safe_to_show
 from meshproof.launchers import SHARED_MOUNT
-from meshproof.launchers.checks_archive import Shipment
+from meshproof.launchers.checks_archive import ChecksArchive
 
 _NODE_FIELDS = (
     *("ranks_per_node", "device", "backend", "profile", "keyword", "marks"),
@@ -20,18 +20,18 @@ _NOT_REPEATED = (
 )
 
 
-def node_arguments(settings: Settings, run: str, shipment: Shipment | None = None) -> list[str]:
+def node_arguments(settings: Settings, run: str, archive: ChecksArchive | None = None) -> list[str]:
     """Defaults are left out, so that an older image is never given a flag it did not need."""
-    checks = shipment.arguments if shipment else _flags(settings, ["checks"])
+    checks = archive.arguments if archive else _flags(settings, ["checks"])
     # The count is always given: a node would otherwise take it from an inherited WORLD_SIZE.
     return [f"--run={run}", f"--nodes={settings.nodes}", *_flags(settings, _NODE_FIELDS), *checks]
 
 
-def container_arguments(settings: Settings, run: str, shipment: Shipment | None) -> list[str]:
+def container_arguments(settings: Settings, run: str, archive: ChecksArchive | None) -> list[str]:
     """For a node that finds the shared folder and the user's checks mounted."""
     if settings.shared_dir:
         settings = settings.model_copy(update={"shared_dir": SHARED_MOUNT})
-    return node_arguments(settings, run, shipment)
+    return node_arguments(settings, run, archive)
 
 
 def run_again(settings: Settings) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ _LONGEST_LINE = 8 << 20
 _MOST_AT_ONCE = 1000
 
 
-class Mailbox:
+class EventQueue:
     def __init__(self) -> None:
         # Not SimpleQueue: on Python 3.10 its `get` waits for ever once a timeout has just passed.
         self._queue: queue.Queue[Event | Exception] = queue.Queue()

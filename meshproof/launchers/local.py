@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from meshproof.config.settings import Settings
 from meshproof.launchers import Event, Line, exited
-from meshproof.launchers.event_queue import Mailbox, whole_lines
+from meshproof.launchers.event_queue import EventQueue, whole_lines
 from meshproof.launchers.installed import (
     node_command,
     node_environment,
@@ -35,7 +35,7 @@ class LocalLauncher:
         self._slots = slots or range(settings.nodes)
         self._command = node_command(settings if slots else with_devices(settings), run)
         self._environment = {**node_environment(settings), "MESHPROOF_TOKEN": secrets.token_hex()}
-        self._mailbox = Mailbox()
+        self._event_queue = EventQueue()
         self._processes: list[subprocess.Popen[bytes]] = []
 
     def start(self) -> None:
@@ -59,17 +59,17 @@ class LocalLauncher:
                     start_new_session=True,  # Ctrl-C is for the runner alone
                 )
                 self._processes.append(process)
-                self._mailbox.fill_from(functools.partial(self._read, node, process))
+                self._event_queue.fill_from(functools.partial(self._read, node, process))
 
     def _read(self, node: int, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout
         with process.stdout:
             for line in whole_lines(process.stdout):
-                self._mailbox.put(Line(node, line))
-        self._mailbox.put(exited(node, process.wait()))
+                self._event_queue.put(Line(node, line))
+        self._event_queue.put(exited(node, process.wait()))
 
     def poll(self, seconds: float) -> list[Event]:
-        return self._mailbox.take(seconds)
+        return self._event_queue.take(seconds)
 
     def stop(self) -> None:
         for process in self._processes:

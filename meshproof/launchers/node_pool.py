@@ -7,7 +7,7 @@ from typing import Protocol
 from meshproof.analysis.fleet import previous
 from meshproof.config.settings import Settings, flag_of
 from meshproof.core.errors import UsageError
-from meshproof.core.records import Enrolled, Member
+from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.core.results import Node, Results
 from meshproof.launchers import Launcher
 from meshproof.launchers.installed import require_shared_folder, with_devices
@@ -15,20 +15,22 @@ from meshproof.launchers.local import LocalLauncher, node_name
 
 
 @dataclass(frozen=True)
-class Room:
+class Capacity:
     away: Mapping[str, str] = field(default_factory=dict)  # nodes that take no pod now, and why
     most_pods: int | None = None  # under the quotas
 
 
-class Site(Protocol):
+class NodePool(Protocol):
     """Making one raises UsageError. Its methods raise LaunchError too."""
 
     settings: Settings  # that all groups share
 
-    def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]:
+    def enrol(
+        self, named: Sequence[str], earlier: Results | None
+    ) -> tuple[NodesDiscovered, Capacity]:
         """A node that had qualified is `proven`, unless it is now seen to be gone or broken."""
 
-    def look_again(self) -> Room: ...
+    def look_again(self) -> Capacity: ...
 
     def placed(self, settings: Settings, nodes: Sequence[str]) -> Settings:
         """The settings of a run on these nodes."""
@@ -39,20 +41,20 @@ class Site(Protocol):
         """Returns what went wrong."""
 
 
-def make_site(settings: Settings, run: str) -> Site:
+def make_pool(settings: Settings, run: str) -> NodePool:
     if settings.on == "local":
-        return LocalSite(settings)
+        return LocalPool(settings)
     if settings.on != "k8s":
         raise UsageError(
             f"with --on {settings.on} there is no fleet to choose nodes from. Use --on k8s, or "
             f"`meshproof run --on {settings.on}` for the verdict of one world."
         )
-    from meshproof.launchers.kubernetes.cluster_pool import ClusterSite
+    from meshproof.launchers.kubernetes.cluster_pool import ClusterPool
 
-    return ClusterSite(settings, run)
+    return ClusterPool(settings, run)
 
 
-class LocalSite:
+class LocalPool:
     """Each node keeps its name and its share of this machine's devices in every group."""
 
     def __init__(self, settings: Settings) -> None:
@@ -63,17 +65,21 @@ class LocalSite:
         self.settings = settings
         self._slots: dict[str, int] = {}
 
-    def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]:
+    def enrol(
+        self, named: Sequence[str], earlier: Results | None
+    ) -> tuple[NodesDiscovered, Capacity]:
         settings = self.settings
         if earlier and "nodes" not in settings.model_fields_set:
             settings = settings.model_copy(update={"nodes": len(earlier.nodes)})
         self.settings = with_devices(settings)
         self._slots = {node_name(slot): slot for slot in range(settings.nodes)}
         proven = previous.proven(earlier)
-        return Enrolled(tuple(Member(name, proven=name in proven) for name in self._slots)), Room()
+        return NodesDiscovered(
+            tuple(FleetNode(name, proven=name in proven) for name in self._slots)
+        ), Capacity()
 
-    def look_again(self) -> Room:
-        return Room()
+    def look_again(self) -> Capacity:
+        return Capacity()
 
     def placed(self, settings: Settings, nodes: Sequence[str]) -> Settings:
         return settings.model_copy(update={"nodes": len(nodes)})

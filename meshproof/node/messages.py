@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from meshproof.core.measurements import Measures
-from meshproof.core.records import Outcome, RankReady, Tally
+from meshproof.core.measurements import Measurements
+from meshproof.core.records import ErrorStats, Outcome, RankReady
 from meshproof.core.serialization import from_data, to_data
 
 
@@ -30,13 +30,13 @@ class Report:
 
     outcome: Outcome
     seconds: float = 0.0
-    tally: Tally | None = None
+    tally: ErrorStats | None = None
     notes: tuple[str, ...] = ()
     left_at: str = ""  # where an exception took it out of the check, if one did
     spoilt: bool = False  # its groups or its device cannot be used again
     groups: int = 0  # made so far; ranks that disagree on it can never meet in a new one
     ready: RankReady | None = None
-    measures: Measures | None = None
+    measures: Measurements | None = None
 
 
 @dataclass(frozen=True)

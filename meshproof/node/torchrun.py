@@ -11,7 +11,7 @@ from pathlib import Path
 
 from torch.distributed import TCPStore, run
 
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.core.scratch import Scratch
 from meshproof.node.rank import prefork
 from meshproof.node.rank.main import split
@@ -39,7 +39,7 @@ def _serve_store(listener: int) -> TCPStore:
 def main() -> None:
     folder, first_rank, listener, *arguments = sys.argv[1:]
     scratch, first = Scratch(Path(folder)), int(first_rank)
-    ranks = range(first, first + Job.from_environment().ranks_per_node)
+    ranks = range(first, first + RankConfig.from_environment().ranks_per_node)
     listeners = [] if listener == "-" else [int(listener)]
     prefork.prepare(map(scratch.standby, ranks), lambda: split(scratch), unshared=listeners)
     threading.Thread(target=_exit_with_supervisor, daemon=True).start()

@@ -5,17 +5,17 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
-from meshproof.analysis.fleet.group_run import Trial
+from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.config.settings import FLEET_OPTIONS, Settings
 from meshproof.core import expectations, job_names
-from meshproof.core.records import Tried
+from meshproof.core.records import GroupFinished
 from meshproof.launchers import QuotaFull
-from meshproof.launchers.node_pool import Site
+from meshproof.launchers.node_pool import NodePool
 from meshproof.qualify import planner
 from meshproof.qualify.planner import Group
 from meshproof.qualify.progress import Progress
 from meshproof.run.interrupts import Interrupts
-from meshproof.run.monitor import Flight
+from meshproof.run.monitor import RunMonitor
 from meshproof.run.recorder import Recorder
 from meshproof.store.folder import Folder
 
@@ -38,16 +38,16 @@ class _Job:
 
 class Dispatcher:
     def __init__(
-        self, run: str, site: Site, folder: Folder, progress: Progress, interrupts: Interrupts
+        self, run: str, pool: NodePool, folder: Folder, progress: Progress, interrupts: Interrupts
     ) -> None:
-        self._run, self._site, self._folder = run, site, folder
+        self._run, self._pool, self._folder = run, pool, folder
         self._progress, self._interrupts = progress, interrupts
-        self._most_jobs = planner.most_jobs(site.settings)
+        self._most_jobs = planner.most_jobs(pool.settings)
         self.leftovers: list[str] = []  # why jobs could not be removed
 
     def run(
         self, number: int, groups: Sequence[Group], most_pods: int | None
-    ) -> Generator[tuple[Tried, Trial], None, None]:
+    ) -> Generator[tuple[GroupFinished, GroupRun], None, None]:
         """Each as it ends. However this ends, every job has been stopped by then."""
         with ThreadPoolExecutor(self._most_jobs) as pool:
             try:
@@ -59,8 +59,8 @@ class Dispatcher:
 
     def _see_through(
         self, pool: ThreadPoolExecutor, waiting: list[_Job], most_pods: int | None
-    ) -> Iterator[tuple[Tried, Trial]]:
-        running: dict[Future[tuple[Tried, Trial, bool]], _Job] = {}
+    ) -> Iterator[tuple[GroupFinished, GroupRun]]:
+        running: dict[Future[tuple[GroupFinished, GroupRun, bool]], _Job] = {}
         room, refusals, resume_at = self._most_jobs, 0, 0.0
         while running or (waiting and not self._interrupts.signal):
             if not self._interrupts.signal and time.monotonic() >= resume_at:
@@ -71,7 +71,7 @@ class Dispatcher:
                 time.sleep(_TICK_SECONDS)
             for ended in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:
                 job, now = running.pop(ended), time.monotonic()
-                tried, trial, over_quota = ended.result()
+                tried, group_run, over_quota = ended.result()
                 # A quota that could not be read beforehand shows its size by refusing.
                 refusals = refusals + (not running) if over_quota else 0
                 if over_quota and refusals <= _MOST_REFUSALS:
@@ -79,20 +79,22 @@ class Dispatcher:
                     room, resume_at = max(1, len(running)), now + _QUOTA_PAUSE
                     continue
                 room = min(room + 1, self._most_jobs)
-                yield tried, trial
+                yield tried, group_run
 
-    def _fly(self, job: _Job) -> tuple[Tried, Trial, bool]:
+    def _fly(self, job: _Job) -> tuple[GroupFinished, GroupRun, bool]:
         run, nodes = job_names.run_of(self._run, job.name), job.group.nodes
-        settings = self._site.placed(_for_group(self._site.settings, job.group), nodes)
+        settings = self._pool.placed(_for_group(self._pool.settings, job.group), nodes)
         recorder = Recorder(run, settings, self._folder.of_group(job.name), self._progress)
-        flight = Flight(settings, recorder, self._interrupts)
+        flight = RunMonitor(settings, recorder, self._interrupts)
         try:
-            recorder.finish(flight.attempt(lambda: self._site.launcher(settings, run, nodes)))
+            recorder.finish(flight.attempt(lambda: self._pool.launcher(settings, run, nodes)))
         finally:
             if left := flight.stop():
                 self.leftovers.append(str(left))
-        tried = Tried(run, job.round, nodes, recorder.ledger.record_count(), job.group.timed)
-        return tried, Trial.of(tried, recorder.ledger), isinstance(flight.error, QuotaFull)
+        tried = GroupFinished(
+            run, job.round, nodes, recorder.record_set.record_count(), job.group.timed
+        )
+        return tried, GroupRun.of(tried, recorder.record_set), isinstance(flight.error, QuotaFull)
 
 
 def _next_jobs(

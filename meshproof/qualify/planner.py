@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from dataclasses import dataclass
 
 from meshproof.analysis.fleet import previous
-from meshproof.analysis.fleet.evidence import Dossier, Evidence
+from meshproof.analysis.fleet.evidence import FleetEvidence, NodeEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND
 from meshproof.config.settings import Settings
-from meshproof.core.records import Enrolled, Member
+from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.core.results import Results
 
 ROUNDS = range(1, LAST_ROUND + 1)
@@ -58,21 +58,23 @@ def rules_of(settings: Settings, earlier: Results | None, most_pods: int | None)
     )
 
 
-def plan(number: int, evidence: Evidence, rules: Rules, away: Collection[str] = ()) -> list[Group]:
+def plan(
+    number: int, evidence: FleetEvidence, rules: Rules, away: Collection[str] = ()
+) -> list[Group]:
     """The groups of a round, without the nodes that are `away`. A node may be in several."""
     present = [
-        dossier
-        for name, dossier in evidence.of.items()
-        if not (dossier.member.obstacle or dossier.member.defect or name in away)
+        node_evidence
+        for name, node_evidence in evidence.of.items()
+        if not (node_evidence.member.obstacle or node_evidence.member.defect or name in away)
     ]
     if number == 1:
-        return _first_round([dossier.member for dossier in present], rules)
+        return _first_round([node_evidence.member for node_evidence in present], rules)
     if number == 2:
         return _second_round(present, evidence, rules)
     return _last_round(present, evidence, rules)
 
 
-def world_sizes(enrolled: Enrolled, first: Sequence[Group], rules: Rules) -> list[int]:
+def world_sizes(enrolled: NodesDiscovered, first: Sequence[Group], rules: Rules) -> list[int]:
     """Of the last round, if every group of the first passes."""
     planned = {name for group in first for name in group.nodes}
     members = [member for member in enrolled.members if member.name in planned]
@@ -80,7 +82,7 @@ def world_sizes(enrolled: Enrolled, first: Sequence[Group], rules: Rules) -> lis
     return [len(world) for world in worlds]
 
 
-def _first_round(members: Sequence[Member], rules: Rules) -> list[Group]:
+def _first_round(members: Sequence[FleetNode], rules: Rules) -> list[Group]:
     waiting = {member.name: member for member in members if not member.proven}
     groups: list[tuple[str, ...]] = []
     if rules.most_in_world != 1:
@@ -100,14 +102,16 @@ def _first_round(members: Sequence[Member], rules: Rules) -> list[Group]:
     return [Group(nodes, timed=bool(rules.duration)) for nodes in groups]
 
 
-def _second_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) -> list[Group]:
-    if all(len(trial.unstarted) == len(trial.nodes) for trial in evidence.trials):
+def _second_round(
+    present: Sequence[NodeEvidence], evidence: FleetEvidence, rules: Rules
+) -> list[Group]:
+    if all(len(group_run.unstarted) == len(group_run.nodes) for group_run in evidence.group_runs):
         return []  # it is the image or the cluster, and would be so again
     again = {each.member.name: each for each in present if _needs_another_run(each)}
     proven = [
         each.member
         for each in present
-        if (each.passed_in_company or (each.member.proven and not each.trials))
+        if (each.passed_in_company or (each.member.proven and not each.group_runs))
         and each.member.name not in again
     ]
     members = [each.member for each in again.values()]
@@ -123,7 +127,7 @@ def _second_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) 
             groups.append(Group((name, pairs[name], thirds[name]), timed))
         elif name in pairs:
             groups.append(Group((name, pairs[name]), timed))
-        elif each.slow or not any(t.alone and (t.passed or t.symptoms) for t in each.trials):
+        elif each.slow or not any(t.alone and (t.passed or t.symptoms) for t in each.group_runs):
             groups.append(Group((name,), timed))
         elif each.passes:
             unmatched.append(each.member)
@@ -134,35 +138,37 @@ def _second_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) 
     return groups
 
 
-def _needs_another_run(dossier: Dossier) -> bool:
-    if not dossier.trials or dossier.has_bad_device:
+def _needs_another_run(node_evidence: NodeEvidence) -> bool:
+    if not node_evidence.group_runs or node_evidence.has_bad_device:
         return False
-    if dossier.passed_in_company:
-        return bool(dossier.slow)
-    (first, *_), name = dossier.trials, dossier.member.name
+    if node_evidence.passed_in_company:
+        return bool(node_evidence.slow)
+    (first, *_), name = node_evidence.group_runs, node_evidence.member.name
     if name in first.unstarted and first.given_up and len(first.unstarted) < len(first.nodes):
         return False  # others started where it did not, and it would cost the same wait again
-    return not dossier.member.proven or bool(first.symptoms)
+    return not node_evidence.member.proven or bool(first.symptoms)
 
 
-def _last_round(present: Sequence[Dossier], evidence: Evidence, rules: Rules) -> list[Group]:
+def _last_round(
+    present: Sequence[NodeEvidence], evidence: FleetEvidence, rules: Rules
+) -> list[Group]:
     healthy, groups = [], []
     for each in present:
         name = each.member.name
         if not evidence.charge(name):
-            started = any(name not in trial.unstarted for trial in each.trials)
+            started = any(name not in group_run.unstarted for group_run in each.group_runs)
             cleared = each.passes or (each.member.proven and started)
-            if cleared and evidence.common.keys().isdisjoint(each.trials):
+            if cleared and evidence.common.keys().isdisjoint(each.group_runs):
                 healthy.append(each.member)
-        elif each.fails_with_anyone and not (each.guilt or any(t.alone for t in each.trials)):
+        elif each.fails_with_anyone and not (each.guilt or any(t.alone for t in each.group_runs)):
             groups.append((name,))
-    done = {frozenset(trial.nodes) for trial in evidence.trials if trial.passed}
+    done = {frozenset(group_run.nodes) for group_run in evidence.group_runs if group_run.passed}
     worlds = (w for w in _worlds(healthy, done, rules) if w[1:] or not evidence.of[w[0]].passes)
     return [Group(nodes) for nodes in (*worlds, *groups)]
 
 
 def _worlds(
-    members: Sequence[Member], done: Collection[frozenset[str]], rules: Rules
+    members: Sequence[FleetNode], done: Collection[frozenset[str]], rules: Rules
 ) -> Iterator[tuple[str, ...]]:
     by_domain = sorted(members, key=lambda member: member.domain)
     for names in _names_by(by_domain, lambda member: member.kind):
@@ -173,11 +179,13 @@ def _worlds(
                 yield world
 
 
-def _partnered(members: Sequence[Member], proven: Sequence[Member], turns: int) -> dict[str, str]:
+def _partnered(
+    members: Sequence[FleetNode], proven: Sequence[FleetNode], turns: int
+) -> dict[str, str]:
     """A partner of its kind for each that can have one, from its own domain where there is any."""
     turns_left = dict.fromkeys((partner.name for partner in proven), turns)
     pairs: dict[str, str] = {}
-    keys: tuple[Callable[[Member], Hashable], ...] = (
+    keys: tuple[Callable[[FleetNode], Hashable], ...] = (
         lambda m: (m.kind, m.domain),
         lambda m: m.kind,
     )
@@ -194,7 +202,9 @@ def _partnered(members: Sequence[Member], proven: Sequence[Member], turns: int) 
     return pairs
 
 
-def _names_by(members: Iterable[Member], key: Callable[[Member], Hashable]) -> list[list[str]]:
+def _names_by(
+    members: Iterable[FleetNode], key: Callable[[FleetNode], Hashable]
+) -> list[list[str]]:
     found = defaultdict(list)
     for member in members:
         found[key(member)].append(member.name)

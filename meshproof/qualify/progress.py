@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from meshproof.analysis.fleet.group_run import Trial
-from meshproof.analysis.record_set import Ledger
-from meshproof.core.records import Enrolled, Entry
+from meshproof.analysis.fleet.group_run import GroupRun
+from meshproof.analysis.record_set import RecordSet
+from meshproof.core.records import Entry, NodesDiscovered
 from meshproof.core.results import Verdict
 from meshproof.core.text import counted, one_line, some_of
 from meshproof.qualify.planner import Group
@@ -26,7 +26,9 @@ class Progress:
         self._remarks: set[str] = set()
         self._round = self._groups = self._ended = self._bad = 0
 
-    def show_fleet(self, heading: str, enrolled: Enrolled, most: int | None = _MOST_LINES) -> None:
+    def show_fleet(
+        self, heading: str, enrolled: NodesDiscovered, most: int | None = _MOST_LINES
+    ) -> None:
         own = [member for member in enrolled.members if not member.proven or member.defect]
         self._say(f"{heading}: {counted(len(own), 'node')} to qualify")
         left_out = [member for member in own if member.defect or member.obstacle]
@@ -36,7 +38,9 @@ class Progress:
         if most and left_out[most:]:
             self._say(f"and {len(left_out) - most} more that are left out")
 
-    def show_plan(self, enrolled: Enrolled, first: Sequence[Group], worlds: Sequence[int]) -> None:
+    def show_plan(
+        self, enrolled: NodesDiscovered, first: Sequence[Group], worlds: Sequence[int]
+    ) -> None:
         self.show_fleet("plan", enrolled, most=None)
         members = {member.name: member for member in enrolled.members}
         self._say(f"round 1: {counted(len(first), 'group')}")
@@ -58,16 +62,16 @@ class Progress:
         self._say(f"round {number}, {_PURPOSES[number]}: {nodes} in {counted(len(groups), 'job')}")
         self._terminal.spin(self._count())
 
-    def show_trial(self, trial: Trial) -> None:
+    def show_trial(self, group_run: GroupRun) -> None:
         self._ended += 1
-        self._bad += not trial.passed
-        nodes = some_of(trial.nodes, 4)
-        if trial.passed and self._groups <= _MOST_LINES:
+        self._bad += not group_run.passed
+        nodes = some_of(group_run.nodes, 4)
+        if group_run.passed and self._groups <= _MOST_LINES:
             self._line("ok", "green", nodes)
-        elif not trial.passed and self._bad <= _MOST_LINES:
-            red = trial.results.verdict is Verdict.FAIL
+        elif not group_run.passed and self._bad <= _MOST_LINES:
+            red = group_run.results.verdict is Verdict.FAIL
             label, style = ("FAIL", "bold red") if red else ("none", "yellow")
-            self._line(label, style, f"{nodes}: {trial.why}")
+            self._line(label, style, f"{nodes}: {group_run.why}")
         tenth = 10 * self._ended // self._groups > 10 * (self._ended - 1) // self._groups
         if tenth and self._groups > _MOST_LINES:
             self._terminal.progress(self._count())
@@ -79,7 +83,7 @@ class Progress:
                 self._remarks.add(text)
                 self._terminal.progress(text)
 
-    def observe(self, entry: Entry, ledger: Ledger) -> None:
+    def observe(self, entry: Entry, record_set: RecordSet) -> None:
         """Single cases of many groups would drown all else."""
 
     def close(self) -> None:

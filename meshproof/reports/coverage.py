@@ -43,7 +43,7 @@ def untested(results: Results) -> Iterator[str]:
         away = [node.name for node in results.nodes if node.verdict is NodeVerdict.UNTESTED]
         yield from [f"{counted(len(away), 'node')}: {some_of(away)}"] if away else ()
     cases = wording.check_cases(results)
-    if chosen := {case.family for case in cases if not wording.made_by_the_fold(case, results)}:
+    if chosen := {case.family for case in cases if not wording.is_derived(case, results)}:
         for family, what in _HARDWARE.items():
             yield from [] if family in chosen else [f"{what}: no {family} case was chosen"]
         if chosen <= _HARDWARE.keys():

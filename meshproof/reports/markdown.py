@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from meshproof.analysis import wording
 from meshproof.analysis.baseline import comparison_line
-from meshproof.core.measurements import FIGURES
+from meshproof.core.measurements import METRICS
 from meshproof.core.results import Results, Status
 from meshproof.core.text import counted, one_line
 from meshproof.reports import coverage
@@ -61,7 +61,7 @@ def _comparison(results: Results) -> str:
 
 
 def _speeds(results: Results) -> Iterable[Sequence[str]]:
-    for name, quantity in FIGURES.items():
+    for name, quantity in METRICS.items():
         if values := [rank.figures[name] for rank in results.ranks if name in rank.figures]:
             amounts = map(wording.amount, (min(values), statistics.median(values)))
             yield quantity.title, *amounts, quantity.unit

@@ -6,7 +6,13 @@ from pathlib import Path
 from rich.text import Text
 
 from meshproof.analysis import wording
-from meshproof.analysis.selftest import FAULT_FAMILY, Trial, catches, split_pair, trial_of
+from meshproof.analysis.selftest import (
+    FAULT_FAMILY,
+    InjectionResult,
+    catches,
+    result_of,
+    split_pair,
+)
 from meshproof.core.results import Case, Results, Status
 from meshproof.core.text import one_line
 from meshproof.reports.terminal import Terminal
@@ -14,7 +20,7 @@ from meshproof.reports.terminal import Terminal
 FILE = "selftest.json"
 SIGNATURE = rb'\{\s*(\}|"[a-z0-9-]+": \[\s*(\]|"[^"]*::))'
 
-_STYLES = {Trial.CAUGHT: "green", Trial.UNREACHED: "yellow"}
+_STYLES = {InjectionResult.CAUGHT: "green", InjectionResult.UNREACHED: "yellow"}
 
 
 def render(results: Results) -> str:
@@ -33,7 +39,7 @@ class SelftestTerminal(Terminal):
             if case.status.red:
                 super().show_case(case)
             return
-        trial = trial_of(case, self._controls.get(case_id))
+        trial = result_of(case, self._controls.get(case_id))
         label = (f"{trial.value:<10}", _STYLES.get(trial, "bold red"))
         self.console.print(Text.assemble(label, fault, (f" in {one_line(case_id)}", "dim")))
 

@@ -12,8 +12,16 @@ from rich.text import Text
 from meshproof.analysis import wording
 from meshproof.analysis.baseline import change_line, comparison_line, verdict_of
 from meshproof.analysis.cases import judge
-from meshproof.analysis.record_set import Ledger
-from meshproof.core.records import CaseBegun, CaseEnded, Compared, Entry, Launched, Plan, Setup
+from meshproof.analysis.record_set import RecordSet
+from meshproof.core.records import (
+    CaseBegun,
+    CaseEnded,
+    Comparison,
+    Entry,
+    NodeSetup,
+    Plan,
+    RunStarted,
+)
 from meshproof.core.results import Case, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, printable
 from meshproof.store import results_file
@@ -74,22 +82,22 @@ class Terminal:
             self._spinner.update(Text(one_line(text)))
             self._spinner.start()
 
-    def observe(self, entry: Entry, ledger: Ledger) -> None:
+    def observe(self, entry: Entry, record_set: RecordSet) -> None:
         record = entry.record
-        if isinstance(record, Launched):
+        if isinstance(record, RunStarted):
             self._say(f"run {entry.run}: {counted(record.nodes, 'node')}, {record.launcher}")
             self.spin("starting")
-        elif isinstance(record, Plan) and not self._plan and (setup := ledger.any(Setup)):
+        elif isinstance(record, Plan) and not self._plan and (setup := record_set.any(NodeSetup)):
             self._plan = {case: number for number, case in enumerate(record.cases, 1)}
-            ranks = counted(ledger.node_count() * setup.ranks_per_node, f"{setup.device} rank")
+            ranks = counted(record_set.node_count() * setup.ranks_per_node, f"{setup.device} rank")
             self._say(f"{counted(len(self._plan), 'case')} on {ranks}")
         elif isinstance(record, CaseBegun) and entry.writer == 0:
             self.spin(f"{self._plan.get(record.case, 0)}/{len(self._plan)} {record.case}")
         elif isinstance(record, CaseEnded):
             parts = self._parts[record.case, record.repeat]
             parts.append(record)
-            if len(parts) == ledger.node_count():
-                self.show_case(judge(record.case, parts, len(parts) * ledger.ranks_per_node()))
+            if len(parts) == record_set.node_count():
+                self.show_case(judge(record.case, parts, len(parts) * record_set.ranks_per_node()))
                 parts.clear()
 
     def show_case(self, case: Case) -> None:
@@ -123,7 +131,7 @@ class Terminal:
         if self._as_json:
             _Console().out(results_file.render(results), end="", highlight=False)
 
-    def conclude_comparison(self, compared: Compared, later: Results) -> None:
+    def conclude_comparison(self, compared: Comparison, later: Results) -> None:
         self._list_changes(compared, len(compared.changes))
         line = comparison_line(compared)
         if verdict_of(compared) is Verdict.PASS and later.verdict is not Verdict.PASS:
@@ -139,7 +147,7 @@ class Terminal:
         label = (verdict.value.upper(), _VERDICT_STYLES[verdict])
         self.console.print(Text.assemble(label, " ", line))
 
-    def _list_changes(self, compared: Compared, most: int) -> None:
+    def _list_changes(self, compared: Comparison, most: int) -> None:
         for change in compared.changes[:most]:
             label = ("regression: ", "bold red") if change.regression else ("changed: ", "dim")
             self.console.print(Text.assemble(label, one_line(change_line(change))))

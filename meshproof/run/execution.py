@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable
 from datetime import datetime, timezone
 
-from meshproof.analysis.aggregate import fold
+from meshproof.analysis.aggregate import aggregate
 from meshproof.analysis.compare import compare, load_baseline
 from meshproof.config.settings import Settings
 from meshproof.core.errors import LaunchError, UsageError
@@ -15,7 +15,7 @@ from meshproof.launchers.command import follow_up
 from meshproof.reports import html
 from meshproof.reports.terminal import Terminal
 from meshproof.run.interrupts import Interrupts
-from meshproof.run.monitor import Flight
+from meshproof.run.monitor import RunMonitor
 from meshproof.run.recorder import Recorder
 from meshproof.store.folder import Folder
 
@@ -63,7 +63,7 @@ class _Run:
             raise
         self._recorder = Recorder(name, settings, self._folder, terminal)
         self._interrupts = Interrupts()
-        self._flight = Flight(settings, self._recorder, self._interrupts, html.compiled)
+        self._monitor = RunMonitor(settings, self._recorder, self._interrupts, html.compiled)
 
     def see_through(self, make: Callable[[], Launcher], started: float | None = None) -> Results:
         with self._interrupts:
@@ -92,7 +92,7 @@ class _Run:
             return launcher
 
         try:
-            return self._flight.attempt(make_and_clear, started, follow)
+            return self._monitor.attempt(make_and_clear, started, follow)
         except BaseException:
             self._stop()
             raise
@@ -102,8 +102,8 @@ class _Run:
             if not self._recorder.has_begun:
                 self._folder.clear()
             old = self._baseline
-            self._recorder.finish(end, (lambda new: compare(old, fold(new))) if old else None)
-            results = fold(self._recorder.ledger)
+            self._recorder.finish(end, (lambda new: compare(old, aggregate(new))) if old else None)
+            results = aggregate(self._recorder.record_set)
             self._folder.write(results)
         finally:
             self._stop()
@@ -111,7 +111,7 @@ class _Run:
         return results
 
     def _stop(self) -> None:
-        if left := self._flight.stop():
+        if left := self._monitor.stop():
             self._terminal.warn(f"{left}. To remove what is left: {self._next('cleanup')}")
         elif self._settings.keep and self._recorder.created:
             self._terminal.progress(f"the pods are kept. To remove them: {self._next('cleanup')}")

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 
-from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.record_set import RecordSet
 from meshproof.config.settings import Settings
 from meshproof.core.errors import LaunchError
-from meshproof.core.records import Absent, End, Lost, Probe, Setup
+from meshproof.core.records import ConnectionProbe, End, NodeLost, NodesAbsent, NodeSetup
 from meshproof.core.text import some_of
 from meshproof.launchers import Launcher, Outage
 from meshproof.run.interrupts import Interrupted, Interrupts
@@ -19,7 +19,7 @@ _WAIT_FOR_STRAGGLERS = 1.5
 _WAIT_FOR_ANYONE = 6
 
 
-class Flight:
+class RunMonitor:
     def __init__(
         self,
         settings: Settings,
@@ -84,21 +84,21 @@ class Flight:
 
     def _follow(self) -> None:
         """Take events until each node has exited, or those that have not are given up."""
-        recorder, ledger = self._recorder, self._recorder.ledger
+        recorder, record_set = self._recorder, self._recorder.record_set
         silence = self._settings.silence_timeout
         first_end = blind_until = 0.0
         next_look = time.monotonic() + _POLL_SECONDS
         doomed = False
-        while len(recorder.exited) < self._settings.nodes and not ledger.unreadable:
+        while len(recorder.exited) < self._settings.nodes and not record_set.unreadable:
             now = time.monotonic()
             if recorder.behind:
                 blind_until, doomed = now, False
             elif now > next_look:
                 next_look, was_doomed = now + _POLL_SECONDS, doomed
-                doomed = any(_left_before_meeting(node, ledger) for node in recorder.exited)
+                doomed = any(_left_before_meeting(node, record_set) for node in recorder.exited)
                 if doomed and was_doomed:  # twice, for the nodes that end alike at the same time
                     return  # the others would wait out the start timeout for it
-                if recorder.exited or ledger.any(End):
+                if recorder.exited or record_set.any(End):
                     first_end = first_end or now
                 quiet = now - max(first_end, blind_until, recorder.heard_at)
                 if first_end and quiet > _WAIT_FOR_STRAGGLERS * silence:
@@ -108,11 +108,13 @@ class Flight:
             self._take_events()
 
     def _nothing_heard(self, seconds: float) -> str:
-        names = some_of(self._recorder.ledger.node_names())
+        names = some_of(self._recorder.record_set.node_names())
         silent = f"nothing was heard from {names} for {seconds:.0f} s"
         return ": ".join(filter(None, [silent, self._recorder.obstacle]))
 
 
-def _left_before_meeting(node: int, ledger: Ledger) -> bool:
+def _left_before_meeting(node: int, record_set: RecordSet) -> bool:
     """Not one that waited in vain or lost a peer: the evidence of that is still to come."""
-    return not ledger.of(Absent, 0) and not any(ledger.of(k, node) for k in (Setup, Probe, Lost))
+    return not record_set.of(NodesAbsent, 0) and not any(
+        record_set.of(k, node) for k in (NodeSetup, ConnectionProbe, NodeLost)
+    )

@@ -6,23 +6,23 @@ from dataclasses import replace
 from typing import Protocol
 
 from meshproof import __version__
-from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.record_set import RecordSet
 from meshproof.config.settings import Settings
 from meshproof.core.records import (
     RUNNER,
-    Compared,
+    Comparison,
     End,
     Entry,
-    Exited,
-    Launched,
-    Placed,
+    NodeExited,
+    NodePlaced,
     Record,
+    RunStarted,
     encode,
     has_marker,
 )
 from meshproof.core.redaction import Redactor
 from meshproof.core.text import one_line
-from meshproof.launchers import Behind, Created, Doubt, Event, Line, Progress
+from meshproof.launchers import Behind, Created, Event, Line, Progress, RunProblem
 from meshproof.launchers.command import run_again
 from meshproof.store.folder import Folder
 
@@ -32,7 +32,7 @@ _OTHER_PROCESSOR = "exec format error"
 class Observer(Protocol):
     def progress(self, text: str) -> None: ...
 
-    def observe(self, entry: Entry, ledger: Ledger) -> None: ...
+    def observe(self, entry: Entry, record_set: RecordSet) -> None: ...
 
 
 class Recorder:
@@ -42,7 +42,7 @@ class Recorder:
         self._written = 0
         self._last_output: dict[int, str] = {}
         self._doubt = ""
-        self.ledger = Ledger()
+        self.record_set = RecordSet()
         self.heard_at = 0.0  # when there was last a sign of any node
         self.obstacle = ""  # what the launcher has said since
         self.created = self.behind = False
@@ -55,22 +55,22 @@ class Recorder:
     def begin(self, started: float | None = None) -> None:
         settings, when = self._settings, round(started or time.time(), 3)
         where = (settings.on, settings.nodes, when, run_again(settings), settings.node)
-        self.write(Launched(__version__, *where, settings.waivers))
+        self.write(RunStarted(__version__, *where, settings.waivers))
 
-    def finish(self, end: End, compare: Callable[[Ledger], Compared] | None = None) -> None:
+    def finish(self, end: End, compare: Callable[[RecordSet], Comparison] | None = None) -> None:
         """A comparison goes before the end, so that no log can lose it and still seem whole."""
         if not self.has_begun:
             self.begin()
         problem = self._redactor.text(end.problem or self._doubt)
         end = replace(end, problem=one_line(problem))
         if compare:
-            with self.ledger.supposing(Entry(self._run, RUNNER, self._written, end)):
-                compared = compare(self.ledger)
+            with self.record_set.supposing(Entry(self._run, RUNNER, self._written, end)):
+                compared = compare(self.record_set)
             self.write(compared)
         self.write(end)
 
     def take(self, event: Event) -> None:
-        if isinstance(event, Line | Placed):
+        if isinstance(event, Line | NodePlaced):
             self.heard_at, self.obstacle = time.monotonic(), ""
         if isinstance(event, Line):
             self._read(event.node, event.data.decode(errors="backslashreplace"))
@@ -79,19 +79,23 @@ class Recorder:
             self._terminal.progress(self.obstacle)
         elif isinstance(event, Behind):
             self.behind = event.holds
-        elif isinstance(event, Doubt):
+        elif isinstance(event, RunProblem):
             self._doubt = self._doubt or event.why
         elif isinstance(event, Created):
             self.created = True
-        elif isinstance(event, Exited):
+        elif isinstance(event, NodeExited):
             self.exited.add(event.node)
             self.write(self._with_last_words(event))
         else:
             self.write(event)
 
-    def _with_last_words(self, exited: Exited) -> Exited:
+    def _with_last_words(self, exited: NodeExited) -> NodeExited:
         """A node that printed no record, from a wrong image say, can only be explained so."""
-        last = "" if self.ledger.heard_from(exited.node) else self._last_output.get(exited.node, "")
+        last = (
+            ""
+            if self.record_set.heard_from(exited.node)
+            else self._last_output.get(exited.node, "")
+        )
         why = ": ".join(filter(None, [exited.why, last]))
         if _OTHER_PROCESSOR in why:
             why += ". The image is for another processor: build it with --platform."
@@ -102,8 +106,8 @@ class Recorder:
         self._written += 1
 
     def _read(self, writer: int, line: str) -> None:
-        if entry := self.ledger.read(line):
-            self._terminal.observe(entry, self.ledger)
+        if entry := self.record_set.read(line):
+            self._terminal.observe(entry, self.record_set)
         elif line.strip() and not has_marker(line):  # a record must keep its checksum
             # A node hides secrets itself, but a wrapper or a wrong image does not.
             line = self._last_output[writer] = self._redactor.text(line)

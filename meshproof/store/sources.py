@@ -11,16 +11,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from meshproof.analysis.aggregate import fold
-from meshproof.analysis.fleet.aggregate import fold_logs
-from meshproof.analysis.record_set import Ledger
+from meshproof.analysis.aggregate import aggregate
+from meshproof.analysis.fleet.aggregate import aggregate_logs
+from meshproof.analysis.record_set import RecordSet
 from meshproof.core import job_names
 from meshproof.core.errors import UsageError
+from meshproof.core.records import (
+    STORED_NAMES,
+    GroupFinished,
+    NodesDiscovered,
+    QualificationStarted,
+)
 from meshproof.core.results import Results
 from meshproof.core.text import some_of
 from meshproof.store import results_file
 
-_FLEET = re.compile(r"@mp\d+ (\S+) runner \d+ (?:Qualifying|Enrolled|Tried) ")
+_OF_A_FLEET = "|".join(
+    STORED_NAMES[kind] for kind in (QualificationStarted, NodesDiscovered, GroupFinished)
+)
+_FLEET = re.compile(rf"@mp\d+ (\S+) runner \d+ (?:{_OF_A_FLEET}) ")
 
 
 @dataclass(frozen=True)
@@ -51,10 +60,10 @@ def read(names: Sequence[str]) -> Results:
     fleets = {run for source in logs for run in _FLEET.findall(source.text)}
     if len(fleets) > 1:
         raise UsageError(f"the logs of several fleets are mixed: {some_of(sorted(fleets))}")
-    ledger, groups = _ledgers(logs, next(iter(fleets), ""))
-    logged = bool(ledger.run or ledger.damage or ledger.unreadable)
+    record_set, groups = _record_sets(logs, next(iter(fleets), ""))
+    logged = bool(record_set.run or record_set.damage or record_set.unreadable)
     if logged and not found:
-        return fold_logs(ledger, groups) if fleets else fold(ledger)
+        return aggregate_logs(record_set, groups) if fleets else aggregate(record_set)
     if len(found) == 1 and not logged:
         return results_file.parse(found[0].text, found[0].name)
     if found:
@@ -65,16 +74,16 @@ def read(names: Sequence[str]) -> Results:
     )
 
 
-def _ledgers(logs: Sequence[Source], fleet: str) -> tuple[Ledger, dict[str, Ledger]]:
+def _record_sets(logs: Sequence[Source], fleet: str) -> tuple[RecordSet, dict[str, RecordSet]]:
     """The run's own, and if it is a fleet's, one for each of its groups."""
-    own, groups = Ledger(), defaultdict[str, Ledger](Ledger)
+    own, groups = RecordSet(), defaultdict[str, RecordSet](RecordSet)
     of_group = re.compile(rf"@mp\d+ ({job_names.runs_of(fleet)}) |@mp\d+ {re.escape(fleet)} ")
     for source in logs:
-        ledger = own
+        record_set = own
         for line in io.StringIO(source.text):
             if fleet and (named := of_group.search(line)):
-                ledger = groups[named[1]] if named[1] else own
-            ledger.read(line)  # a line too damaged to tell is that of the run before it
+                record_set = groups[named[1]] if named[1] else own
+            record_set.read(line)  # a line too damaged to tell is that of the run before it
     return own, groups
 
 

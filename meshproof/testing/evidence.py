@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from meshproof.core import stragglers
-from meshproof.core.measurements import BadPaths, Curve, Finding, Measures, Reading
-from meshproof.core.records import Tally
+from meshproof.core.measurements import BadPaths, Curve, Finding, Measurements, Reading
+from meshproof.core.records import ErrorStats
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class KnownFault:
 class Evidence:
     def __init__(self, step: Callable[[], None] = lambda: None) -> None:
         self.step = step  # starts the case's clock again, in a case whose length follows the world
-        self.tally: Tally | None = None
+        self.tally: ErrorStats | None = None
         self.mismatches: list[Mismatch] = []
         self.notes: list[str] = []
         self.known_fault: KnownFault | None = None
@@ -58,7 +58,7 @@ class Evidence:
         """Stand in for a comparison that only other ranks make, so that positions stay in step."""
         self._position += 1
 
-    def count(self, tally: Tally) -> None:
+    def count(self, tally: ErrorStats) -> None:
         """Add to what was compared. From then on, the case fails if the world compares nothing."""
         self.tally = self.tally + tally if self.tally else tally
 
@@ -79,7 +79,7 @@ class Evidence:
         self.figures[name] = stragglers.rounded(figure)
         self._slow_below, self._if_slow = slow_below, if_slow
 
-    def measures(self, rank: int, model: str) -> Measures | None:
+    def measures(self, rank: int, model: str) -> Measurements | None:
         peers: dict[BadPaths, set[int]] = {}
         for bad in self.paths:
             peers.setdefault(replace(bad, peers=()), set()).update(bad.peers)
@@ -88,4 +88,4 @@ class Evidence:
         judged = (self._slow_below, like, self._if_slow, tuple(self.findings))
         reading = Reading(rank, self.figures, self.facts, paths, *judged)
         readings = (reading,) if reading != Reading(rank) else ()
-        return Measures(readings, self.curve, self.links) if readings or self.curve else None
+        return Measurements(readings, self.curve, self.links) if readings or self.curve else None

@@ -2,11 +2,11 @@
 
 import pytest
 
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.world import World
 
-JOB = pytest.StashKey[Job]()
+RANK_CONFIG = pytest.StashKey[RankConfig]()
 WORLD = pytest.StashKey[World]()
 EVIDENCE = pytest.StashKey[Evidence]()
 SEED = pytest.StashKey[int]()

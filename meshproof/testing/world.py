@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from meshproof.core.measurements import SHARED_DEVICE
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.core.records import RankReady
 from meshproof.testing import devices, torch_private
 from meshproof.testing.errors import BrokenDevice
@@ -40,7 +40,7 @@ class World:
         return self.size // self.ranks_per_node
 
 
-def join(job: Job) -> World:
+def join(job: RankConfig) -> World:
     """Bind this rank's device and meet the other ranks."""
     local_rank = int(os.environ["LOCAL_RANK"])
     try:

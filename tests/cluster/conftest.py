@@ -16,7 +16,7 @@ from tests.support import ROOT, meshproof, outside_file
 
 pytest.register_assert_rewrite("tests.cluster.runs")
 
-from tests.cluster.runs import Runs, eventually
+from tests.cluster.runs import Runs, eventually  # noqa: E402
 
 NEEDED = ("TEST_KUBECONFIG", "TEST_DOCKER_HOST", "TEST_REGISTRY", "TEST_BASE_IMAGE")
 SLOWEST = ("test_shipped", "test_docker", "test_lost_hardware", "test_api_faults", "test_attach")

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from meshproof.core.measurements import FIGURES
+from meshproof.core.measurements import METRICS
 from tests.support import meshproof
 
 WORLD = ("--device=cpu", "--nodes=2", "--ranks-per-node=2")
@@ -63,7 +63,7 @@ def test_the_hardware_is_tested_first_and_its_figures_are_recorded(ran):
     families = list(dict.fromkeys(name.partition("::")[0] for name in ran.cases))
     assert families[:2] == ["device", "fabric"]
     for rank in ran.results["ranks"]:
-        assert set(rank["figures"]) == set(FIGURES) - {"rdma_rate"}
+        assert set(rank["figures"]) == set(METRICS) - {"rdma_rate"}
         assert rank["facts"]["transport"] == "socket"
     assert len(ran.results["curves"]) == 14
     assert {curve["sizes"][-1] for curve in ran.results["curves"]} == {16 << 20}

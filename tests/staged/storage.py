@@ -3,6 +3,7 @@
 import dataclasses
 
 import pytest
+from meshproof_suite.checkpoint import test_async_save, test_resharding  # noqa: F401
 
 from meshproof.testing.training import layouts
 from meshproof.testing.training.storage import open_store

@@ -6,7 +6,7 @@ from pathlib import Path
 from meshproof.analysis import environment
 from meshproof.analysis.compare import cases, speeds
 from meshproof.core.errors import UsageError
-from meshproof.core.records import Change, Compared
+from meshproof.core.records import Change, Comparison
 from meshproof.core.results import NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import counted, one_line
 from meshproof.store import sources
@@ -25,7 +25,7 @@ def load_baseline(path: Path | None) -> Results | None:
     return baseline
 
 
-def compare(old: Results, new: Results) -> Compared:
+def compare(old: Results, new: Results) -> Comparison:
     """Regressions come first. One can be found even where the rest cannot be compared."""
     obstacle = _obstacle(old, new)
     changes = [*_environment(old, new)]
@@ -34,7 +34,7 @@ def compare(old: Results, new: Results) -> Compared:
     if not obstacle and not old.selftest:
         changes[:0] = speeds.changes(old, new)
     changes.sort(key=lambda change: (not change.regression, change.kind != cases.STATUS))
-    return Compared(old.run, tuple(changes), one_line(obstacle))
+    return Comparison(old.run, tuple(changes), one_line(obstacle))
 
 
 def _obstacle(old: Results, new: Results) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from meshproof.analysis import environment, wording
-from meshproof.core.measurements import BUS, FIGURES, MATMUL, MEMORY, RDMA_RATE
+from meshproof.core.measurements import BUS, MATMUL, MEMORY, METRICS, RDMA_RATE
 from meshproof.core.records import Change
 from meshproof.core.results import Results
 from meshproof.core.text import counted
@@ -65,15 +65,15 @@ def _figures(old: Results, new: Results) -> Iterator[_Pair]:
     before, after = _medians(old, by_model), _medians(new, by_model)
     for (name, model), was in before.items():
         if (name, model) in after and (name != BUS or _span(old) == _span(new)):
-            subject = FIGURES[name].title + (f" of {model}" if model else "")
-            yield name, subject, FIGURES[name].unit, was, after[name, model]
+            subject = METRICS[name].title + (f" of {model}" if model else "")
+            yield name, subject, METRICS[name].unit, was, after[name, model]
 
 
 def _medians(results: Results, by_model: bool) -> dict[tuple[str, str], float]:
     values = defaultdict(list)
     for rank in results.ranks:
         model = rank.facts.get("device_name", "") if by_model else ""
-        for name in FIGURES:
+        for name in METRICS:
             if name in rank.figures:
                 values[name, model].append(rank.figures[name])
     return {key: statistics.median(each) for key, each in values.items()}

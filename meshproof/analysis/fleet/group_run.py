@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from meshproof.analysis import health
-from meshproof.analysis.aggregate import fold
+from meshproof.analysis.aggregate import aggregate
 from meshproof.analysis.incidents import MOST_LINKS, incidents
-from meshproof.analysis.record_set import Ledger
-from meshproof.core.records import RUNNER, End, Hello, StartFailed, Tried
+from meshproof.analysis.record_set import RecordSet
+from meshproof.core.records import RUNNER, End, GroupFinished, NodeStarted, StartFailed
 from meshproof.core.results import NodeVerdict, Results, SuspectKind, Verdict, check_of
 from meshproof.core.text import counted, one_line, some_of
 
@@ -20,7 +20,7 @@ _LONGEST_WHY = 400
 
 
 @dataclass(frozen=True)
-class Doubt:
+class UnattributedFailure:
     """A failure that is one of these nodes' own, or their link's."""
 
     nodes: tuple[str, ...]
@@ -30,7 +30,7 @@ class Doubt:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class GroupRun:
     run: str
     round: int
     nodes: tuple[str, ...]
@@ -44,18 +44,18 @@ class Trial:
     cut_widely: bool  # more links are cut than a run names, so the rest must not be cleared
 
     @classmethod
-    def of(cls, tried: Tried, ledger: Ledger) -> "Trial":
-        names, end = ledger.node_names(), ledger.first(End, RUNNER)
-        started = {hello.node for _, hello in ledger.every(Hello)}
-        found = incidents(ledger)
+    def of(cls, tried: GroupFinished, record_set: RecordSet) -> "GroupRun":
+        names, end = record_set.node_names(), record_set.first(End, RUNNER)
+        started = {hello.node for _, hello in record_set.every(NodeStarted)}
+        found = incidents(record_set)
         removed = {names[n] for each in found if each.removed for n in each.nodes}
         return cls(
-            *(tried.run, tried.round, tried.nodes, tried.timed, fold(ledger)),
-            whole=ledger.record_count() == tried.records,
+            *(tried.run, tried.round, tried.nodes, tried.timed, aggregate(record_set)),
+            whole=record_set.record_count() == tried.records,
             unstarted=frozenset(tried.nodes) - started,
             removed=frozenset(tried.nodes) & removed,
             given_up=bool(end and end.problem),
-            start_failed=bool(ledger.any(StartFailed)),
+            start_failed=bool(record_set.any(StartFailed)),
             cut_widely=sum(each.kind is SuspectKind.LINK for each in found) >= MOST_LINKS,
         )
 
@@ -73,7 +73,7 @@ class Trial:
         return brief(self.results.reason) if self.whole else "its logs are not all there"
 
     @cached_property
-    def guilty(self) -> dict[str, str]:
+    def failed_nodes(self) -> dict[str, str]:
         """The nodes that fail on evidence of their own, with that evidence."""
         whys = {node.name: brief(node.why) for node in self.results.nodes}
         failed = {name: whys[name] or self.why for name in self._with_verdict(NodeVerdict.FAILED)}
@@ -88,50 +88,52 @@ class Trial:
         ranks = {rank for case in cases if not case.relayed for rank in case.culprits}
         nodes = (rank.node for rank in self.results.ranks if rank.rank in ranks)
         named = (name for c in self.results.cases if c.status.red for name in c.faulty_nodes)
-        return frozenset(self.guilty).intersection((*nodes, *named))
+        return frozenset(self.failed_nodes).intersection((*nodes, *named))
 
     @cached_property
     def sick(self) -> frozenset[str]:
         """The nodes with a part that its own sensors condemn, which no software explains."""
         red = (c for c in self.results.cases if c.status.red and c.id != health.DRIVER_CASE)
-        return frozenset(self.guilty).intersection(name for c in red for name in c.faulty_nodes)
+        return frozenset(self.failed_nodes).intersection(
+            name for c in red for name in c.faulty_nodes
+        )
 
     @cached_property
-    def doubts(self) -> tuple[Doubt, ...]:
+    def doubts(self) -> tuple[UnattributedFailure, ...]:
         """The failures that the run does not pin on a guilty node."""
         named = tuple(self._named_doubts())
         rest = set(self._with_verdict(NodeVerdict.SUSPECT)).difference(*(d.nodes for d in named))
         broken = self.start_failed or self.results.verdict is Verdict.FAIL
         if rest:
             why = next(node.why for node in self.results.nodes if node.name in rest)
-            nodes = tuple(name for name in self.nodes if name in rest or name in self.guilty)
-            return (*named, Doubt(nodes, SuspectKind.NODE, brief(why) or self.why))
-        if broken and not (named or self.guilty):
-            return (Doubt(self.nodes, SuspectKind.NODE, self.why),)
+            nodes = tuple(name for name in self.nodes if name in rest or name in self.failed_nodes)
+            return (*named, UnattributedFailure(nodes, SuspectKind.NODE, brief(why) or self.why))
+        if broken and not (named or self.failed_nodes):
+            return (UnattributedFailure(self.nodes, SuspectKind.NODE, self.why),)
         return named
 
-    def _named_doubts(self) -> Iterator[Doubt]:
+    def _named_doubts(self) -> Iterator[UnattributedFailure]:
         for suspect in self.results.suspects:
             nodes = tuple(name for name in suspect.nodes if name in self._members)
             # Ranks that saw wrong values first may have been sent them.
             pinned = suspect.kind is not SuspectKind.RANK
-            if nodes and pinned and self.guilty.keys().isdisjoint(nodes):
-                yield Doubt(nodes, suspect.kind, brief(suspect.why), suspect.ranks)
+            if nodes and pinned and self.failed_nodes.keys().isdisjoint(nodes):
+                yield UnattributedFailure(nodes, suspect.kind, brief(suspect.why), suspect.ranks)
 
     @cached_property
-    def spoilers(self) -> frozenset[str]:
+    def causes(self) -> frozenset[str]:
         """The nodes that account for all that went wrong. Empty if the evidence cannot say."""
         if not self.whole or self.cut_widely or self.results.signal:
             return frozenset()
         doubted = (name for doubt in self.doubts for name in doubt.nodes)
-        return frozenset({*self.guilty, *doubted, *self.unstarted, *self.removed})
+        return frozenset({*self.failed_nodes, *doubted, *self.unstarted, *self.removed})
 
     @cached_property
     def symptoms(self) -> frozenset[str]:
         """What went wrong, in words that are the same at any size of world."""
         red = (case for case in self.results.cases if case.status.red)
         checks = {c.id if c.family == health.FAMILY else check_of(c.id) for c in red}
-        if checks or not (self.doubts or self.guilty):
+        if checks or not (self.doubts or self.failed_nodes):
             return frozenset(checks)
         on_links = any(doubt.kind is SuspectKind.LINK for doubt in self.doubts)
         return frozenset([NO_CONNECTION if on_links else NO_START])

@@ -9,7 +9,15 @@ from meshproof.analysis.fleet.merge import FleetRanks, ranks_by_node, renumbered
 from meshproof.analysis.metrics import odd_versions, unused_devices
 from meshproof.core.errors import UsageError
 from meshproof.core.records import Waiver
-from meshproof.core.results import Node, NodeVerdict, Past, Results, Status, Suspect, SuspectKind
+from meshproof.core.results import (
+    EarlierVerdict,
+    Node,
+    NodeVerdict,
+    Results,
+    Status,
+    Suspect,
+    SuspectKind,
+)
 from meshproof.core.serialization import from_data, to_data
 from meshproof.core.text import counted
 
@@ -70,7 +78,9 @@ def under(judged: Mapping[str, Node], earlier: Results | None) -> list[Node]:
     if not earlier:
         return list(nodes.values())
     for old in earlier.nodes:
-        history = (*old.history, Past(earlier.run, old.verdict, old.why))[-_MOST_REMEMBERED:]
+        history = (*old.history, EarlierVerdict(earlier.run, old.verdict, old.why))[
+            -_MOST_REMEMBERED:
+        ]
         new = judged.get(old.name)
         if not new:
             nodes[old.name] = old

@@ -9,23 +9,23 @@ from collections.abc import Iterator, Sequence
 
 from meshproof.analysis import baseline, expectation_cases, health
 from meshproof.analysis.fleet import previous, speeds
-from meshproof.analysis.fleet.evidence import Evidence
-from meshproof.analysis.fleet.group_run import Trial
+from meshproof.analysis.fleet.evidence import FleetEvidence
+from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.analysis.fleet.merge import ranks_by_node
 from meshproof.analysis.wording import PER_NODE, check_cases
-from meshproof.core.measurements import FIGURES, PAIR
+from meshproof.core.measurements import METRICS, PAIR
 from meshproof.core.results import Case, NodeVerdict, Results, Status, check_of
 
 _NOTE = "to be cleared, it must pass "
 _NOT_RUN = "was not run on it. Choose that too, or leave out --previous"
 
 
-class Debts:
+class RetestRequirements:
     def __init__(self, earlier: Results | None) -> None:
         self._owed: dict[str, list[str]] = defaultdict(list)  # checks, and the names of figures
         self._peers: dict[str, list[str]] = defaultdict(list)  # the other ends of its bad links
         proven = previous.proven(earlier)
-        self._usual = speeds.Usual(
+        self._usual = speeds.SpeedBaseline(
             r for r in (earlier.ranks if earlier else ()) if r.node in proven
         )
         if earlier:
@@ -54,43 +54,47 @@ class Debts:
                 # Two ends by themselves have no other link to hold theirs against.
                 self._owed[name] += [PAIR] if self._usual.knows(PAIR) else []
 
-    def unpaid(self, name: str, evidence: Evidence) -> str:
+    def unpaid(self, name: str, evidence: FleetEvidence) -> str:
         """A run that leaves out what the node failed says nothing of its repair."""
         passes = evidence.of[name].passes
         for peer in self._peers.get(name, ()):
             at_fault = peer in evidence.of and evidence.charge(peer)
-            if not (at_fault or any(peer in trial.nodes for trial in passes)):
+            if not (at_fault or any(peer in group_run.nodes for group_run in passes)):
                 return f"it has not passed with {peer}, the other end of its link"
         lacks = (
-            self._unmeasured(each, name, passes) if each in FIGURES else _unrun(each, passes)
+            self._unmeasured(each, name, passes) if each in METRICS else _unrun(each, passes)
             for each in self._owed.get(name, ())
         )
         return next(filter(None, lacks), "")
 
-    def _unmeasured(self, figure: str, name: str, passes: Sequence[Trial]) -> str:
-        lack = f"the check of its {FIGURES[figure].title} {_NOT_RUN}"
-        for trial in passes:
-            ranks = [rank for rank in trial.results.ranks if rank.node == name]
+    def _unmeasured(self, figure: str, name: str, passes: Sequence[GroupRun]) -> str:
+        lack = f"the check of its {METRICS[figure].title} {_NOT_RUN}"
+        for group_run in passes:
+            ranks = [rank for rank in group_run.results.ranks if rank.node == name]
             if any(figure in rank.figures for rank in ranks):
                 slow = self._usual.shortfalls(ranks).get(figure)
-                if not slow or speeds.is_waived(trial):
+                if not slow or speeds.is_waived(group_run):
                     return ""
                 lack = f"it has not passed at full speed: {slow}"
         return lack
 
-    def notes(self, bad: Sequence[str], evidence: Evidence) -> dict[str, tuple[str, ...]]:
+    def notes(self, bad: Sequence[str], evidence: FleetEvidence) -> dict[str, tuple[str, ...]]:
         """For each node that is bad now: what it owed before, and what this run adds."""
-        failures = {trial: _Failures(trial.results) for trial in evidence.trials if trial.symptoms}
+        failures = {
+            group_run: _Failures(group_run.results)
+            for group_run in evidence.group_runs
+            if group_run.symptoms
+        }
 
         def owed(name: str) -> Iterator[str]:
             yield from self._owed.get(name, ())
             if name in evidence.of and (charge := evidence.charge(name)):
-                dossier = evidence.of[name]
-                doubted = (trial for trial, _ in evidence.open_doubts(name))
-                for trial in filter(None, (charge.trial, *dossier.guilt, *doubted)):
-                    yield from failures[trial].checks_of(name)
-                if dossier.slow and dossier.slow.confirmed:
-                    yield dossier.slow.figure
+                node_evidence = evidence.of[name]
+                doubted = (group_run for group_run, _ in evidence.open_doubts(name))
+                for group_run in filter(None, (charge.group_run, *node_evidence.guilt, *doubted)):
+                    yield from failures[group_run].checks_of(name)
+                if node_evidence.slow and node_evidence.slow.confirmed:
+                    yield node_evidence.slow.figure
 
         return {name: tuple(_NOTE + each for each in dict.fromkeys(owed(name))) for name in bad}
 
@@ -114,8 +118,8 @@ class _Failures:
         return list(self._own.get(name) or self._shared[:1])
 
 
-def _unrun(check: str, passes: Sequence[Trial]) -> str:
-    cases = (case for trial in passes for case in trial.results.cases)
+def _unrun(check: str, passes: Sequence[GroupRun]) -> str:
+    cases = (case for group_run in passes for case in group_run.results.cases)
     ran = (_check(case) for case in cases if case.status is not Status.SKIPPED)
     return "" if check in ran else f"{check} {_NOT_RUN}"
 

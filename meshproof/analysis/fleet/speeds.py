@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from meshproof.analysis.fleet.group_run import Trial
+from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.core import stragglers
 from meshproof.core.measurements import (
-    FIGURES,
     HOST,
     MATMUL,
     MEMORY,
+    METRICS,
     NODE_BUS,
     PAIR,
     PEER,
@@ -30,31 +30,33 @@ _Like = tuple[str, float, str]  # a figure, its share, and what makes nodes comp
 
 
 @dataclass(frozen=True)
-class Slow:
+class Straggler:
     figure: str
     why: str
     confirmed: bool  # it was so in each of several runs
     own: bool  # no other node had a part in the figure
 
 
-def slow_nodes(trials: Iterable[Trial], kinds: Mapping[str, str]) -> dict[str, Slow]:
+def slow_nodes(group_runs: Iterable[GroupRun], kinds: Mapping[str, str]) -> dict[str, Straggler]:
     """A node is as fast as its slowest rank, in its best run."""
     measured: dict[_Like, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for trial in trials:
-        if not is_waived(trial):
-            ranks = (rank for rank in trial.results.ranks if rank.node in kinds)
+    for group_run in group_runs:
+        if not is_waived(group_run):
+            ranks = (rank for rank in group_run.results.ranks if rank.node in kinds)
             for (like, name), figure in _slowest(ranks, kinds).items():
                 measured[like][name].append(figure)
     found = [each for like, nodes in measured.items() for each in _below_the_rest(like, nodes)]
     return dict(sorted(found, key=lambda each: (each[1].confirmed, each[1].own)))
 
 
-def is_waived(trial: Trial) -> bool:
+def is_waived(group_run: GroupRun) -> bool:
     """A speed that the user has waived must not come back by way of the figures."""
-    return any(case.waiver and case.family in ("device", "fabric") for case in trial.results.cases)
+    return any(
+        case.waiver and case.family in ("device", "fabric") for case in group_run.results.cases
+    )
 
 
-class Usual:
+class SpeedBaseline:
     """The speeds of nodes that qualified earlier. A repaired node meets too few to judge it by."""
 
     def __init__(self, ranks: Iterable[Rank]) -> None:
@@ -104,7 +106,9 @@ def _shares(rank: Rank) -> Mapping[str, float]:
     return {} if may_share else _ON_ACCELERATORS
 
 
-def _below_the_rest(like: _Like, nodes: Mapping[str, list[float]]) -> Iterator[tuple[str, Slow]]:
+def _below_the_rest(
+    like: _Like, nodes: Mapping[str, list[float]]
+) -> Iterator[tuple[str, Straggler]]:
     if len(nodes) < _FEWEST_PEERS:
         return
     figure, share, _ = like
@@ -116,8 +120,8 @@ def _below_the_rest(like: _Like, nodes: Mapping[str, list[float]]) -> Iterator[t
             why = (
                 f"slow: {_measured(figure, max(figures))} {runs}, where like nodes have {usual:.3g}"
             )
-            yield name, Slow(figure, why, len(figures) > 1, not FIGURES[figure].between_nodes)
+            yield name, Straggler(figure, why, len(figures) > 1, not METRICS[figure].between_nodes)
 
 
 def _measured(figure: str, value: float) -> str:
-    return f"its {FIGURES[figure].title} was {value:.3g} {FIGURES[figure].unit}"
+    return f"its {METRICS[figure].title} was {value:.3g} {METRICS[figure].unit}"

@@ -13,7 +13,7 @@ from docker.utils import parse_repository_tag
 
 from meshproof.config.settings import Settings
 from meshproof.core.errors import LaunchError, UsageError
-from meshproof.core.records import Placed
+from meshproof.core.records import NodePlaced
 from meshproof.launchers import (
     ENTRY_POINT,
     SHARED_MOUNT,
@@ -25,10 +25,10 @@ from meshproof.launchers import (
     exited,
     labels,
 )
-from meshproof.launchers.checks_archive import Shipment
+from meshproof.launchers.checks_archive import ChecksArchive
 from meshproof.launchers.command import container_arguments
 from meshproof.launchers.docker import containers
-from meshproof.launchers.event_queue import Mailbox
+from meshproof.launchers.event_queue import EventQueue
 from meshproof.launchers.image import build, context
 from meshproof.launchers.installed import require_shared_folder
 
@@ -42,7 +42,7 @@ def container_request(
     run: str,
     node_name: str,
     devices: dict[str, Any],
-    checks: Shipment | None = None,
+    checks: ChecksArchive | None = None,
 ) -> dict[str, Any]:
     """The arguments of `containers.create`."""
     sharing = {}
@@ -109,16 +109,16 @@ class DockerLauncher:
         self._node_name = info.get("Name") or "node0"
         nvidia = "nvidia" in (info.get("Runtimes") or {}) or Path("/dev/nvidiactl").exists()
         self._devices = device_request(settings.device, nvidia, Path(_AMD_DEVICES[0]).exists())
-        self._mailbox = Mailbox()
+        self._event_queue = EventQueue()
         self._creating = threading.Lock()
         self._stopped = False
         self._container_id = ""
 
     def start(self) -> None:
-        self._mailbox.fill_from(self._work)
+        self._event_queue.fill_from(self._work)
 
     def poll(self, seconds: float) -> list[Event]:
-        return self._mailbox.take(seconds)
+        return self._event_queue.take(seconds)
 
     def _work(self) -> None:
         settings = self._settings.model_copy(update={"image": self._find_image()})
@@ -139,7 +139,7 @@ class DockerLauncher:
                 api.put_archive(self._container_id, checks_archive.MOUNT, archive)
             image = api.inspect_image(container.attrs["Image"])
             digest = (image.get("RepoDigests") or [image["Id"]])[0].rpartition("@")[2]
-            self._mailbox.put(Placed(0, self._node_name, digest))
+            self._event_queue.put(NodePlaced(0, self._node_name, digest))
             streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
             connection = api.attach_socket(self._container_id, streams)
             # Asked for beforehand, since Docker removes the container as soon as it exits.
@@ -148,7 +148,7 @@ class DockerLauncher:
             try:
                 api.start(self._container_id)
                 for line in docker_engine.standard_streams(connection):
-                    self._mailbox.put(Line(0, line))
+                    self._event_queue.put(Line(0, line))
                 self._report_exit(events)
             finally:
                 with contextlib.suppress(DockerException, OSError):  # over ssh, it cannot close
@@ -160,13 +160,13 @@ class DockerLauncher:
             out_of_memory |= event["Action"] == "oom"
             if event["Action"] == "die":
                 code = int(event["Actor"]["Attributes"]["exitCode"])
-                self._mailbox.put(exited(0, code, out_of_memory and code == 137))
+                self._event_queue.put(exited(0, code, out_of_memory and code == 137))
                 return
         raise LaunchError("the Docker engine went away")
 
     def _find_image(self) -> str:
         def say(text: str) -> None:
-            self._mailbox.put(Progress(text))
+            self._event_queue.put(Progress(text))
 
         if not (name := self._settings.image):
             files = context.files(self._settings.base)

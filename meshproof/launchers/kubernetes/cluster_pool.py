@@ -13,7 +13,7 @@ from meshproof.analysis.fleet import previous
 from meshproof.config.settings import Settings
 from meshproof.core import file_limit, job_names
 from meshproof.core.errors import LaunchError, UsageError
-from meshproof.core.records import Enrolled, Member
+from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.core.results import Node as Judged
 from meshproof.core.results import NodeVerdict, Results
 from meshproof.core.text import counted, in_order
@@ -32,7 +32,7 @@ from meshproof.launchers.kubernetes.launcher import KubernetesLauncher, Shared
 from meshproof.launchers.kubernetes.nodes import Node
 from meshproof.launchers.kubernetes.pod import Request
 from meshproof.launchers.kubernetes.resources import NODES, QUOTAS, Manifest
-from meshproof.launchers.node_pool import Room
+from meshproof.launchers.node_pool import Capacity
 
 VERDICT_LABEL = "meshproof/verdict"
 
@@ -47,7 +47,7 @@ _DESCRIPTORS = 8192  # each job in flight needs two, and macOS starts a process 
 _QUOTA_LAG = 2  # seconds for which a quota may still count the pods of the round before
 
 
-class ClusterSite:
+class ClusterPool:
     def __init__(self, settings: Settings, run: str) -> None:
         self._given, self._run = settings, run
         tolerated = (*settings.tolerate, *([_CORDON] if settings.include_cordoned else []))
@@ -63,7 +63,9 @@ class ClusterSite:
         self._has_quota = False
         self._on_accelerators = bool(accelerators.candidates(settings))
 
-    def enrol(self, named: Sequence[str], earlier: Results | None) -> tuple[Enrolled, Room]:
+    def enrol(
+        self, named: Sequence[str], earlier: Results | None
+    ) -> tuple[NodesDiscovered, Capacity]:
         self._list_nodes()
         self._require_rights()
         settings, proven = self.settings, previous.proven(earlier)
@@ -93,14 +95,14 @@ class ClusterSite:
                 self._kinds[member.kind].append(member.name)
         room = self._room()
         placed = (replace(m, obstacle=room.away.get(m.name, m.obstacle)) for m in members)
-        return Enrolled(tuple(map(self._with_sickness, placed)), self._caveats(names)), room
+        return NodesDiscovered(tuple(map(self._with_sickness, placed)), self._caveats(names)), room
 
     def _sickness(self, name: str) -> str:
         node = (self._nodes or {}).get(name)
         sick = self._on_accelerators and node and node.sickness
         return f"the cluster reported {sick}" if sick else ""
 
-    def _with_sickness(self, member: Member) -> Member:
+    def _with_sickness(self, member: FleetNode) -> FleetNode:
         """A monitor often cordons the node too, and the cordon alone would not say why."""
         if member.obstacle and (sickness := self._sickness(member.name)):
             return replace(member, obstacle=f"{sickness}; {member.obstacle}")
@@ -114,9 +116,9 @@ class ClusterSite:
         }
         return tuple(f"the cluster reported {line}" for line in conditions.summary(by_node))
 
-    def _member(self, node: Node, stock: Inventory) -> Member:
+    def _member(self, node: Node, stock: Inventory) -> FleetNode:
         domain = node.labels.get(self.settings.topology_key or "", "")
-        member = Member(node.name, stock.kind(node), domain)
+        member = FleetNode(node.name, stock.kind(node), domain)
         if not node.ready:
             return replace(member, obstacle="not ready")
         if node.cordoned and not self._given.include_cordoned:
@@ -124,7 +126,7 @@ class ClusterSite:
             return replace(member, obstacle=f"cordoned{hint}")
         return replace(member, defect=stock.defect(node))
 
-    def _strangers(self, names: Sequence[str], chosen: Collection[str]) -> dict[str, Member]:
+    def _strangers(self, names: Sequence[str], chosen: Collection[str]) -> dict[str, FleetNode]:
         known, found = self._nodes or {}, dict[str, str]()
         for name in (name for name in names if name not in chosen):
             if name in known:
@@ -133,17 +135,19 @@ class ClusterSite:
             guessing = len(found) < _MOST_GUESSES
             close = difflib.get_close_matches(name, known, 1, 0.5) if guessing else []
             found[name] = _GONE + "".join(f" (is it {each}?)" for each in close)
-        return {name: Member(name, obstacle=why) for name, why in found.items()}
+        return {name: FleetNode(name, obstacle=why) for name, why in found.items()}
 
-    def _enrol_unseen(self, named: Sequence[str], proven: set[str]) -> tuple[Enrolled, Room]:
+    def _enrol_unseen(
+        self, named: Sequence[str], proven: set[str]
+    ) -> tuple[NodesDiscovered, Capacity]:
         if not named or self.settings.topology_key:
             other = "leave out --topology-key" if named else "name them with --node or --nodes-file"
             raise LaunchError(f"you may not list nodes. {_BIND.format('reader')}, or {other}.")
         self._require_count(named)
         self._kinds[""] = names = sorted({*named, *proven}, key=in_order)
         self._ours = set(names)
-        members = tuple(Member(name, proven=name in proven) for name in names)
-        return Enrolled(members, (_UNLISTED,)), self._room()
+        members = tuple(FleetNode(name, proven=name in proven) for name in names)
+        return NodesDiscovered(members, (_UNLISTED,)), self._room()
 
     def _require_count(self, names: Sequence[str]) -> None:
         given, key = self._given, self.settings.topology_key
@@ -180,7 +184,7 @@ class ClusterSite:
             if error.status != HTTPStatus.FORBIDDEN or "system:anonymous" in error.why:
                 raise
 
-    def look_again(self) -> Room:
+    def look_again(self) -> Capacity:
         if self._nodes is not None:
             self._list_nodes()
         if self._has_quota:
@@ -190,7 +194,7 @@ class ClusterSite:
         sick = {name: why for name in self._ours if (why := self._sickness(name))}
         return replace(room, away={**room.away, **sick})
 
-    def _room(self) -> Room:
+    def _room(self) -> Capacity:
         away: dict[str, str] = {}
         surveys = []
         for names in self._kinds.values():
@@ -211,7 +215,7 @@ class ClusterSite:
         usable = [each for each in surveys if each.nodes is None or findings.fitting(each)]
         limits = list(filter(None, (findings.pods_within(each, quotas) for each in usable)))
         self._has_quota = bool(limits)
-        return Room(away, min(limits, default=None))
+        return Capacity(away, min(limits, default=None))
 
     def _other(self, pod: Manifest) -> bool:
         return not re.fullmatch(job_names.runs_of(self._run), pod["run"])

@@ -12,7 +12,7 @@ from meshproof.core.text import counted, some_of
 from meshproof.launchers.kubernetes import accelerators, conditions
 from meshproof.launchers.kubernetes.nodes import Node
 from meshproof.launchers.kubernetes.resources import Manifest, dig
-from meshproof.launchers.kubernetes.survey import Survey
+from meshproof.launchers.kubernetes.survey import NodeListing
 
 ON_DEMAND = "If the cluster adds nodes on demand, add --skip-preflight."
 GRANT_NODES = "To have it checked, bind the ClusterRole in k8s/node-reader.yaml."
@@ -53,7 +53,7 @@ def demand(spec: Manifest, of: str = "requests") -> Amounts:
     return total
 
 
-def unfit(node: Node, survey: Survey) -> str:
+def unfit(node: Node, survey: NodeListing) -> str:
     """The node's kind is told before its state: no toleration helps one that is too small."""
     for name, amount in demand(survey.spec).items():
         if (offered := _amount(node.offers.get(name, 0))) < amount:
@@ -63,11 +63,11 @@ def unfit(node: Node, survey: Survey) -> str:
     return node.obstacle(survey.tolerations)
 
 
-def fitting(survey: Survey) -> list[Node]:
+def fitting(survey: NodeListing) -> list[Node]:
     return [node for node in survey.nodes or () if not unfit(node, survey)]
 
 
-def of_nodes(survey: Survey) -> Finding:
+def of_nodes(survey: NodeListing) -> Finding:
     settings, share = survey.request.settings, survey.request.share
     if survey.nodes is None:
         assumed = f", so each pod asks for {share.count} {share.resource}" if share else ""
@@ -100,7 +100,7 @@ def of_nodes(survey: Survey) -> Finding:
     return Finding("nodes", State.BLOCKED, text, f"{fix[0].upper()}{fix[1:]}. {ON_DEMAND}")
 
 
-def of_conditions(survey: Survey) -> list[Finding]:
+def of_conditions(survey: NodeListing) -> list[Finding]:
     """They block nothing: the user may be testing that very node."""
     if survey.nodes is None:
         return [Finding("conditions", State.UNKNOWN, "you may not list nodes", GRANT_NODES)]
@@ -117,7 +117,7 @@ def of_conditions(survey: Survey) -> list[Finding]:
     return [*found[:-1], replace(found[-1], fix=fix)]
 
 
-def busy(survey: Survey, running: Iterable[Manifest]) -> list[str]:
+def busy(survey: NodeListing, running: Iterable[Manifest]) -> list[str]:
     """The fitting nodes with no room. `running` are the specs of every pod that holds some."""
     wanted = demand(survey.spec)
     taken: Counter[tuple[str, str]] = Counter()
@@ -131,7 +131,7 @@ def busy(survey: Survey, running: Iterable[Manifest]) -> list[str]:
     ]
 
 
-def of_free_room(survey: Survey, running: Iterable[Manifest]) -> Finding:
+def of_free_room(survey: NodeListing, running: Iterable[Manifest]) -> Finding:
     settings, nodes, used = survey.request.settings, fitting(survey), busy(survey, running)
     text = f"{len(nodes) - len(used)} of {counted(len(nodes), 'node')} free"
     text += f"; other pods use {some_of(used)}" if used else ""
@@ -162,7 +162,7 @@ def _has_scopes(quota: Manifest) -> bool:
     return bool(quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"))
 
 
-def _limits(survey: Survey, quotas: Sequence[Manifest]) -> Iterator[_Limit]:
+def _limits(survey: NodeListing, quotas: Sequence[Manifest]) -> Iterator[_Limit]:
     per_pod = {"pods": Decimal(1), "count/pods": Decimal(1), **demand(survey.spec)}
     for of in ("requests", "limits"):
         per_pod |= {f"{of}.{name}": amount for name, amount in demand(survey.spec, of).items()}
@@ -175,13 +175,13 @@ def _limits(survey: Survey, quotas: Sequence[Manifest]) -> Iterator[_Limit]:
                 yield _Limit(quota["metadata"]["name"], name, hard, used, per_pod[name])
 
 
-def pods_within(survey: Survey, quotas: Sequence[Manifest]) -> int | None:
+def pods_within(survey: NodeListing, quotas: Sequence[Manifest]) -> int | None:
     """How many of these pods the quotas take, or None for any number. A queue waits for room."""
     when_free = bool(survey.request.settings.queue)
     return min((limit.pods(when_free) for limit in _limits(survey, quotas)), default=None)
 
 
-def of_quotas(survey: Survey, quotas: Sequence[Manifest]) -> Finding:
+def of_quotas(survey: NodeListing, quotas: Sequence[Manifest]) -> Finding:
     settings = survey.request.settings
     short = [limit for limit in _limits(survey, quotas) if limit.pods() < settings.nodes]
     if short:

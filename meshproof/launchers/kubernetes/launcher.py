@@ -9,9 +9,9 @@ from http import HTTPStatus
 
 from meshproof.config.settings import Settings
 from meshproof.core.errors import LaunchError
-from meshproof.launchers import Created, Doubt, Event, Outage, Progress
+from meshproof.launchers import Created, Event, Outage, Progress, RunProblem
 from meshproof.launchers.command import follow_up
-from meshproof.launchers.event_queue import Mailbox
+from meshproof.launchers.event_queue import EventQueue
 from meshproof.launchers.kubernetes import attempts, kinds, preflight, runs, survey
 from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
 from meshproof.launchers.kubernetes.nodes import Node
@@ -51,7 +51,7 @@ class KubernetesLauncher:
             kinds.manifests(self._request)  # a patch that does not fit is wrong usage
         cluster = shared.cluster if shared else Cluster(settings.context, settings.namespace)
         self._cluster = cluster.telling(self._note_retry)
-        self._mailbox = Mailbox()
+        self._event_queue = EventQueue()
         self._stopping = threading.Event()
         self._creating = threading.Lock()
         self._submission = secrets.token_hex(16)
@@ -59,10 +59,10 @@ class KubernetesLauncher:
         self._tracker: Tracker | None = None
 
     def start(self) -> None:
-        self._mailbox.fill_from(self._work)
+        self._event_queue.fill_from(self._work)
 
     def poll(self, seconds: float) -> list[Event]:
-        return self._mailbox.take(seconds)
+        return self._event_queue.take(seconds)
 
     def _work(self) -> None:
         if self._request:
@@ -70,25 +70,29 @@ class KubernetesLauncher:
         elif self._submitted:
             self._look_back(self._submitted)
         if self._submitted and not self._stopping.is_set():
-            self._mailbox.put(Created())
+            self._event_queue.put(Created())
             if self._settings.detach:
                 return
             workload, patient = self._submitted.workload, not self._shared
-            self._tracker = Tracker(self._cluster, self._settings, workload, self._mailbox, patient)
+            self._tracker = Tracker(
+                self._cluster, self._settings, workload, self._event_queue, patient
+            )
             self._tracker.run(self._stopping)
 
     def _look_back(self, found: Submitted) -> None:
         """At what happened while no runner was there."""
         if (baseline := found.stored.get("baseline")) and not self._settings.baseline:
             unread = f"the run's baseline {baseline} is not here, so nothing is compared"
-            self._mailbox.put(Doubt(f"{unread}: `meshproof compare` can do that afterwards"))
+            self._event_queue.put(
+                RunProblem(f"{unread}: `meshproof compare` can do that afterwards")
+            )
         events = self._cluster.events(f"involvedObject.uid={found.workload['metadata']['uid']}")
         if sign := attempts.sign_of_an_earlier(self._kind, found.workload, events):
             why = f"these pods may be a second attempt, and the first one's logs are gone: {sign}"
-            self._mailbox.put(Doubt(f"{why}. Start a new run."))
+            self._event_queue.put(RunProblem(f"{why}. Start a new run."))
 
     def _note_retry(self, error: ApiError) -> None:
-        self._mailbox.put(Progress(f"trying again: {error}"))
+        self._event_queue.put(Progress(f"trying again: {error}"))
 
     def _submit(self, request: Request) -> None:
         if self._shared:
@@ -98,7 +102,9 @@ class KubernetesLauncher:
         if not self._settings.skip_preflight:
             preflight.require(checks, self._cluster, surveyed)
         if share := surveyed.request.share:
-            self._mailbox.put(Progress(f"asking for {share.count} {share.resource} on each node"))
+            self._event_queue.put(
+                Progress(f"asking for {share.count} {share.resource} on each node")
+            )
         workload, *others = kinds.manifests(surveyed.request)
         for marked in (workload, self._kind.template(workload), *others):
             marked["metadata"].setdefault("annotations", {})[SUBMISSION] = self._submission
@@ -133,7 +139,7 @@ class KubernetesLauncher:
                 ) from error
             raise
         for warning in warnings:
-            self._mailbox.put(Progress(f"the cluster warns: {warning}"))
+            self._event_queue.put(Progress(f"the cluster warns: {warning}"))
         return created
 
     def _own(self, resource: Resource, patience: float) -> Manifest | None:

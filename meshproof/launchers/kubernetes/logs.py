@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from meshproof.core.records import Exited
+from meshproof.core.records import NodeExited
 from meshproof.launchers import Line, Progress
-from meshproof.launchers.event_queue import Mailbox, whole_lines
+from meshproof.launchers.event_queue import EventQueue, whole_lines
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.pod import CONTAINER
-from meshproof.launchers.kubernetes.pod_log import Transcript
+from meshproof.launchers.kubernetes.pod_log import PodLog
 from meshproof.launchers.kubernetes.resources import PODS
 
 MOST_STREAMS, MOST_READS = 24, 8
@@ -35,8 +35,8 @@ _SECONDS_FOR_A_REMOVED_POD = 20
 class _Log:
     node: int
     pod: str
-    transcript: Transcript = field(default_factory=Transcript)
-    ending: Exited | None = None
+    transcript: PodLog = field(default_factory=PodLog)
+    ending: NodeExited | None = None
     ended_at: float = 0.0
     gone: bool = False  # its name may now be that of another pod
     streaming: bool = False
@@ -57,10 +57,15 @@ def _is_draining(log: _Log, now: float) -> bool:
 
 class Logs:
     def __init__(
-        self, cluster: Cluster, mailbox: Mailbox, silence: float, wake: Callable[[], None]
+        self, cluster: Cluster, event_queue: EventQueue, silence: float, wake: Callable[[], None]
     ) -> None:
         """`silence` is the longest that a living node says nothing."""
-        self._cluster, self._mailbox, self._silence, self._wake = cluster, mailbox, silence, wake
+        self._cluster, self._event_queue, self._silence, self._wake = (
+            cluster,
+            event_queue,
+            silence,
+            wake,
+        )
         self._open: dict[int, _Log] = {}
         self._lock = threading.Lock()
         self._any_finished = False
@@ -69,7 +74,7 @@ class Logs:
     def add(self, node: int, pod: str) -> None:
         self._open[node] = _Log(node, pod)
 
-    def end(self, ending: Exited) -> None:
+    def end(self, ending: NodeExited) -> None:
         """It is passed on after the last line."""
         log = self._open[ending.node]
         log.ending, log.due = ending, 0
@@ -127,14 +132,14 @@ class Logs:
         given_up = log.failures > _FAILURES_UNSAID and now - log.failing_since > patience
         return log.transcript.is_whole or log.gone or log.final_reads >= _FINAL_READS or given_up
 
-    def _finish(self, log: _Log, ending: Exited) -> None:
+    def _finish(self, log: _Log, ending: NodeExited) -> None:
         if log.trouble and not log.gone and not log.transcript.is_whole:
             ending = replace(ending, why=f"{ending.why}, and meshproof {log.trouble}")
             self.left_unread |= not ending.removed
         self._any_finished = True
         with self._lock:
             self._open.pop(log.node, None)
-            self._mailbox.put(ending)
+            self._event_queue.put(ending)
 
     def _start(self, log: _Log, follow: bool) -> None:
         """With no stream to spare it reads what there is, and with no connection it waits."""
@@ -144,7 +149,7 @@ class Logs:
             log.reading = True
         else:
             return
-        self._mailbox.fill_from(functools.partial(self._read, log, follow, bool(log.ending)))
+        self._event_queue.fill_from(functools.partial(self._read, log, follow, bool(log.ending)))
 
     def _read(self, log: _Log, follow: bool, final: bool) -> None:
         turn = min(max(1, len(self._open) / _READS_PER_SECOND), self._silence / 2)
@@ -159,7 +164,7 @@ class Logs:
             log.failures, log.trouble = log.failures + 1, str(error)
             pause = max(pause, error.pause, min(0.25 * log.failures, 3))
             if log.failures == _FAILURES_UNSAID + 1 and not log.gone:
-                self._mailbox.put(Progress(log.trouble))
+                self._event_queue.put(Progress(log.trouble))
         finally:
             ended_meanwhile = log.ending and not final and not log.failures
             log.tried, log.due = True, time.monotonic() + (0 if ended_meanwhile else pause)
@@ -183,6 +188,6 @@ class Logs:
                     return
                 if (line := log.transcript.add(stamped)) is not None:
                     log.tried, log.failures = True, 0
-                    self._mailbox.put(Line(log.node, line))
+                    self._event_queue.put(Line(log.node, line))
             if log.transcript.is_whole:
                 self._wake()

@@ -9,7 +9,7 @@ from meshproof.config.settings import Settings
 from meshproof.core.errors import UsageError
 from meshproof.core.redaction import FROM_SECRET
 from meshproof.launchers import ENTRY_POINT, SHARED_MOUNT, checks_archive, labels
-from meshproof.launchers.checks_archive import Shipment
+from meshproof.launchers.checks_archive import ChecksArchive
 from meshproof.launchers.command import container_arguments
 from meshproof.launchers.kubernetes import accelerators, patch
 from meshproof.launchers.kubernetes.accelerators import Share
@@ -39,7 +39,7 @@ class Request:
     run: str
     patch: Manifest
     share: Share | None
-    checks: Shipment | None = None
+    checks: ChecksArchive | None = None
     by_hostname: bool = False  # each node that is named has its name as its hostname label
 
     @classmethod

@@ -7,7 +7,7 @@ from meshproof.core.records import DamagedRecord, End, OtherProtocol, decode
 _STAMPED = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.\d+)?(Z|[+-]\d\d:\d\d) ")
 
 
-class Transcript:
+class PodLog:
     def __init__(self) -> None:
         self.resume_at = ""  # the second of the latest line, which is as fine as the API goes
         self._seen: set[int] = set()

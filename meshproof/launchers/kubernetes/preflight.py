@@ -22,7 +22,7 @@ from meshproof.launchers.kubernetes.resources import (
     companions_of,
     dig,
 )
-from meshproof.launchers.kubernetes.survey import Survey
+from meshproof.launchers.kubernetes.survey import NodeListing
 
 NO_IMAGE = "meshproof:none-given"  # stands in for --image
 
@@ -31,7 +31,7 @@ _GRANT = "Apply k8s/rbac.yaml in that namespace, and bind its Role to yourself."
 _KUEUE = "kueue.x-k8s.io"
 _ENFORCED = "pod-security.kubernetes.io/enforce"
 
-Check = Callable[[Cluster, Survey], Finding | None]
+Check = Callable[[Cluster, NodeListing], Finding | None]
 
 
 def needed_rights(kind: str, checks: bool) -> list[tuple[str, Resource]]:
@@ -42,7 +42,7 @@ def needed_rights(kind: str, checks: bool) -> list[tuple[str, Resource]]:
     ]
 
 
-def require(checks: Iterable[Check], cluster: Cluster, survey: Survey) -> None:
+def require(checks: Iterable[Check], cluster: Cluster, survey: NodeListing) -> None:
     """Raises LaunchError for the first that is in the way."""
     for check in checks:
         finding = check(cluster, survey)
@@ -50,7 +50,7 @@ def require(checks: Iterable[Check], cluster: Cluster, survey: Survey) -> None:
             raise (QuotaFull if check is _quota else LaunchError)(f"{finding.text}. {finding.fix}")
 
 
-def examine(cluster: Cluster, survey: Survey) -> Iterator[Finding]:
+def examine(cluster: Cluster, survey: NodeListing) -> Iterator[Finding]:
     for check in (*CHEAP, _free_room, _workload_admission, _pod_admission):
         if finding := check(cluster, survey):
             yield finding
@@ -77,7 +77,7 @@ def may(cluster: Cluster, verb: str, resource: Resource) -> bool:
     return bool(cluster.create(ACCESS_REVIEWS, review)[0]["status"]["allowed"])
 
 
-def _rights(cluster: Cluster, survey: Survey) -> Finding:
+def _rights(cluster: Cluster, survey: NodeListing) -> Finding:
     try:
         rights = needed_rights(survey.request.settings.kind, bool(survey.request.checks))
         missing = [f"{verb} {r.plural}" for verb, r in rights if not may(cluster, verb, r)]
@@ -94,7 +94,7 @@ def _rights(cluster: Cluster, survey: Survey) -> Finding:
     return Finding("rights", State.OK, f"all that a run needs in {cluster.namespace}")
 
 
-def _operator(cluster: Cluster, survey: Survey) -> Finding:
+def _operator(cluster: Cluster, survey: NodeListing) -> Finding:
     settings = survey.request.settings
     kind = kinds.KINDS[settings.kind]
     if settings.kind == "job":
@@ -113,7 +113,7 @@ def _operator(cluster: Cluster, survey: Survey) -> Finding:
     return Finding("operator", State.BLOCKED, text, fix)
 
 
-def _queue(cluster: Cluster, survey: Survey) -> Finding | None:
+def _queue(cluster: Cluster, survey: NodeListing) -> Finding | None:
     if not (name := survey.request.settings.queue):
         return None
     try:
@@ -130,7 +130,7 @@ def _queue(cluster: Cluster, survey: Survey) -> Finding | None:
     return Finding("queue", State.BLOCKED, text, "`kubectl get localqueues` lists them.")
 
 
-def _security(cluster: Cluster, survey: Survey) -> Finding | None:
+def _security(cluster: Cluster, survey: NodeListing) -> Finding | None:
     """By the label: Pod Security does not look into a PyTorchJob, and only warns of a Job."""
     if not survey.request.settings.lock_memory:
         return None
@@ -149,11 +149,11 @@ def _enforced_level(cluster: Cluster) -> str:
     return str(dig(namespace, "metadata", "labels", _ENFORCED) or "")
 
 
-def _nodes(_: Cluster, survey: Survey) -> Finding:
+def _nodes(_: Cluster, survey: NodeListing) -> Finding:
     return findings.of_nodes(survey)
 
 
-def _quota(cluster: Cluster, survey: Survey) -> Finding:
+def _quota(cluster: Cluster, survey: NodeListing) -> Finding:
     try:
         return findings.of_quotas(survey, cluster.items(QUOTAS))
     except ApiError as error:
@@ -176,7 +176,7 @@ def running_pods(cluster: Cluster) -> list[Manifest] | None:
         return None
 
 
-def _free_room(cluster: Cluster, survey: Survey) -> Finding | None:
+def _free_room(cluster: Cluster, survey: NodeListing) -> Finding | None:
     if not findings.demand(survey.spec) or findings.of_nodes(survey).state is State.BLOCKED:
         return None
     if survey.nodes is None or (running := running_pods(cluster)) is None:
@@ -186,7 +186,7 @@ def _free_room(cluster: Cluster, survey: Survey) -> Finding | None:
 
 
 def _dry_run(
-    cluster: Cluster, survey: Survey, check: str, resource: Resource, manifest: Manifest
+    cluster: Cluster, survey: NodeListing, check: str, resource: Resource, manifest: Manifest
 ) -> Finding:
     kind = manifest["kind"]
     try:
@@ -211,7 +211,7 @@ def _dry_run(
     return Finding(check, State.OK, f"the server takes the {kind} in a dry run")
 
 
-def _workload_admission(cluster: Cluster, survey: Survey) -> Finding:
+def _workload_admission(cluster: Cluster, survey: NodeListing) -> Finding:
     workload, *companions = kinds.manifests(survey.request)
     resource = kinds.KINDS[survey.request.settings.kind].resource
     finding = _dry_run(cluster, survey, "admission", resource, workload)
@@ -233,7 +233,7 @@ def _is_enforced(cluster: Cluster, warning: str) -> bool:
         return False
 
 
-def _pod_admission(cluster: Cluster, survey: Survey) -> Finding:
+def _pod_admission(cluster: Cluster, survey: NodeListing) -> Finding:
     """Webhooks, limit ranges and missing classes judge pods, and pass the workload unseen."""
     template = kinds.pod_template(survey.request)
     metadata = template["metadata"] | {"generateName": f"{survey.request.run}-"}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from meshproof.core.records import Exited, Placed
+from meshproof.core.records import NodeExited, NodePlaced
 from meshproof.launchers import exited
 from meshproof.launchers.kubernetes.pod import CONTAINER, container_of
 from meshproof.launchers.kubernetes.resources import Manifest, condition, dig, words
@@ -60,30 +60,32 @@ def is_leaving(pod: Manifest) -> bool:
     return bool(pod["metadata"].get("deletionTimestamp"))
 
 
-def placement(node: int, pod: Manifest) -> Placed:
+def placement(node: int, pod: Manifest) -> NodePlaced:
     digest = _container(pod).get("imageID", "").rpartition("@")[2]
-    return Placed(node, pod["spec"].get("nodeName", ""), digest)
+    return NodePlaced(node, pod["spec"].get("nodeName", ""), digest)
 
 
-def ending(node: int, pod: Manifest, deleted_because: str | None) -> Exited:
+def ending(node: int, pod: Manifest, deleted_because: str | None) -> NodeExited:
     """Of a pod that has ended, or that was deleted, in which case the workload may know why."""
     status, terminated = pod.get("status", {}), state(pod, "terminated")
     if terminated and terminated.get("reason") == "OOMKilled":
         return _out_of_memory(node, pod, terminated["exitCode"])
     if disruption := condition(pod, "DisruptionTarget"):
-        return Exited(node, f"lost its pod: {words(disruption)}", removed=True)
+        return NodeExited(node, f"lost its pod: {words(disruption)}", removed=True)
     if deleted_because is not None:
         return deleted(node, deleted_because)
     if status.get("reason"):  # evicted by its kubelet, refused by it, or past its deadline
-        return Exited(node, f"lost its pod: {words(status)}", removed=True)
+        return NodeExited(node, f"lost its pod: {words(status)}", removed=True)
     if not terminated or not has_started(pod):
-        return Exited(node, f"could not start its container: {_failed_init(pod) or 'it failed'}")
+        return NodeExited(
+            node, f"could not start its container: {_failed_init(pod) or 'it failed'}"
+        )
     if terminated.get("reason") in ("StartError", "ContainerCannotRun"):
-        return Exited(node, f"could not start its container: {words(terminated)}")
+        return NodeExited(node, f"could not start its container: {words(terminated)}")
     return exited(node, terminated["exitCode"])
 
 
-def _out_of_memory(node: int, pod: Manifest, code: int) -> Exited:
+def _out_of_memory(node: int, pod: Manifest, code: int) -> NodeExited:
     killed = exited(node, code, out_of_memory=True)
     if not (limit := dig(container_of(pod["spec"]), "resources", "limits", "memory")):
         return killed
@@ -91,8 +93,8 @@ def _out_of_memory(node: int, pod: Manifest, code: int) -> Exited:
     return replace(killed, why=f"{killed.why}: {fix}")
 
 
-def deleted(node: int, because: str) -> Exited:
-    return Exited(node, ": ".join(filter(None, ["had its pod deleted", because])), removed=True)
+def deleted(node: int, because: str) -> NodeExited:
+    return NodeExited(node, ": ".join(filter(None, ["had its pod deleted", because])), removed=True)
 
 
 def _failed_init(pod: Manifest) -> str:

@@ -14,7 +14,7 @@ _MOST_BY_NAME = 8  # many small runs must not each list a whole fleet
 
 
 @dataclass(frozen=True)
-class Survey:
+class NodeListing:
     request: Request
     spec: Manifest  # of its pods
     nodes: list[Node] | None  # those that the pods' placement chooses, or None if unknown
@@ -26,28 +26,28 @@ class Survey:
         return None if unknown else list(self.spec.get("tolerations") or [])
 
 
-def take(cluster: Cluster, request: Request) -> Survey:
+def take(cluster: Cluster, request: Request) -> NodeListing:
     needed = request.share or not request.settings.skip_preflight
     return fitted(request, _read(cluster, request) if needed else None)
 
 
-def fitted(request: Request, nodes: Sequence[Node] | None) -> Survey:
+def fitted(request: Request, nodes: Sequence[Node] | None) -> NodeListing:
     if nodes is None:
-        return Survey(request, kinds.pod_template(request)["spec"], None)
+        return NodeListing(request, kinds.pod_template(request)["spec"], None)
     # A term for each of thousands of nodes would make every pod too large.
     named = set(request.settings.node)
     labelled = {node.name for node in nodes if node.labels.get(HOSTNAME) == node.name}
     request = replace(request, by_hostname=len(named) > _MOST_BY_NAME and named <= labelled)
     spec = kinds.pod_template(request)["spec"]
     chosen = [node for node in nodes if node.is_chosen_by(spec)]
-    tolerations = Survey(request, spec, chosen).tolerations
+    tolerations = NodeListing(request, spec, chosen).tolerations
     possible = accelerators.candidates(request.settings)
     if tolerations is not None:
         tolerations += [{"key": resource, "operator": "Exists"} for resource in possible]
     equipped = [node for node in chosen if any(map(node.count, possible))]
     usable = [node for node in equipped if not node.obstacle(tolerations)]
     request = replace(request, share=accelerators.share(request.settings, usable or equipped))
-    return Survey(request, kinds.pod_template(request)["spec"], chosen)
+    return NodeListing(request, kinds.pod_template(request)["spec"], chosen)
 
 
 def _read(cluster: Cluster, request: Request) -> list[Node] | None:

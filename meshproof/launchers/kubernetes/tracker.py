@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from meshproof.config.settings import Settings
 from meshproof.core.errors import LaunchError
-from meshproof.core.records import Exited
-from meshproof.launchers import Behind, Doubt, Progress
-from meshproof.launchers.event_queue import Mailbox
+from meshproof.core.records import NodeExited
+from meshproof.launchers import Behind, Progress, RunProblem
+from meshproof.launchers.event_queue import EventQueue
 from meshproof.launchers.kubernetes import status, workload
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.kinds import KINDS
@@ -36,19 +36,19 @@ class Tracker:
         cluster: Cluster,
         settings: Settings,
         created: Manifest,
-        mailbox: Mailbox,
+        event_queue: EventQueue,
         waits_for_quota: bool = True,
     ) -> None:
-        self._cluster, self._settings, self._mailbox = cluster, settings, mailbox
+        self._cluster, self._settings, self._event_queue = cluster, settings, event_queue
         self._kind, self._workload = KINDS[settings.kind], created
         self._name, self._uid = created["metadata"]["name"], created["metadata"]["uid"]
         self._changes: queue.Queue[tuple[Manifest, bool] | None] = queue.Queue()
         self._watch = PodWatch(cluster, self._name, lambda *change: self._changes.put(change))
         self._logs = Logs(
-            cluster, mailbox, settings.silence_timeout, lambda: self._changes.put(None)
+            cluster, event_queue, settings.silence_timeout, lambda: self._changes.put(None)
         )
         self._startup = Startup(
-            cluster, settings, lambda text: mailbox.put(Progress(text)), waits_for_quota
+            cluster, settings, lambda text: event_queue.put(Progress(text)), waits_for_quota
         )
         self._pods: dict[int, Manifest] = {}
         self._started: set[int] = set()
@@ -63,14 +63,14 @@ class Tracker:
         return self._logs.left_unread
 
     def run(self, stopping: threading.Event) -> None:
-        self._mailbox.fill_from(functools.partial(self._watch.run, stopping))
+        self._event_queue.fill_from(functools.partial(self._watch.run, stopping))
         next_check = time.monotonic() + _CHECK_SECONDS
         with contextlib.closing(self._logs):
             while not stopping.is_set() and not self._is_done():
                 listed, outage = self._watch.listed, self._watch.outage
                 self._take_changes()
                 if outage:
-                    self._mailbox.put(Progress(f"trying again: {outage}"))
+                    self._event_queue.put(Progress(f"trying again: {outage}"))
                     self._logs.excuse_failures()
                 elif listed and time.monotonic() > next_check:
                     self._check_startup()
@@ -87,7 +87,7 @@ class Tracker:
         for node in self._logs.ended_well():
             self._ended.add(node)
             self._leaving.pop(node, None)
-            self._logs.end(Exited(node, "finished its run"))
+            self._logs.end(NodeExited(node, "finished its run"))
 
     def _logs_are_out(self) -> bool:
         """The way from the API server to the kubelets can fail by itself. Raises LaunchError."""
@@ -101,7 +101,7 @@ class Tracker:
     def _say_behind(self, holds: bool) -> None:
         if holds != self._behind:
             self._behind = holds
-            self._mailbox.put(Behind(holds))
+            self._event_queue.put(Behind(holds))
 
     @property
     def _awaiting_late_pods(self) -> bool:
@@ -147,11 +147,11 @@ class Tracker:
                 return
             self._pods[node] = pod
             if status.was_restarted(pod):
-                self._mailbox.put(Doubt(f"{pod['metadata']['name']} {_RESTARTED}"))
+                self._event_queue.put(RunProblem(f"{pod['metadata']['name']} {_RESTARTED}"))
             if node not in self._started and status.has_started(pod):
                 self._started.add(node)
                 self._startup.note_admission()
-                self._mailbox.put(status.placement(node, pod))
+                self._event_queue.put(status.placement(node, pod))
                 self._logs.add(node, pod["metadata"]["name"])
             settled = status.has_ended(pod) and (deleted or not status.may_yet_be_explained(pod))
             if gone or settled or (deleted and node not in self._started):
@@ -172,8 +172,8 @@ class Tracker:
         if node in self._started:
             self._logs.end(ending)
         else:
-            self._mailbox.put(status.placement(node, pod))
-            self._mailbox.put(ending)
+            self._event_queue.put(status.placement(node, pod))
+            self._event_queue.put(ending)
 
     def _why_deleted(self, found: Manifest | None) -> str:
         if found is None:
@@ -203,7 +203,7 @@ class Tracker:
             if self._checks_since_end >= _CHECKS_FOR_LATE_PODS:
                 self._ended.update(absent)
                 for node in absent:
-                    self._mailbox.put(status.deleted(node, self._why_deleted(found)))
+                    self._event_queue.put(status.deleted(node, self._why_deleted(found)))
         elif not self._ended:  # or else that pod's own ending is the cause
             pending = [pod for node, pod in self._pods.items() if node not in begun]
             self._startup.check(found or self._workload, pending, len(begun))

@@ -10,65 +10,69 @@ from torch.distributed.checkpoint.staging import DefaultStager
 from torch.distributed.tensor import DTensor
 from torch.optim import Optimizer
 
-from meshproof.node.faults.injection import Fault, Planting
+from meshproof.node.faults.injection import Fault, Injection
 
 _RESUME = "fsdp2_tp::test_checkpoint_resume"
 
 
-def _nothing_read(planting: Planting) -> None:
+def _nothing_read(injection: Injection) -> None:
     done: torch.futures.Future[None] = torch.futures.Future()
     done.set_result(None)
-    planting.disable(FileSystemReader, "read_data", done)
+    injection.disable(FileSystemReader, "read_data", done)
 
 
-def _lowest_bit_flipped(planting: Planting) -> None:
+def _lowest_bit_flipped(injection: Injection) -> None:
     def commit(real: Any, planner: Any, item: Any, tensor: Tensor) -> None:
-        if dist.get_rank() == 0 and not planting.struck and item.dest_index.fqn.endswith("exp_avg"):
+        if (
+            dist.get_rank() == 0
+            and not injection.struck
+            and item.dest_index.fqn.endswith("exp_avg")
+        ):
             changed = tensor.clone()
             changed.view(torch.int32)[(0,) * tensor.dim()] ^= 1
-            planting.overwrite(tensor, changed)
+            injection.overwrite(tensor, changed)
         real(planner, item, tensor)
 
-    planting.wrap(DefaultLoadPlanner, "commit_tensor", commit)
+    injection.wrap(DefaultLoadPlanner, "commit_tensor", commit)
 
 
-def _saved_in_bfloat16(planting: Planting) -> None:
+def _saved_in_bfloat16(injection: Injection) -> None:
     def resolve(real: Any, planner: Any, item: Any) -> Any:
         data = real(planner, item)
         if isinstance(data, Tensor):
             data = data.clone()
-            planting.overwrite(data, data.bfloat16().to(data.dtype))
+            injection.overwrite(data, data.bfloat16().to(data.dtype))
         return data
 
-    planting.wrap(DefaultSavePlanner, "resolve_data", resolve)
+    injection.wrap(DefaultSavePlanner, "resolve_data", resolve)
 
 
-def _not_staged(planting: Planting) -> None:
+def _not_staged(injection: Injection) -> None:
     def stage(_real: Any, _stager: Any, state_dict: Any, **_: Any) -> Any:
-        planting.struck = True
+        injection.struck = True
         return state_dict
 
-    planting.wrap(DefaultStager, "stage", stage)
+    injection.wrap(DefaultStager, "stage", stage)
 
 
-def _step_count_lost(planting: Planting) -> None:
+def _step_count_lost(injection: Injection) -> None:
     def load(real: Any, optimizer: Optimizer, state_dict: Any) -> None:
         real(optimizer, state_dict)
         for state in optimizer.state.values():
             if "step" in state:
-                planting.overwrite(state["step"], torch.zeros_like(state["step"]))
+                injection.overwrite(state["step"], torch.zeros_like(state["step"]))
 
-    planting.wrap(Optimizer, "load_state_dict", load)
+    injection.wrap(Optimizer, "load_state_dict", load)
 
 
-def _state_reversed(planting: Planting) -> None:
+def _state_reversed(injection: Injection) -> None:
     def cut(real: Any, *a: Any, **k: Any) -> DTensor:
         shard: DTensor = real(*a, **k)
         with torch.no_grad():
-            planting.overwrite(shard.to_local(), shard.to_local().flip(tuple(range(shard.dim()))))
+            injection.overwrite(shard.to_local(), shard.to_local().flip(tuple(range(shard.dim()))))
         return shard
 
-    planting.wrap_site("FSDP1 state shard", cut)
+    injection.wrap_site("FSDP1 state shard", cut)
 
 
 FAULTS = (
@@ -99,13 +103,13 @@ FAULTS = (
     Fault(
         "model-not-loaded",
         "a model's `load_state_dict` does nothing",
-        lambda planting: planting.disable(nn.Module, "load_state_dict"),
+        lambda injection: injection.disable(nn.Module, "load_state_dict"),
         ("fsdp1_tp::test_load_state_dict uneven",),
     ),
     Fault(
         "optimizer-not-loaded",
         "an optimizer's `load_state_dict` does nothing",
-        lambda planting: planting.disable(Optimizer, "load_state_dict"),
+        lambda injection: injection.disable(Optimizer, "load_state_dict"),
         (
             "fsdp1_tp::test_optim_state_dict load uneven",
             "fsdp1_tp::test_full_state_dict optimizer",

@@ -14,8 +14,8 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from meshproof.node.faults.injection import (
     Fault,
-    Plant,
-    Planting,
+    Inject,
+    Injection,
     data_parallel,
     several_ranks,
     tensor_parallel,
@@ -24,84 +24,84 @@ from meshproof.testing import torch_private
 from meshproof.testing.training.task import is_reference
 
 
-def _disabled(site: str) -> Plant:
-    return lambda planting: planting.disable(*torch_private.site(site))
+def _disabled(site: str) -> Inject:
+    return lambda injection: injection.disable(*torch_private.site(site))
 
 
-def _local_norm(planting: Planting) -> None:
+def _local_norm(injection: Injection) -> None:
     def norm(real: Any, gradients: list[DTensor], *a: Any, **k: Any) -> Tensor:
-        planting.struck = dist.get_world_size() > 1
+        injection.struck = dist.get_world_size() > 1
         local = real([gradient.to_local() for gradient in gradients], *a, **k)
         return DTensor.from_local(local, gradients[0].device_mesh)
 
-    planting.wrap_site("global norm", norm)
+    injection.wrap_site("global norm", norm)
 
 
-def _placement_ignored(planting: Planting) -> None:
+def _placement_ignored(injection: Injection) -> None:
     def place(real: Any, own: Any, parameter: Any, device: Any, chooser: Any, *a: Any) -> None:
-        planting.struck |= chooser is not None
+        injection.struck |= chooser is not None
         real(own, parameter, device, None, *a)
 
-    planting.wrap_site("FSDP2 placement", place)
+    injection.wrap_site("FSDP2 placement", place)
 
 
-def _precision_ignored(planting: Planting) -> None:
+def _precision_ignored(injection: Injection) -> None:
     def make(real: Any, policy: MixedPrecisionPolicy, *_: Any, **__: Any) -> None:
-        planting.struck = True
+        injection.struck = True
         real(policy)
 
-    planting.wrap(MixedPrecisionPolicy, "__init__", make)
+    injection.wrap(MixedPrecisionPolicy, "__init__", make)
 
 
-def _extension_forgotten(planting: Planting) -> None:
+def _extension_forgotten(injection: Injection) -> None:
     def choose(real: Any, state: Any, mesh: Any) -> Any:
-        planting.struck = torch_private.fsdp1_extension(real(state, mesh)) is not None
+        injection.struck = torch_private.fsdp1_extension(real(state, mesh)) is not None
         return real(state, None)
 
-    planting.wrap_site("FSDP1 extension", choose)
+    injection.wrap_site("FSDP1 extension", choose)
 
 
-def _all_reduce_repeated(planting: Planting) -> None:
+def _all_reduce_repeated(injection: Injection) -> None:
     def twice(real: Any, *a: Any, **k: Any) -> Any:
-        planting.struck = True
+        injection.struck = True
         real(*a, **k).clone()  # the copy waits for it
         return real(*a, **k)
 
-    planting.wrap_site("TP all-reduce", twice)
+    injection.wrap_site("TP all-reduce", twice)
 
 
-def _generator_not_rewound(planting: Planting) -> None:
-    planting.disable(torch, "set_rng_state")
-    planting.disable(torch.utils.checkpoint, "set_device_states")
+def _generator_not_rewound(injection: Injection) -> None:
+    injection.disable(torch, "set_rng_state")
+    injection.disable(torch.utils.checkpoint, "set_device_states")
 
 
-def _seed_differs(planting: Planting) -> None:
+def _seed_differs(injection: Injection) -> None:
     def seed(real: Any, value: int) -> Any:
-        planting.struck = True
+        injection.struck = True
         return real(value + (dist.get_rank() == dist.get_world_size() - 1))
 
-    planting.wrap(torch, "manual_seed", seed)
+    injection.wrap(torch, "manual_seed", seed)
 
 
-def _dropout_off(planting: Planting) -> None:
+def _dropout_off(injection: Injection) -> None:
     def keep(_real: Any, values: Tensor, *_: Any, **__: Any) -> Tensor:
-        planting.struck = True
+        injection.struck = True
         return values
 
-    planting.wrap(torch.nn.functional, "dropout", keep)
+    injection.wrap(torch.nn.functional, "dropout", keep)
 
 
-def _setting_scaled(name: str, factor: float) -> Plant:
+def _setting_scaled(name: str, factor: float) -> Inject:
     """In the optimizer's first group, on the first rank. The reference's optimizer is spared."""
 
-    def plant(planting: Planting) -> None:
+    def plant(injection: Injection) -> None:
         def before_step(optimizer: Optimizer, *_: Any) -> None:
             group = optimizer.param_groups[0]
             if dist.get_rank() == 0 and group.get(name) and not is_reference(group["params"][0]):
-                group[name] *= 1 if planting.struck else factor
-                planting.struck = True
+                group[name] *= 1 if injection.struck else factor
+                injection.struck = True
 
-        planting.callback(register_optimizer_step_pre_hook(before_step).remove)
+        injection.callback(register_optimizer_step_pre_hook(before_step).remove)
 
     return plant
 
@@ -130,7 +130,7 @@ FAULTS = (
     Fault(
         "sync-stays-on",
         "FSDP2 reduces gradients although their sync was turned off",
-        lambda planting: planting.disable(FSDPModule, "set_requires_gradient_sync"),
+        lambda injection: injection.disable(FSDPModule, "set_requires_gradient_sync"),
         ("recipes::test_gradient_accumulation",),
     ),
     Fault(
@@ -187,7 +187,7 @@ FAULTS = (
     Fault(
         "no-sync-ignored",
         "DDP reduces gradients under `no_sync`",
-        lambda planting: planting.disable(DistributedDataParallel, "no_sync", nullcontext()),
+        lambda injection: injection.disable(DistributedDataParallel, "no_sync", nullcontext()),
         ("ddp_tp::test_no_sync",),
         needs=data_parallel,
     ),

@@ -11,10 +11,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from meshproof.core.expectations import SOCKET
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.health.nccl_log import Paths
 from meshproof.health.rdma import Port
-from meshproof.node.faults.injection import Fault, Plant, Planting, several_ranks
+from meshproof.node.faults.injection import Fault, Inject, Injection, several_ranks
 from meshproof.node.faults.messages import (
     all_gather,
     all_reduce,
@@ -33,7 +33,7 @@ from meshproof.node.faults.messages import (
 )
 from meshproof.testing import devices, torch_private
 from meshproof.testing.hardware import transport
-from meshproof.testing.hardware.load import effort_for
+from meshproof.testing.hardware.load import load_for
 from meshproof.testing.hardware.sensors import monitor_of
 from meshproof.testing.world import World
 
@@ -41,20 +41,22 @@ _PRODUCTS = ("mm", "_scaled_mm")
 _COLLECTIVE = "fabric::test_collective"
 _MIB = 1 << 20
 
-Run = Callable[[Planting, Callable[[], Any]], Any]  # gets the call that it is to spoil
+Run = Callable[[Injection, Callable[[], Any]], Any]  # gets the call that it is to spoil
 
 
 def _on_last_rank() -> bool:
     return dist.get_rank() == dist.get_world_size() - 1
 
 
-def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Plant:
+def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Inject:
     """On the last rank, for the operators whose names begin so."""
 
-    def plant(planting: Planting) -> None:
+    def plant(injection: Injection) -> None:
         run = make()
         if _on_last_rank():
-            planting.enter_context(torch_private.intercept(names, lambda call: run(planting, call)))
+            injection.enter_context(
+                torch_private.intercept(names, lambda call: run(injection, call))
+            )
 
     return plant
 
@@ -62,13 +64,13 @@ def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Plant:
 def _changed(change: Callable[[Tensor], object], only_call: int = 0) -> Run:
     calls = itertools.count(1)
 
-    def run(planting: Planting, call: Callable[[], Any]) -> Any:
+    def run(injection: Injection, call: Callable[[], Any]) -> Any:
         result = call()
         if only_call in (0, next(calls)):
             values = result[0] if isinstance(result, tuple) else result
             spoilt = values.clone(memory_format=torch.contiguous_format)
             change(spoilt.view(-1))
-            planting.overwrite(values, spoilt)
+            injection.overwrite(values, spoilt)
         return result
 
     return run
@@ -82,58 +84,58 @@ def _stuck_bit(values: Tensor) -> None:
     values.view(torch.uint8)[-1] |= 4
 
 
-def _slowed(planting: Planting, call: Callable[[], Any]) -> Any:
+def _slowed(injection: Injection, call: Callable[[], Any]) -> Any:
     began, result = time.perf_counter(), call()
     if isinstance(result, Tensor):
         devices.synchronize(result.device)
     done = began + 5 * (time.perf_counter() - began)
     while time.perf_counter() < done:
-        planting.struck = True
+        injection.struck = True
     return result
 
 
-def _slow_messages(planting: Planting) -> None:
+def _slow_messages(injection: Injection) -> None:
     def exchange(real: Any, operations: list[dist.P2POp]) -> list[dist.Work]:
-        _slowed(planting, lambda: [work.wait() for work in real(operations)])
+        _slowed(injection, lambda: [work.wait() for work in real(operations)])
         return []
 
     if _on_last_rank():
-        planting.wrap(dist, "batch_isend_irecv", exchange)
+        injection.wrap(dist, "batch_isend_irecv", exchange)
 
 
-def _link_down(planting: Planting) -> None:
+def _link_down(injection: Injection) -> None:
     def exchange(real: Any, operations: list[dist.P2POp]) -> Any:
         if {dist.get_rank(), operations[0].peer} == {0, 1}:
-            planting.struck = True
+            injection.struck = True
             raise dist.DistNetworkError("connection reset")
         return real(operations)
 
-    planting.wrap(dist, "batch_isend_irecv", exchange)
+    injection.wrap(dist, "batch_isend_irecv", exchange)
 
 
-def _seeming_rdma(network: str, ports_down: int) -> Plant:
-    def plant(planting: Planting) -> None:
+def _seeming_rdma(network: str, ports_down: int) -> Inject:
+    def plant(injection: Injection) -> None:
         states = ["DOWN"] * ports_down * _on_last_rank() + ["ACTIVE"] * 8
         ports = [
             Port(f"mlx5_{number}/1", state, "400 Gb/sec (4X NDR)", "InfiniBand", True)
             for number, state in enumerate(states[:8])
         ]
-        planting.disable(transport, "logged", Paths(network))
-        planting.disable(transport, "usable_ports", ports)
-        planting.disable(transport, "chosen_ports", ports)
+        injection.disable(transport, "logged", Paths(network))
+        injection.disable(transport, "usable_ports", ports)
+        injection.disable(transport, "chosen_ports", ports)
 
     return plant
 
 
-def _nvml_says(call: str, answer: object) -> Plant:
-    def plant(planting: Planting) -> None:
+def _nvml_says(call: str, answer: object) -> Inject:
+    def plant(injection: Injection) -> None:
         if _on_last_rank():
-            planting.disable(importlib.import_module("pynvml"), call, answer)
+            injection.disable(importlib.import_module("pynvml"), call, answer)
 
     return plant
 
 
-def _is_read(world: World, _: Job) -> bool:
+def _is_read(world: World, _: RankConfig) -> bool:
     return monitor_of(world).gpu is not None
 
 
@@ -196,7 +198,7 @@ FAULTS = (
         _under((*_PRODUCTS, "copy_"), lambda: _slowed),
         ("device::test_matmul_throughput", "device::test_memory_bandwidth"),
         needs=several_ranks,
-        judged=lambda world, job: effort_for(world, job).slow_device > 0,
+        judged=lambda world, job: load_for(world, job).slow_device > 0,
     ),
     Fault(
         "large-message-one-bit",
@@ -235,7 +237,7 @@ FAULTS = (
         _slow_messages,
         ("fabric::test_pairs",),
         needs=lambda layout: layout.dp * layout.tp > 2,  # or its one pair has no peer
-        judged=lambda world, job: effort_for(world, job).slow_link > 0,
+        judged=lambda world, job: load_for(world, job).slow_link > 0,
     ),
     Fault("link-down", "the first two ranks lose each other", _link_down, ("fabric::test_pairs",)),
     Fault(

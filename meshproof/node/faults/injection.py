@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.testing import torch_private
 from meshproof.testing.training.layouts import Layout
 from meshproof.testing.world import World
 
 
-class Planting(contextlib.ExitStack):
+class Injection(contextlib.ExitStack):
     """Undoes all its changes to torch when it closes."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class Planting(contextlib.ExitStack):
             tensor.data.copy_(values)  # unseen by autograd, as a bad link would be
 
 
-Plant = Callable[[Planting], None]
+Inject = Callable[[Injection], None]
 
 
 def data_parallel(layout: Layout) -> bool:
@@ -72,9 +72,11 @@ def several_ranks(layout: Layout) -> bool:
 class Fault:
     name: str
     effect: str
-    plant: Plant
+    plant: Inject
     # A check's id each. Words after it pick the case whose parameters hold them.
     concerns: tuple[str, ...]
     needs: Callable[[Layout], bool] = lambda _: True  # of the case's mesh; then it must strike
-    judged: Callable[[World, Job], bool] = lambda *_: True  # in this world, its checks look for it
+    judged: Callable[[World, RankConfig], bool] = lambda *_: (
+        True
+    )  # in this world, its checks look for it
     general: bool = False  # also tried on users' own checks

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from meshproof.node.faults.injection import Plant, Planting
+from meshproof.node.faults.injection import Inject, Injection
 
 
 @dataclass(frozen=True)
@@ -22,22 +22,22 @@ class Message:
 
 Spoil = Callable[[Message], Tensor]  # gives what is delivered in place of the result
 Deliver = Callable[[Message], None]
-Tap = Callable[[Planting, Deliver], None]
+Tap = Callable[[Injection, Deliver], None]
 
 
-def spoiling(make: Callable[[], Spoil], *taps: Tap) -> Plant:
+def spoiling(make: Callable[[], Spoil], *taps: Tap) -> Inject:
     """`make` is called for each planting, so that a spoiler's memory starts empty."""
 
-    def plant(planting: Planting) -> None:
+    def plant(injection: Injection) -> None:
         spoil = make()
 
         def deliver(message: Message) -> None:
             if message.result.is_floating_point() and message.result.numel():
                 with torch.no_grad():
-                    planting.overwrite(message.result, spoil(message))
+                    injection.overwrite(message.result, spoil(message))
 
         for tap in taps:
-            tap(planting, deliver)
+            tap(injection, deliver)
 
     return plant
 
@@ -48,7 +48,7 @@ def _finished(work: dist.Work | None) -> dist.Work | None:
     return work
 
 
-def all_gather(planting: Planting, deliver: Deliver) -> None:
+def all_gather(injection: Injection, deliver: Deliver) -> None:
     def tapped(real: Any, output_tensor: Tensor, input_tensor: Tensor, *a: Any, **k: Any) -> Any:
         work = _finished(real(output_tensor, input_tensor, *a, **k))
         ranks = output_tensor.numel() // max(1, input_tensor.numel())
@@ -63,31 +63,31 @@ def all_gather(planting: Planting, deliver: Deliver) -> None:
             piece.data.copy_(delivered)
         return work
 
-    planting.wrap_site("all-gather", tapped)
-    planting.wrap(dist, "all_gather", tapped_list)  # FSDP1's way on the CPU
+    injection.wrap_site("all-gather", tapped)
+    injection.wrap(dist, "all_gather", tapped_list)  # FSDP1's way on the CPU
 
 
-def reduce_scatter(planting: Planting, deliver: Deliver) -> None:
+def reduce_scatter(injection: Injection, deliver: Deliver) -> None:
     def tapped(real: Any, output: Tensor, input: Tensor, *a: Any, group: Any, **k: Any) -> Any:
         own = input.view(group.size(), -1)[group.rank()].clone()
         work = _finished(real(output, input, *a, group=group, **k))
         deliver(Message(output, own.view_as(output), group.size()))
         return work
 
-    planting.wrap_site("reduce-scatter", tapped)
+    injection.wrap_site("reduce-scatter", tapped)
 
 
-def all_reduce(planting: Planting, deliver: Deliver) -> None:
+def all_reduce(injection: Injection, deliver: Deliver) -> None:
     def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Any:
         own = tensor.clone()
         work = _finished(real(tensor, *a, **k))
         deliver(Message(tensor, own, dist.get_world_size(k.get("group"))))
         return work
 
-    planting.wrap(dist, "all_reduce", tapped)
+    injection.wrap(dist, "all_reduce", tapped)
 
 
-def ddp_all_reduce(planting: Planting, deliver: Deliver) -> None:
+def ddp_all_reduce(injection: Injection, deliver: Deliver) -> None:
     """DDP reduces from C++, and only a communication hook can come between."""
 
     def hook(group: dist.ProcessGroup, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
@@ -102,13 +102,13 @@ def ddp_all_reduce(planting: Planting, deliver: Deliver) -> None:
         real(model, *a, **k)
         model.register_comm_hook(model.process_group, hook)
 
-    planting.wrap(DistributedDataParallel, "__init__", tapped)
+    injection.wrap(DistributedDataParallel, "__init__", tapped)
 
 
 def tp(collective: str) -> Tap:
     """DTensor's own collectives, which return their result."""
 
-    def tap(planting: Planting, deliver: Deliver) -> None:
+    def tap(injection: Injection, deliver: Deliver) -> None:
         def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Tensor:
             pending = real(tensor, *a, **k)
             result: Tensor = pending.wait() if hasattr(pending, "wait") else pending
@@ -116,12 +116,12 @@ def tp(collective: str) -> Tap:
             deliver(Message(result, own, max(1, result.numel() // max(1, tensor.numel()))))
             return result
 
-        planting.wrap_site(f"TP {collective}", tapped)
+        injection.wrap_site(f"TP {collective}", tapped)
 
     return tap
 
 
-def pipeline_send(planting: Planting, deliver: Deliver) -> None:
+def pipeline_send(injection: Injection, deliver: Deliver) -> None:
     def tapped(real: Any, operations: list[dist.P2POp], *a: Any, **k: Any) -> Any:
         for operation in operations:
             if operation.op is dist.isend:
@@ -129,28 +129,28 @@ def pipeline_send(planting: Planting, deliver: Deliver) -> None:
                 deliver(Message(operation.tensor, operation.tensor, 1))
         return real(operations, *a, **k)
 
-    planting.wrap_site("pipeline messages", tapped)
+    injection.wrap_site("pipeline messages", tapped)
 
 
-def broadcast(planting: Planting, deliver: Deliver) -> None:
+def broadcast(injection: Injection, deliver: Deliver) -> None:
     def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Any:
         work = _finished(real(tensor, *a, **k))
         deliver(Message(tensor, tensor, 1))
         return work
 
-    planting.wrap(dist, "broadcast", tapped)
+    injection.wrap(dist, "broadcast", tapped)
 
 
-def all_to_all(planting: Planting, deliver: Deliver) -> None:
+def all_to_all(injection: Injection, deliver: Deliver) -> None:
     def tapped(real: Any, output: Tensor, *a: Any, group: Any, **k: Any) -> Any:
         work = _finished(real(output, *a, group=group, **k))
         deliver(Message(output, output, group.size()))
         return work
 
-    planting.wrap(dist, "all_to_all_single", tapped)
+    injection.wrap(dist, "all_to_all_single", tapped)
 
 
-def point_to_point(planting: Planting, deliver: Deliver) -> None:
+def point_to_point(injection: Injection, deliver: Deliver) -> None:
     def tapped(real: Any, operations: list[dist.P2POp]) -> list[dist.Work]:
         for work in real(operations):
             work.wait()
@@ -159,7 +159,7 @@ def point_to_point(planting: Planting, deliver: Deliver) -> None:
                 deliver(Message(operation.tensor, operation.tensor, 1))
         return []  # gloo's can be waited for only once
 
-    planting.wrap(dist, "batch_isend_irecv", tapped)
+    injection.wrap(dist, "batch_isend_irecv", tapped)
 
 
 def summed() -> Spoil:

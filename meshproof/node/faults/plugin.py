@@ -10,8 +10,8 @@ import pytest
 from meshproof.analysis.selftest import CHECK_FAMILY, DUE, FAULT_FAMILY, PLANTED, STRUCK, pair_id
 from meshproof.core.installation import SUITE
 from meshproof.node.faults import checkpoints, collectives, features, hardware
-from meshproof.node.faults.injection import Fault, Planting
-from meshproof.testing.fixtures import EVIDENCE, JOB, WORLD
+from meshproof.node.faults.injection import Fault, Injection
+from meshproof.testing.fixtures import EVIDENCE, RANK_CONFIG, WORLD
 from meshproof.testing.training.layouts import Layout
 
 FAULTS = (*hardware.FAULTS, *collectives.FAULTS, *features.FAULTS, *checkpoints.FAULTS)
@@ -63,7 +63,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
     item.stash[EVIDENCE].note(PLANTED + fault.effect)
     if item.path.parent == SUITE:
-        job = item.config.stash[JOB]
+        job = item.config.stash[RANK_CONFIG]
         layout = _parameter(item, "mesh_layout") or Layout(job.nodes, job.ranks_per_node)
         if not fault.needs(layout):
             pytest.skip(f"{layout} gives the fault nothing to spoil")
@@ -72,12 +72,12 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         # -k may have left only cases that the fault does not concern.
         if any(_fit(item.stash[_CASE][2], words) == len(words) for words in _wishes(fault, item)):
             item.stash[EVIDENCE].note(DUE)
-    with Planting() as planting:
-        fault.plant(planting)
+    with Injection() as injection:
+        fault.plant(injection)
         try:
             return (yield)
         finally:
-            if planting.struck:
+            if injection.struck:
                 item.stash[EVIDENCE].note(STRUCK)
 
 

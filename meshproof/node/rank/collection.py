@@ -15,11 +15,11 @@ from pathlib import Path
 import pytest
 
 from meshproof.core.installation import SUITE
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.core.text import some_of
 from meshproof.node.messages import Collected
 from meshproof.node.rank.own_checks import OwnChecks
-from meshproof.testing.fixtures import JOB
+from meshproof.testing.fixtures import RANK_CONFIG
 
 CASE_ID = pytest.StashKey[str]()
 
@@ -47,7 +47,7 @@ class _Family(pytest.Module):
 class Collection:
     """A pytest plugin that names the cases, selects them and says what went wrong."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: RankConfig) -> None:
         self._job = job
         self._errors: list[str] = []
         self._files: set[Path] = set()
@@ -76,7 +76,7 @@ class Collection:
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[JOB] = self._job
+        config.stash[RANK_CONFIG] = self._job
         sys.modules[_PACKAGE] = package = types.ModuleType(_PACKAGE)
         package.__path__ = [str(SUITE)]
         # Users' checks may carry marks of their own, which nothing here has registered.

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.node.messages import Collected
 from meshproof.node.rank.collection import Collection
 
@@ -20,7 +20,7 @@ class _Lister:
 
 
 def main() -> None:
-    collection = Collection(Job.from_environment())
+    collection = Collection(RankConfig.from_environment())
     lister = _Lister(collection)
     complaint = collection.run(lister)
     collected = lister.collected or Collected((), complaint)

@@ -15,7 +15,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.core.scratch import SCRATCH_VARIABLE, Scratch
 from meshproof.node.messages import Died, Joined
 from meshproof.node.rank import prefork
@@ -54,14 +54,14 @@ def _be_rank(scratch: Scratch, rank: int) -> None:
     os.environ[SCRATCH_VARIABLE] = str(scratch.folder)
     link = Link(scratch.socket, Joined(rank, os.getpid(), keeper=False))
 
-    job = Job.from_environment()
+    job = RankConfig.from_environment()
     if job.shares_device:
         os.environ["NCCL_HOSTID"] = f"rank{rank}"  # NCCL refuses two ranks of one host a GPU
     if job.device == "cpu":
         _let_threads_finish_their_turn()
     gc.disable()  # until the checks are loaded, as in boot.py
 
-    from meshproof.node.rank.session import serve
+    from meshproof.node.rank.session import serve  # only now, since torch may start threads
 
     serve(job, link)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch.distributed as dist
 
-from meshproof.core.records import Ending, Outcome
+from meshproof.core.records import Outcome, RankStatus
 from meshproof.health import library_errors
 from meshproof.node.messages import Report
 from meshproof.node.rank import stacks
@@ -23,40 +23,42 @@ def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: 
     left_at, spoilt = "", False
     if error is not None:
         raised = of_exception(rank, error)
-        if raised.ending in (Ending.FAILED, Ending.RAISED):
+        if raised.ending in (RankStatus.FAILED, RankStatus.RAISED):
             messages.append(raised.message)
             frames = stacks.own_frames(traceback.extract_tb(error.__traceback__))
             left_at = f"{type(error).__name__} {[(f.name, f.lineno) for f in frames]}"
         spoilt = raised.victim or isinstance(error, BrokenDevice)
-        if (raised.ending is Ending.RAISED and not raised.victim) or not evidence.mismatches:
+        if (raised.ending is RankStatus.RAISED and not raised.victim) or not evidence.mismatches:
             outcome = raised
     notes = list(map(str, evidence.notes))
     if fault := evidence.known_fault:
         notes.append(f"torch fault '{fault.name}' is expected here: a pass means it did not show")
         if messages and not spoilt and fault.explains(messages):
             message = f"known torch fault '{fault.name}': {messages[0]}"
-            outcome = Outcome((rank,), Ending.KNOWN, message)
+            outcome = Outcome((rank,), RankStatus.KNOWN, message)
     groups = dist.get_pg_count()
     return Report(outcome, seconds, evidence.tally, tuple(notes), left_at, spoilt, groups)
 
 
 def _of_mismatches(rank: int, evidence: Evidence) -> Outcome:
     if not evidence.mismatches:
-        return Outcome((rank,), Ending.PASSED)
+        return Outcome((rank,), RankStatus.PASSED)
     first, *later = evidence.mismatches
     lines = [str(first.hint)] if first.hint else []
     lines += [f"then {mismatch.message}" for mismatch in later[:_MOST_MISMATCHES_SHOWN]]
     if len(later) > _MOST_MISMATCHES_SHOWN:
         lines.append(f"and {len(later) - _MOST_MISMATCHES_SHOWN} more")
     message, detail = str(first.message), "\n".join(lines)
-    return Outcome((rank,), Ending.FAILED, message, detail, position=first.position, own=first.own)
+    return Outcome(
+        (rank,), RankStatus.FAILED, message, detail, position=first.position, own=first.own
+    )
 
 
 def of_exception(rank: int, error: BaseException) -> Outcome:
     if isinstance(error, pytest.skip.Exception):
-        return Outcome((rank,), Ending.SKIPPED, error.msg or "skipped")
+        return Outcome((rank,), RankStatus.SKIPPED, error.msg or "skipped")
     if isinstance(error, pytest.xfail.Exception):
-        return Outcome((rank,), Ending.KNOWN, error.msg or "expected to fail")
+        return Outcome((rank,), RankStatus.KNOWN, error.msg or "expected to fail")
     frames = stacks.own_frames(traceback.extract_tb(error.__traceback__))
     text = "".join(traceback.format_exception_only(error)).strip()
     if isinstance(error, BrokenDevice):
@@ -64,10 +66,10 @@ def of_exception(rank: int, error: BaseException) -> Outcome:
     if isinstance(error, pytest.FixtureLookupError):
         text = f"there is no fixture called '{error.argname}'"
     cause = f"\ncaused by {error.__cause__!r}" if error.__cause__ else ""
-    outcome = Outcome((rank,), Ending.RAISED, text, f"{stacks.render(frames)}\n{text}{cause}")
+    outcome = Outcome((rank,), RankStatus.RAISED, text, f"{stacks.render(frames)}\n{text}{cause}")
     if _is_wrong_result(error, frames):
         message = text.partition(": ")[2] or f"assertion failed {stacks.place(frames[-1])}"
-        return replace(outcome, ending=Ending.FAILED, message=message)
+        return replace(outcome, ending=RankStatus.FAILED, message=message)
     causes = _with_causes(error)
     return replace(
         outcome,

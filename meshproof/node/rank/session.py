@@ -14,8 +14,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from meshproof.core.rank_config import Job
-from meshproof.core.records import Ending, Outcome
+from meshproof.core.rank_config import RankConfig
+from meshproof.core.records import Outcome, RankStatus
 from meshproof.node.messages import Collected, Look, Message, Report, RunCase, Seen, Stepped
 from meshproof.node.rank import outcome, stacks
 from meshproof.node.rank.collection import Collection
@@ -30,7 +30,7 @@ from meshproof.testing.world import introduce, join
 _SECONDS_BETWEEN_STEPS = 0.2  # that the supervisor hears of
 
 
-def serve(job: Job, link: Link) -> None:
+def serve(job: RankConfig, link: Link) -> None:
     collection = Collection(job)
     session = _Session(job, link, collection)
     complaint = collection.run(session)
@@ -42,7 +42,7 @@ def serve(job: Job, link: Link) -> None:
 
 
 class _Session:
-    def __init__(self, job: Job, link: Link, collection: Collection) -> None:
+    def __init__(self, job: RankConfig, link: Link, collection: Collection) -> None:
         self._job, self._link, self._collection = job, link, collection
         self._errors: list[BaseException] = []
         self._called, self._stepped_at = False, 0.0
@@ -80,7 +80,7 @@ class _Session:
             world = config.stash[WORLD] = join(self._job)
             self._unrecorded &= not torch_private.is_flight_recorded(world.device)
             ready = introduce(world, monitor_of(world).facts)
-            return Report(Outcome((world.rank,), Ending.PASSED), ready=ready)
+            return Report(Outcome((world.rank,), RankStatus.PASSED), ready=ready)
         except Exception as error:
             return outcome.report(self._link.rank, Evidence(), error, 0.0)
 

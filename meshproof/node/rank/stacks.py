@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from meshproof.core.records import Ending, Outcome
+from meshproof.core.records import Outcome, RankStatus
 from meshproof.testing import torch_private
 
 TORCH = Path(torch.__file__).parent
@@ -55,7 +55,7 @@ def look(rank: int, unrecorded: bool) -> Outcome:
     stalled = timed and device_is_behind(groups, records)
     return Outcome(
         (rank,),
-        Ending.UNFINISHED,
+        RankStatus.UNFINISHED,
         message=place(frames[-1]) + ", and its device never began the next collective" * stalled,
         detail=render(frames),
         victim=not stalled and (bool(awaited) or may_be_waiting(frames[-1], unrecorded)),

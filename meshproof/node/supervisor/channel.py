@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import TypeVar
 
-from meshproof.core.records import Lost
+from meshproof.core.records import NodeLost
 from meshproof.core.serialization import from_data, to_data
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Turn:
     words: tuple[str, ...] = ()
     records: tuple[str, ...] = ()
     peers: tuple[Greeting, ...] = ()
-    lost: tuple[Lost, ...] = ()
+    lost: tuple[NodeLost, ...] = ()
     refusal: str = ""
 
 

@@ -11,8 +11,8 @@ import socket
 from collections.abc import Iterable
 from dataclasses import replace
 
-from meshproof.analysis.record_set import Ledger
-from meshproof.core.records import Absent, Lost, Probe
+from meshproof.analysis.record_set import RecordSet
+from meshproof.core.records import ConnectionProbe, NodeLost, NodesAbsent
 from meshproof.core.text import some_of
 from meshproof.node.supervisor import network
 from meshproof.node.supervisor.channel import GREETING_BYTES, Channel, Greeting, Turn
@@ -28,12 +28,12 @@ class Stop(Exception):
 
 
 class NodesLost(Stop):
-    def __init__(self, losses: Iterable[Lost]) -> None:
+    def __init__(self, losses: Iterable[NodeLost]) -> None:
         self.losses = tuple(losses)
         super().__init__(f"lost node rank {some_of(str(lost.node) for lost in self.losses)}")
 
 
-class Team(abc.ABC):
+class Coordinator(abc.ABC):
     def __init__(self, options: Options, token: str, log: NodeLog) -> None:
         self._options, self._token, self._log = options, token, log
         self._channels: dict[int, Channel] = {}
@@ -41,7 +41,7 @@ class Team(abc.ABC):
         self._servers: list[asyncio.AbstractServer] = []
         self.met = options.nodes == 1
         self.address = network.LOOPBACK  # this node's own
-        self.ledger = Ledger()  # on node 0, every node's records
+        self.record_set = RecordSet()  # on node 0, every node's records
 
     @abc.abstractmethod
     async def meet(self) -> None:
@@ -56,13 +56,13 @@ class Team(abc.ABC):
         seconds = self._options.silence_timeout / 3
         failures = await network.unreachable(self._peers, seconds, refusal_counts=all_listening)
         if failures:
-            self._log.record(Probe(failures))
+            self._log.record(ConnectionProbe(failures))
         return not failures
 
     def say_goodbye(self) -> None:
         """Tell the others that this node was told to stop, which is no fault of its own."""
         node = self._options.node_rank
-        self._tell_all(Turn(lost=(Lost(node, node, "it was told to stop", told_to_stop=True),)))
+        self._tell_all(Turn(lost=(NodeLost(node, node, "it was told to stop", told_to_stop=True),)))
 
     def close(self) -> None:
         for channel in self._channels.values():
@@ -73,7 +73,7 @@ class Team(abc.ABC):
     def own_records(self) -> tuple[str, ...]:
         lines = tuple(self._log.unshared())
         for line in lines:
-            self.ledger.read(line)
+            self.record_set.read(line)
         return lines
 
     def _tell_all(self, turn: Turn) -> None:
@@ -91,10 +91,10 @@ class Team(abc.ABC):
             return await self._channels[node].receive(Turn, seconds)
         except ConnectionError as error:
             where = network.show(self._peers[node])
-            return Turn(lost=(Lost(node, self._options.node_rank, f"{where}: {error}"),))
+            return Turn(lost=(NodeLost(node, self._options.node_rank, f"{where}: {error}"),))
 
 
-class Leader(Team):
+class Leader(Coordinator):
     async def meet(self) -> None:
         options = self._options
         if options.nodes == 1:
@@ -119,7 +119,7 @@ class Leader(Team):
             await asyncio.wait_for(complete.wait(), options.start_timeout)
         except asyncio.TimeoutError:
             absent = tuple(node for node in range(1, options.nodes) if node not in arrived)
-            self._log.record(Absent(absent))
+            self._log.record(NodesAbsent(absent))
             why = (
                 f"node rank {some_of(map(str, absent))} had not reached node 0 "
                 f"after {options.start_timeout:g} s"
@@ -165,7 +165,7 @@ class Leader(Team):
         self.own_records()
         for turn in turns:
             for line in turn.records:
-                self.ledger.read(line)
+                self.record_set.read(line)
         if losses := tuple(lost for turn in turns for lost in turn.lost):
             self._tell_all(Turn(lost=losses))
             raise NodesLost(losses)
@@ -174,7 +174,7 @@ class Leader(Team):
         return union
 
 
-class Follower(Team):
+class Follower(Coordinator):
     async def meet(self) -> None:
         options = self._options
         self._peers[0] = leader = (options.address, options.port)
@@ -194,7 +194,7 @@ class Follower(Team):
                 raise Stop(answer.refusal)
             self._know(answer.peers)
             return
-        self._log.record(Probe({"0": f"{network.show(leader)}: {why}"}))
+        self._log.record(ConnectionProbe({"0": f"{network.show(leader)}: {why}"}))
         raise Stop(f"could not reach node 0 at {network.show(leader)}: {why}")
 
     async def _greet(self, leader: network.Endpoint) -> Turn:

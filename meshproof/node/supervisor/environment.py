@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 
 # An operator's variables describe nodes, not ranks, and torchrun takes PET_* for its own flags.
 _CONTRADICTING = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
@@ -25,7 +25,9 @@ _SHARING = {"NCCL_NET": "Socket", "NCCL_IB_DISABLE": "1", "NCCL_MNNVL_ENABLE": "
 _NEVER_PASSED = ("PYTHONOPTIMIZE", "NCCL_DEBUG_FILE", "MESHPROOF_TOKEN")
 
 
-def rank_environment(own: Mapping[str, str], job: Job, interface: str | None) -> dict[str, str]:
+def rank_environment(
+    own: Mapping[str, str], job: RankConfig, interface: str | None
+) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in own.items()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meshproof.core.errors import UsageError
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.core.text import counted
 from meshproof.node.supervisor import survey
 from meshproof.node.supervisor.options import Options
@@ -59,10 +59,10 @@ async def find(options: Options) -> Layout:
     return choose(options, found.accelerator, found.count)
 
 
-def make_job(options: Options, layout: Layout) -> Job:
+def make_job(options: Options, layout: Layout) -> RankConfig:
     longest = max(options.case_timeout, options.start_timeout) + 2 * options.silence_timeout
     slot = options.node_rank if options.slot is None else options.slot
-    return Job(
+    return RankConfig(
         node_name=options.name,
         nodes=options.nodes,
         ranks_per_node=layout.ranks_per_node,

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from meshproof.core.records import (
-    Alive,
     CaseEnded,
+    DevicesUnusable,
     End,
+    Heartbeat,
     Outcome,
     Record,
     StartFailed,
-    Unusable,
     defuse,
     encode,
 )
@@ -72,7 +72,7 @@ class NodeLog:
 
     def show_life(self, every: float) -> None:
         if (quiet := time.monotonic() - self._last_record) >= every:
-            self.record(Alive(round(quiet)))
+            self.record(Heartbeat(round(quiet)))
 
     def unshared(self) -> list[str]:
         """The records since the last call, for node 0 to fold."""
@@ -82,8 +82,8 @@ class NodeLog:
     def _bounded(self, record: Record) -> Record:
         if isinstance(record, End):
             return replace(record, problem=self._phrase(record.problem))
-        if isinstance(record, Unusable):
-            return Unusable(self._phrase(record.why))
+        if isinstance(record, DevicesUnusable):
+            return DevicesUnusable(self._phrase(record.why))
         if isinstance(record, CaseEnded):
             record = replace(record, notes=tuple(map(self._phrase, record.notes[:_MOST_NOTES])))
         if isinstance(record, CaseEnded | StartFailed):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from meshproof import health
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.health import rdma
 
 _ENOUGH_LOCKED = 1 << 30  # NCCL registers buffers for every peer and channel
@@ -22,7 +22,7 @@ class Machine:
     obstacle: str = ""  # why no case between nodes could pass
 
 
-def inspect(job: Job, environment: Mapping[str, str]) -> Machine:
+def inspect(job: RankConfig, environment: Mapping[str, str]) -> Machine:
     lock_limit, (usable, hidden) = _raise_lock_limit(), rdma.adapters()
     unlimited = lock_limit == resource.RLIM_INFINITY
     limit = "unlimited" if unlimited else f"{lock_limit >> 10} KiB"
@@ -49,7 +49,7 @@ def inspect(job: Job, environment: Mapping[str, str]) -> Machine:
     return Machine(facts, tuple(warnings), obstacle if blocked else "")
 
 
-def _wants_rdma(job: Job, environment: Mapping[str, str]) -> bool:
+def _wants_rdma(job: RankConfig, environment: Mapping[str, str]) -> bool:
     network = environment.get("NCCL_NET", "").lower()
     declined = environment.get("NCCL_IB_DISABLE") == "1" or network == "socket"
     return job.device != "cpu" and job.nodes > 1 and job.backend != "gloo" and not declined

@@ -11,10 +11,10 @@ import time
 import traceback
 
 from meshproof import __version__
-from meshproof.analysis.aggregate import fold
+from meshproof.analysis.aggregate import aggregate
 from meshproof.core import file_limit
 from meshproof.core.errors import UsageError
-from meshproof.core.records import End, Hello
+from meshproof.core.records import End, NodeStarted
 from meshproof.core.redaction import Redactor
 from meshproof.core.results import Verdict
 from meshproof.node import boot
@@ -65,14 +65,16 @@ class _Node:
         self._options = options
         self._log = NodeLog(options.run, options.node_rank, sys.stdout.buffer, Redactor(os.environ))
         role = Leader if options.node_rank == 0 else Follower
-        self._team = role(options, os.environ.get("MESHPROOF_TOKEN") or options.run, self._log)
-        self._supervisor = Supervisor(options, self._team, self._log)
+        self._coordinator = role(
+            options, os.environ.get("MESHPROOF_TOKEN") or options.run, self._log
+        )
+        self._supervisor = Supervisor(options, self._coordinator, self._log)
         self._signal: int | None = None
 
     async def run(self) -> int:
         options = self._options
         self._log.record(
-            Hello(
+            NodeStarted(
                 suite=__version__,
                 node=options.name,
                 nodes=options.nodes,
@@ -94,12 +96,12 @@ class _Node:
         try:
             return await work
         except asyncio.CancelledError:
-            self._team.say_goodbye()
+            self._coordinator.say_goodbye()
             await self._end(End("told to stop", told_to_stop=True))
             return 128 + (self._signal or signal.SIGTERM)
         finally:
             pulse.cancel()
-            self._team.close()
+            self._coordinator.close()
 
     async def _work(self) -> int:
         in_step = False
@@ -113,10 +115,10 @@ class _Node:
                 self._log.record(loss)
             await self._supervisor.close_world()
             if not any(loss.told_to_stop for loss in lost.losses):
-                await self._team.probe(all_listening=False)
+                await self._coordinator.probe(all_listening=False)
             problem = str(lost)
         except Stop as stop:
-            problem, in_step = str(stop), self._team.met
+            problem, in_step = str(stop), self._coordinator.met
         except UsageError as error:
             await self._end(End(str(error)))
             return _USAGE_EXIT
@@ -134,17 +136,19 @@ class _Node:
 
     async def _exit_code(self, in_step: bool) -> int:
         """Node 0 holds every record, so while the nodes still talk, its verdict is theirs."""
-        team = self._team
+        coordinator = self._coordinator
         with contextlib.suppress(NodesLost):
             if in_step:
-                await team.agree()
-                results = fold(team.ledger) if self._options.node_rank == 0 else None
+                await coordinator.agree()
+                results = (
+                    aggregate(coordinator.record_set) if self._options.node_rank == 0 else None
+                )
                 offer = [f"{results.verdict.value} {results.reason}"] if results else []
-                verdict, _, reason = min(await team.agree(*offer)).partition(" ")
+                verdict, _, reason = min(await coordinator.agree(*offer)).partition(" ")
                 self._log.say(f"{verdict.upper()} {reason}")
                 return Verdict(verdict).exit_code
-        team.own_records()
-        results = fold(team.ledger)
+        coordinator.own_records()
+        results = aggregate(coordinator.record_set)
         self._log.say(f"{results.verdict.value.upper()} (as seen from here) {results.reason}")
         return results.verdict.exit_code
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from meshproof.core.records import Ending, NcclWarning, Outcome
+from meshproof.core.records import NcclWarning, Outcome, RankStatus
 from meshproof.core.scratch import Scratch
 from meshproof.core.serialization import to_data
 from meshproof.core.text import describe_exit
@@ -98,10 +98,10 @@ class Rank:
         if isinstance(message, Collected):
             self.collected = message
             if message.problem:
-                outcome = Outcome((self.number,), Ending.RAISED, message.problem)
+                outcome = Outcome((self.number,), RankStatus.RAISED, message.problem)
                 self.report = Report(outcome, left_at="collection")
         elif isinstance(message, Report):
-            if message.outcome.ending in (Ending.RAISED, Ending.FAILED):
+            if message.outcome.ending in (RankStatus.RAISED, RankStatus.FAILED):
                 self.output.drain()  # for what NCCL warned of first
             self.report = message
         elif isinstance(message, Stepped):
@@ -131,7 +131,7 @@ class Rank:
 
     def lose(self, why: str, victim: bool, last_words: Output) -> None:
         detail = "\n".join(_without_plumbing(last_words.recent)[-_LAST_LINES:])
-        death = Outcome((self.number,), Ending.CRASHED, why, detail, victim)
+        death = Outcome((self.number,), RankStatus.CRASHED, why, detail, victim)
         over_nvlink = bool(library_errors.OVER_NVLINK.search(self._own_error))
         self.death = self.death or replace(death, over_nvlink=over_nvlink)
         self._answered.set()
@@ -152,7 +152,7 @@ class Rank:
             await asyncio.wait_for(self._answered.wait(), seconds)
         except asyncio.TimeoutError:
             # One that answered a moment ago is short of CPU time, not frozen.
-            self.seen = self.seen or Outcome((self.number,), Ending.UNFINISHED, _MUTE)
+            self.seen = self.seen or Outcome((self.number,), RankStatus.UNFINISHED, _MUTE)
 
     async def last_outcome(self) -> Outcome:
         """Of a case that is cut short. A rank that does not answer can still dump its stack.
@@ -170,11 +170,14 @@ class Rank:
 
     def outcome(self) -> Outcome:
         found = self._outcome()
-        went_well = found.ending in (Ending.PASSED, Ending.SKIPPED, Ending.KNOWN)
+        went_well = found.ending in (RankStatus.PASSED, RankStatus.SKIPPED, RankStatus.KNOWN)
         return found if went_well else replace(found, warning=self._warning)
 
     def _outcome(self) -> Outcome:
-        own_fault = self.report and self.report.outcome.ending in (Ending.RAISED, Ending.FAILED)
+        own_fault = self.report and self.report.outcome.ending in (
+            RankStatus.RAISED,
+            RankStatus.FAILED,
+        )
         if self.death and not (self.death.victim and own_fault):
             return self.death
         if self.report and self.seen:
@@ -185,4 +188,4 @@ class Rank:
             return self.seen
         # Until all nodes' torchruns have met, none starts a rank.
         why = "before it could be asked where" if self.pid else "before torchrun started it"
-        return Outcome((self.number,), Ending.UNFINISHED, why, victim=True)
+        return Outcome((self.number,), RankStatus.UNFINISHED, why, victim=True)

@@ -7,12 +7,19 @@ import os
 import secrets
 import time
 
-from meshproof.core.rank_config import Job
-from meshproof.core.records import CaseBegun, CaseEnded, Plan, Setup, StartFailed, Unusable
+from meshproof.core.rank_config import RankConfig
+from meshproof.core.records import (
+    CaseBegun,
+    CaseEnded,
+    DevicesUnusable,
+    NodeSetup,
+    Plan,
+    StartFailed,
+)
 from meshproof.core.text import counted
 from meshproof.node.messages import RunCase
 from meshproof.node.supervisor import layout, machine, network, survey
-from meshproof.node.supervisor.coordinator import Stop, Team
+from meshproof.node.supervisor.coordinator import Coordinator, Stop
 from meshproof.node.supervisor.environment import rank_environment
 from meshproof.node.supervisor.log import NodeLog
 from meshproof.node.supervisor.options import Options
@@ -25,11 +32,11 @@ _OBSTACLE = "a node cannot use its RDMA ports"
 
 
 class Supervisor:
-    def __init__(self, options: Options, team: Team, log: NodeLog) -> None:
-        self._options, self._team, self._log = options, team, log
+    def __init__(self, options: Options, coordinator: Coordinator, log: NodeLog) -> None:
+        self._options, self._coordinator, self._log = options, coordinator, log
         # No step between two rounds may take so long that the others think this node is lost.
         self._patience = options.silence_timeout / 3
-        self._job: Job
+        self._job: RankConfig
         self._environment: dict[str, str] = {}
         self._world: LocalWorld | None = None
         self._plan: Plan | None = None
@@ -65,23 +72,23 @@ class Supervisor:
         try:
             chosen = await layout.find(self._options)
         except survey.Unusable as error:
-            self._log.record(Unusable(str(error)))
-            await self._team.meet()  # or the others would wait out the start timeout
-            await self._team.agree(_UNUSABLE)
+            self._log.record(DevicesUnusable(str(error)))
+            await self._coordinator.meet()  # or the others would wait out the start timeout
+            await self._coordinator.agree(_UNUSABLE)
             raise Stop(_UNUSABLE) from None
         self._job = layout.make_job(self._options, chosen)
-        await self._team.meet()
-        interface = network.interface_of(self._team.address)
+        await self._coordinator.meet()
+        interface = network.interface_of(self._coordinator.address)
         self._environment = rank_environment(os.environ, self._job, interface)
         facts = {
-            "address": self._team.address,
+            "address": self._coordinator.address,
             "gloo_interface": self._environment.get("GLOO_SOCKET_IFNAME", "automatic"),
             "nccl_interface": self._environment.get("NCCL_SOCKET_IFNAME", "automatic"),
         }
         found = machine.inspect(self._job, self._environment)
         layout_and_facts = (chosen.device, chosen.ranks_per_node, facts | found.facts)
-        self._log.record(Setup(*layout_and_facts, found.warnings, found.obstacle))
-        if obstacles := await self._team.agree(*[_OBSTACLE] * bool(found.obstacle)):
+        self._log.record(NodeSetup(*layout_and_facts, found.warnings, found.obstacle))
+        if obstacles := await self._coordinator.agree(*[_OBSTACLE] * bool(found.obstacle)):
             raise Stop(min(obstacles))
         options = self._options
         shared = (chosen, options.seed, options.repeat, options.duration)
@@ -92,26 +99,31 @@ class Supervisor:
         await self._require_connections()
 
     async def _anyone(self, holds: bool) -> bool:
-        return bool(await self._team.agree(*(["yes"] if holds else [])))
+        return bool(await self._coordinator.agree(*(["yes"] if holds else [])))
 
     async def _require_connections(self) -> None:
-        if await self._anyone(not await self._team.probe(all_listening=True)):
+        if await self._anyone(not await self._coordinator.probe(all_listening=True)):
             raise Stop("some nodes cannot connect to each other")
 
     async def _require_alike(self, value: object, problem: str) -> None:
-        if len(await self._team.agree(hashlib.sha256(ascii(value).encode()).hexdigest())) > 1:
+        if (
+            len(await self._coordinator.agree(hashlib.sha256(ascii(value).encode()).hexdigest()))
+            > 1
+        ):
             raise Stop(problem)
 
     async def _start_world(self) -> LocalWorld:
-        team, options = self._team, self._options
+        coordinator, options = self._coordinator, self._options
         world = self._world = LocalWorld(self._job, options.node_rank, self._log, self._health)
         with contextlib.ExitStack() as opened:
             listener, offer = None, []
             if options.node_rank == 0:
-                listener = opened.enter_context(network.listen(team.address))
-                offer = [f"{team.address} {listener.getsockname()[1]} {secrets.token_hex(4)}"]
-            host, port, meeting = min(await team.agree(*offer)).split()
-            await world.start(team.address, (host, int(port)), listener, self._environment)
+                listener = opened.enter_context(network.listen(coordinator.address))
+                offer = [
+                    f"{coordinator.address} {listener.getsockname()[1]} {secrets.token_hex(4)}"
+                ]
+            host, port, meeting = min(await coordinator.agree(*offer)).split()
+            await world.start(coordinator.address, (host, int(port)), listener, self._environment)
         await self._record_start(world, await self._watch(world, options.start_timeout), meeting)
         return world
 
@@ -174,7 +186,7 @@ class Supervisor:
         return await self._start_world()
 
     async def _watch(self, world: LocalWorld, timeout: float) -> Watched:
-        return await Watch(world, self._team, timeout, min(self._patience / 2, 1.5)).run()
+        return await Watch(world, self._coordinator, timeout, min(self._patience / 2, 1.5)).run()
 
 
 def _case_record(case: str, watched: Watched, repeat: int, seed: int) -> CaseEnded:

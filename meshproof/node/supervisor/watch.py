@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from meshproof.core.records import Cut, Ending, Outcome
+from meshproof.core.records import AbortReason, Outcome, RankStatus
 from meshproof.node.messages import Report
-from meshproof.node.supervisor.coordinator import NodesLost, Team
+from meshproof.node.supervisor.coordinator import Coordinator, NodesLost
 from meshproof.node.supervisor.world import LocalWorld
 
 # The words that nodes say in a round. Each holds of at least one rank in the world.
@@ -38,7 +38,7 @@ class Watched:
     seconds: float
     outcomes: tuple[Outcome, ...]
     reports: tuple[Report, ...]
-    cut: Cut | None = None
+    cut: AbortReason | None = None
     advancing: bool = False
     lost: NodesLost | None = None
 
@@ -61,8 +61,15 @@ class Watched:
 
 
 class Watch:
-    def __init__(self, world: LocalWorld, team: Team, timeout: float, patience: float) -> None:
-        self._world, self._team, self._timeout, self._patience = world, team, timeout, patience
+    def __init__(
+        self, world: LocalWorld, coordinator: Coordinator, timeout: float, patience: float
+    ) -> None:
+        self._world, self._coordinator, self._timeout, self._patience = (
+            world,
+            coordinator,
+            timeout,
+            patience,
+        )
         self._started = self._stepped_at = time.monotonic()
         self._steps = self._count_steps()
         self._raised_at: float | None = None
@@ -76,12 +83,12 @@ class Watch:
             motion = await self._motion() if words & {LEFT, OVERDUE} else {MOVING}
             told = self._so_far()  # a rank that dies during the round is news for later
             try:
-                words = await self._team.agree(*motion, *self._state())
+                words = await self._coordinator.agree(*motion, *self._state())
             except NodesLost as lost:
                 await self._world.look(self._patience)
-                return replace(await self._cut(words, Cut.LOST), lost=lost)
+                return replace(await self._cut(words, AbortReason.LOST), lost=lost)
             if RUNNING not in words and overdue_rounds and RED not in words:
-                return replace(told, words=words, cut=Cut.OVERDUE, advancing=True)
+                return replace(told, words=words, cut=AbortReason.OVERDUE, advancing=True)
             if RUNNING not in words:
                 return replace(told, words=words)
             if STEPPED in words and not overdue_rounds:
@@ -91,9 +98,9 @@ class Watch:
             advancing |= OVERDUE in words and ADVANCING in words
             if words & {CRASHED, ABANDON} or (LEFT in words and stuck_rounds >= _LOOKS - 1):
                 await self._world.look(self._patience)
-                return await self._cut(words, Cut.ABANDONED)
+                return await self._cut(words, AbortReason.ABANDONED)
             if overdue_rounds > _LOOKS:
-                return replace(await self._cut(words, Cut.OVERDUE), advancing=advancing)
+                return replace(await self._cut(words, AbortReason.OVERDUE), advancing=advancing)
 
     def _count_steps(self) -> int:
         return sum(rank.steps for rank in self._world.ranks)
@@ -124,7 +131,7 @@ class Watch:
                 yield from (CRASHED, RED)
             elif rank.report:
                 yield from _words_of(rank.report)
-                if rank.report.outcome.ending is Ending.RAISED:
+                if rank.report.outcome.ending is RankStatus.RAISED:
                     self._raised_at = self._raised_at or now
             else:
                 yield RUNNING
@@ -142,14 +149,16 @@ class Watch:
             reports=tuple(rank.report for rank in ranks if rank.report),
         )
 
-    async def _cut(self, words: frozenset[str], cut: Cut) -> Watched:
+    async def _cut(self, words: frozenset[str], cut: AbortReason) -> Watched:
         outcomes = await asyncio.gather(*(rank.last_outcome() for rank in self._world.ranks))
         # No node may end its ranks while another still looks at its own.
-        if cut is not Cut.LOST:
+        if cut is not AbortReason.LOST:
             try:
-                await self._team.agree()
+                await self._coordinator.agree()
             except NodesLost as lost:
-                return replace(self._so_far(), outcomes=_grouped(outcomes), cut=Cut.LOST, lost=lost)
+                return replace(
+                    self._so_far(), outcomes=_grouped(outcomes), cut=AbortReason.LOST, lost=lost
+                )
         return replace(self._so_far(), words=words, outcomes=_grouped(outcomes), cut=cut)
 
 
@@ -157,13 +166,13 @@ def _words_of(report: Report) -> Iterator[str]:
     ending = report.outcome.ending
     yield ENDED_AT + hashlib.sha256(report.left_at.encode(errors="replace")).hexdigest()[:8]
     yield f"{GROUPS}{report.groups}"
-    if ending is not Ending.PASSED:
+    if ending is not RankStatus.PASSED:
         yield EARLY
-    if ending in (Ending.FAILED, Ending.RAISED):
+    if ending in (RankStatus.FAILED, RankStatus.RAISED):
         yield RED
         if report.left_at:
             yield LEFT
-    if ending is not Ending.FAILED and report.left_at:
+    if ending is not RankStatus.FAILED and report.left_at:
         yield RAISED
     if report.spoilt:
         yield SPOILT

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.core.scratch import Scratch
 from meshproof.core.text import describe_exit
 from meshproof.health import nccl_log
@@ -27,7 +27,9 @@ _LONGEST_SOCKET_FOLDER = 70  # a Unix socket's whole path must stay near 100 byt
 
 
 class LocalWorld:
-    def __init__(self, job: Job, node: int, log: NodeLog, health: Mapping[int, bytes]) -> None:
+    def __init__(
+        self, job: RankConfig, node: int, log: NodeLog, health: Mapping[int, bytes]
+    ) -> None:
         self._job, self._node, self._log = job, node, log
         roomy = len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER
         self._scratch = Scratch(Path(tempfile.mkdtemp("", "meshproof-", None if roomy else "/tmp")))

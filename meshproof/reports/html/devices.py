@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from meshproof.analysis import environment, wording
-from meshproof.core.measurements import FIGURES, Quantity
+from meshproof.core.measurements import METRICS, Metric
 from meshproof.core.results import Node, NodeVerdict, Rank, Results, Suspect, SuspectKind
 
 _IDENTITY = ("device_name", "serial", "device_uuid", "pci_address")
@@ -18,7 +18,7 @@ _LONGEST_LABEL = 9  # on a small tile
 
 @dataclass(frozen=True)
 class Spread:
-    quantity: Quantity
+    quantity: Metric
     slowest: Rank
     least: float
     median: float
@@ -39,7 +39,7 @@ class Fleet:
         self.identity = [n for n in _IDENTITY if any(n in rank.facts for rank in results.ranks)]
         self.spreads = {
             name: _spread(name, measured)
-            for name in FIGURES
+            for name in METRICS
             if (measured := [rank for rank in results.ranks if name in rank.figures])
         }
 
@@ -84,4 +84,4 @@ def _spread(name: str, ranks: list[Rank]) -> Spread:
     # One device among thousands must still be seen.
     bins = {100 * at // _BINS: 0.3 + 0.7 * count / fullest for at, count in counts.items()}
     slowest = min(ranks, key=lambda rank: rank.figures[name])
-    return Spread(FIGURES[name], slowest, min(values), statistics.median(values), most, bins)
+    return Spread(METRICS[name], slowest, min(values), statistics.median(values), most, bins)

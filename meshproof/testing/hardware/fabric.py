@@ -12,9 +12,9 @@ from meshproof.core.text import name_ranks
 from meshproof.testing import devices
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.hardware.collectives import Call, Collective, Party
-from meshproof.testing.hardware.load import GIB, Effort
+from meshproof.testing.hardware.load import GIB, LoadProfile
 from meshproof.testing.hardware.patterns import Patterns
-from meshproof.testing.hardware.store_exchange import Board
+from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.hardware.verification import difference, seconds_of
 from meshproof.testing.world import World
 
@@ -29,19 +29,24 @@ class Fabric:
         self,
         world: World,
         evidence: Evidence,
-        board: Board,
-        effort: Effort,
+        store_exchange: StoreExchange,
+        load_profile: LoadProfile,
         seed: int,
         asked_bytes: int | None,
     ) -> None:
-        self.world, self.evidence, self.board, self.effort = world, evidence, board, effort
+        self.world, self.evidence, self.store_exchange, self.load_profile = (
+            world,
+            evidence,
+            store_exchange,
+            load_profile,
+        )
         self._seed = seed
         through_host = devices.shares_through_gloo(world.device, world.backend)
         self.device = torch.device("cpu") if through_host else world.device
-        self.most_bytes = wanted = asked_bytes or effort.most_bytes
+        self.most_bytes = wanted = asked_bytes or load_profile.most_bytes
         if self.device.type != "cpu":
             room = 1 << (devices.free_bytes(self.device) // _BUFFERS).bit_length() - 1
-            self.most_bytes = board.decide(min(wanted, room), min)
+            self.most_bytes = store_exchange.decide(min(wanted, room), min)
         if self.most_bytes < wanted:
             evidence.note(f"device memory holds messages of only {self.most_bytes} bytes")
 
@@ -57,7 +62,7 @@ class Fabric:
             return
         own = world.node * blocks // world.nodes
         ranks = [r for r in range(world.size) if r // per_node * blocks // world.nodes == own]
-        with self.board.group(ranks) as group:
+        with self.store_exchange.group(ranks) as group:
             yield group
 
     def patterns(self, terms: int = 1) -> Patterns:
@@ -72,7 +77,7 @@ class Fabric:
         bandwidths = []
         for length in sorted({*timed, *(each for each in ragged if each < timed[-1])}):
             row, size = patterns.row(length), length * pieces * _WORD
-            for repeat in range(self.effort.repeats):
+            for repeat in range(self.load_profile.repeats):
                 call = None  # its buffers make room for the next one's
                 call = collective.prepare(Party(group, patterns, row, repeat + length % 97))
                 call.issue()
@@ -90,7 +95,7 @@ class Fabric:
         )
 
     def _mean_seconds(self, call: Call, size: int) -> float:
-        timed, at_once, total = self.effort.timed, max(1, _MOST_QUEUED // size), 0.0
+        timed, at_once, total = self.load_profile.timed, max(1, _MOST_QUEUED // size), 0.0
         for done in range(0, timed, at_once):
             calls = min(at_once, timed - done)
             total += calls * seconds_of(call.issue, calls, self.device)
@@ -101,7 +106,7 @@ class Fabric:
         size, lengths = self.most_bytes, {1}
         while length := size // _WORD // pieces:
             lengths.add(length)
-            size //= self.effort.size_step
+            size //= self.load_profile.size_step
         return sorted(lengths)
 
     def verify(self, what: str, call: Call, ranks: list[int], direct: bool) -> None:

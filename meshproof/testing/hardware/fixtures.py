@@ -5,22 +5,22 @@ from collections.abc import Iterator
 
 import pytest
 
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.health.monitor import Monitor
 from meshproof.testing import devices
 from meshproof.testing.evidence import Evidence
-from meshproof.testing.fixtures import JOB
+from meshproof.testing.fixtures import RANK_CONFIG
 from meshproof.testing.hardware.fabric import Fabric
-from meshproof.testing.hardware.load import Effort, effort_for
+from meshproof.testing.hardware.load import LoadProfile, load_for
 from meshproof.testing.hardware.sensors import monitor_of
-from meshproof.testing.hardware.store_exchange import Board
-from meshproof.testing.hardware.verification import Answers
+from meshproof.testing.hardware.store_exchange import StoreExchange
+from meshproof.testing.hardware.verification import DeviceVerifier
 from meshproof.testing.world import World
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A case for each health rule. And one over the world, and one within each node."""
-    job = metafunc.config.stash[JOB]
+    job = metafunc.config.stash[RANK_CONFIG]
     if "monitor" in metafunc.fixturenames and (
         mark := metafunc.definition.get_closest_marker("rules")
     ):
@@ -32,19 +32,19 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture
-def job(pytestconfig: pytest.Config) -> Job:
-    return pytestconfig.stash[JOB]
+def job(pytestconfig: pytest.Config) -> RankConfig:
+    return pytestconfig.stash[RANK_CONFIG]
 
 
 @pytest.fixture
-def effort(world: World, job: Job) -> Iterator[Effort]:
-    yield effort_for(world, job)
+def load_profile(world: World, job: RankConfig) -> Iterator[LoadProfile]:
+    yield load_for(world, job)
     devices.release(world.device)  # NCCL allocates outside torch's cache
 
 
 @pytest.fixture
-def answers(world: World, evidence: Evidence, effort: Effort) -> Answers:
-    return Answers(world.device, evidence, effort.repeats)
+def verifier(world: World, evidence: Evidence, load_profile: LoadProfile) -> DeviceVerifier:
+    return DeviceVerifier(world.device, evidence, load_profile.repeats)
 
 
 @pytest.fixture
@@ -53,14 +53,19 @@ def monitor(world: World) -> Monitor:
 
 
 @pytest.fixture
-def board(request: pytest.FixtureRequest, world: World, seed: int) -> Board:
-    return Board(world, f"{zlib.crc32(request.node.name.encode()):x}-{seed}")
+def store_exchange(request: pytest.FixtureRequest, world: World, seed: int) -> StoreExchange:
+    return StoreExchange(world, f"{zlib.crc32(request.node.name.encode()):x}-{seed}")
 
 
 @pytest.fixture
 def fabric(
-    world: World, evidence: Evidence, board: Board, effort: Effort, job: Job, seed: int
+    world: World,
+    evidence: Evidence,
+    store_exchange: StoreExchange,
+    load_profile: LoadProfile,
+    job: RankConfig,
+    seed: int,
 ) -> Fabric:
     if world.size == 1:
         pytest.skip("one rank has nobody to talk to")
-    return Fabric(world, evidence, board, effort, seed, job.max_bytes)
+    return Fabric(world, evidence, store_exchange, load_profile, seed, job.max_bytes)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from meshproof.core import stragglers
-from meshproof.core.rank_config import Job
+from meshproof.core.rank_config import RankConfig
 from meshproof.testing import devices
 from meshproof.testing.world import World
 
@@ -11,7 +11,7 @@ MIB, GIB = 1 << 20, 1 << 30
 
 
 @dataclass(frozen=True)
-class Effort:
+class LoadProfile:
     side: int  # of dense matrices
     sequence: int  # of attention
     repeats: int  # of each kernel and each message
@@ -27,7 +27,7 @@ class Effort:
     slow_host: float  # of copies from the host
 
 
-_CPU = Effort(
+_CPU = LoadProfile(
     side=192,
     sequence=64,
     repeats=3,
@@ -42,7 +42,7 @@ _CPU = Effort(
     slow_link=stragglers.ON_CPU,
     slow_host=0,
 )
-_ACCELERATOR = Effort(
+_ACCELERATOR = LoadProfile(
     side=4096,
     sequence=1024,
     repeats=10,
@@ -60,28 +60,30 @@ _ACCELERATOR = Effort(
 _SECONDS_TO_HEAT = 120
 
 
-def effort_for(world: World, job: Job) -> Effort:
+def load_for(world: World, job: RankConfig) -> LoadProfile:
     if world.device.type == "cpu":
         return _CPU
-    effort = _ACCELERATOR
+    load_profile = _ACCELERATOR
     if job.selftest:  # its profile is burn-in for the checks, each of which runs many times
-        effort = replace(effort, load_seconds=1, memory_share=0.05, most_bytes=64 * MIB)
+        load_profile = replace(load_profile, load_seconds=1, memory_share=0.05, most_bytes=64 * MIB)
     elif world.profile == "burn-in":
-        effort = replace(effort, side=8192, repeats=40, memory_share=0.9, most_bytes=8 * GIB)
-        effort = replace(effort, load_seconds=_SECONDS_TO_HEAT)
+        load_profile = replace(
+            load_profile, side=8192, repeats=40, memory_share=0.9, most_bytes=8 * GIB
+        )
+        load_profile = replace(load_profile, load_seconds=_SECONDS_TO_HEAT)
     elif job.sustained:  # most of a --duration should be spent under load
-        effort = replace(effort, load_seconds=_SECONDS_TO_HEAT)
+        load_profile = replace(load_profile, load_seconds=_SECONDS_TO_HEAT)
     elif world.profile == "smoke":
-        effort = replace(effort, load_seconds=1)
+        load_profile = replace(load_profile, load_seconds=1)
     if world.shares_device or devices.shares_through_gloo(world.device, world.backend):
         # Ranks may take turns on one device, and their messages go through the host.
         return replace(
             _CPU,
-            side=effort.side,
-            sequence=effort.sequence,
-            load_seconds=effort.load_seconds,
-            memory_share=effort.memory_share / world.size,
+            side=load_profile.side,
+            sequence=load_profile.sequence,
+            load_seconds=load_profile.load_seconds,
+            memory_share=load_profile.memory_share / world.size,
             slow_device=0,
             slow_link=0 if world.shares_device else _CPU.slow_link,
         )
-    return effort
+    return load_profile

@@ -41,7 +41,11 @@ class _Kind(NamedTuple):
 class PairSweep:
     def __init__(self, fabric: Fabric, step_seconds: float) -> None:
         self._fabric, self._step_seconds = fabric, step_seconds
-        self._world, self._evidence, self._board = fabric.world, fabric.evidence, fabric.board
+        self._world, self._evidence, self._store_exchange = (
+            fabric.world,
+            fabric.evidence,
+            fabric.store_exchange,
+        )
         self._patterns = fabric.patterns()
         device, monitor = self._world.device, monitor_of(self._world)
         nics = sum(port.active for port in monitor.ports)
@@ -74,7 +78,7 @@ class PairSweep:
     def meet(self, peer: int, topic: str) -> list[Pair]:
         """The pair at its best so far, or nothing if the peer cannot be reached."""
         # Through the store first, or a peer that another's timeout delayed would seem dead.
-        its_failures, *kind = self._board.swap(peer, topic, [self._failures, *self._kind])
+        its_failures, *kind = self._store_exchange.swap(peer, topic, [self._failures, *self._kind])
         try:
             if max(self._failures, its_failures) >= _FAILURES_IN_A_ROW:
                 which = peer if its_failures > self._failures else self._world.rank
@@ -102,12 +106,12 @@ class PairSweep:
         """Both ways at once. Returns GB/s in each."""
         fabric, ranks = self._fabric, sorted((self._world.rank, peer))
         largest = min(fabric.most_bytes, _MOST_BYTES)
-        timed, bandwidth = min(largest, fabric.effort.timed_bytes), 0.0
+        timed, bandwidth = min(largest, fabric.load_profile.timed_bytes), 0.0
 
         def wait(work: Any) -> None:
             devices.wait_for(work, fabric.device, time.monotonic() + self._step_seconds)
 
-        with self._board.group(ranks, topic, self._step_seconds) as group:
+        with self._store_exchange.group(ranks, topic, self._step_seconds) as group:
             # An error inside a batch of sends leaves NCCL unusable, so connect outside of one.
             hello = torch.zeros(2, 2, device=fabric.device)
             # Only `wait` times out in this group, and NCCL's synchronous calls never make it.

@@ -20,8 +20,12 @@ class SlowPairs:
     """Every rank goes through the same decisions, and knows their outcomes."""
 
     def __init__(self, fabric: Fabric, sweep: PairSweep) -> None:
-        self._sweep, self._share = sweep, fabric.effort.slow_link
-        self._world, self._evidence, self._board = fabric.world, fabric.evidence, fabric.board
+        self._sweep, self._share = sweep, fabric.load_profile.slow_link
+        self._world, self._evidence, self._store_exchange = (
+            fabric.world,
+            fabric.evidence,
+            fabric.store_exchange,
+        )
         self._yardsticks: dict[str, Pair] = {}  # of each kind, a typical pair
         self._slow: list[Pair] = []
         self._tried: set[tuple[int, ...]] = set()
@@ -32,7 +36,9 @@ class SlowPairs:
         for batch in range(_MOST_BATCHES + 1):
             left = [pair for pair in suspects if self._is_open(pair)]
             slowest = sorted(left, key=lambda pair: pair.bandwidth)[: schedule.MOST_PER_RANK]
-            hubs, chosen = self._board.decide([self._is_hub(suspects), slowest], self._choose)
+            hubs, chosen = self._store_exchange.decide(
+                [self._is_hub(suspects), slowest], self._choose
+            )
             self._hubs.update(hubs)
             again = _joined([chosen])
             if again and batch == _MOST_BATCHES:
@@ -54,7 +60,9 @@ class SlowPairs:
         if alone and pairs:
             # One machine's links may differ by design, but each device has some of the best.
             own = [max(pairs, key=lambda pair: pair.bandwidth)]
-        typical = self._board.decide(own, lambda every: schedule.typical_pairs(_joined(every)))
+        typical = self._store_exchange.decide(
+            own, lambda every: schedule.typical_pairs(_joined(every))
+        )
         self._yardsticks = {pair.like: pair for pair in _joined([typical])}
         suspects = [pair for pair in pairs if self._share_of(pair) < _WIDER * self._share]
         return [] if alone and len(suspects) < len(pairs) else suspects
@@ -92,10 +100,10 @@ class SlowPairs:
         for turn, pair in enumerate(turns):
             if me in pair[:2]:
                 if turn:
-                    self._board.read(f"{topic}/done{turn - 1}")
+                    self._store_exchange.read(f"{topic}/done{turn - 1}")
                 measured += self._sweep.meet(pair.one + pair.other - me, f"{topic}-{turn}")
-                self._board.post(f"{topic}/done{turn}")
-        every = _joined([self._board.decide(measured, _joined)])
+                self._store_exchange.post(f"{topic}/done{turn}")
+        every = _joined([self._store_exchange.decide(measured, _joined)])
         now = {ends_of(p): p for p in sorted(every, key=lambda p: -p.bandwidth)}  # its slower end
         for like, pair in self._yardsticks.items():
             again = now.get(ends_of(pair), pair)

@@ -14,7 +14,7 @@ from meshproof.testing.world import World
 _FOR_EVER = timedelta(days=7)  # the supervisor's clock ends a wait
 
 
-class Board:
+class StoreExchange:
     """Each rank makes one for a case, under a name that no other case of the world has."""
 
     def __init__(self, world: World, name: str) -> None:

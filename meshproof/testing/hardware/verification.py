@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from meshproof.core.records import Tally
+from meshproof.core.records import ErrorStats
 from meshproof.testing import devices
 from meshproof.testing.evidence import Evidence
 
@@ -37,7 +37,7 @@ def difference(found: Tensor, expected: Tensor, allowed: float = 0.0) -> str:
     return f"{wrong} of {found.numel()} values {'is' if wrong == 1 else 'are'} wrong: {first}"
 
 
-class Answers:
+class DeviceVerifier:
     def __init__(self, device: torch.device, evidence: Evidence, repeats: int) -> None:
         self._device, self._evidence, self._repeats = device, evidence, repeats
 
@@ -59,7 +59,7 @@ class Answers:
             found = compute().cpu().double()
             if found.shape == expected.shape:
                 error = float((found - expected).abs().max().nan_to_num(1e30, 1e30)) / scale
-                self._evidence.count(Tally(found.numel(), found.numel(), error, bound))
+                self._evidence.count(ErrorStats(found.numel(), found.numel(), error, bound))
             return difference(found, expected, bound * scale)
 
         self._require(what, flaw, 1)

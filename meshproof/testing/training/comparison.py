@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from meshproof.core.records import Tally
+from meshproof.core.records import ErrorStats
 from meshproof.core.text import some_of
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.training.shards import Shard
@@ -55,14 +55,14 @@ def compare(
     expected = shard.slice_of(whole)
     share = whole.numel() / shard.pieces
     if shard.values.shape != expected.shape and (shard.values.numel() or expected.numel()):
-        evidence.count(Tally(0, share, 0.0, bound))
+        evidence.count(ErrorStats(0, share, 0.0, bound))
         found, wanted = tuple(shard.values.shape), tuple(expected.shape)
         evidence.require(False, f"{what}: shape {found}, where the reference's is {wanted}")
         return
     # Widened only on the CPU, so that the device under test takes no part in the comparison.
     actual = shard.values.detach().cpu().double().reshape(expected.shape)
     error = error_of(actual, expected, whole, scale)
-    evidence.count(Tally(expected.numel(), share, min(error, _NO_NUMBER), bound))
+    evidence.count(ErrorStats(expected.numel(), share, min(error, _NO_NUMBER), bound))
     message = f"{what}: error {error:.1e}, limit {bound:.1e}"
     if error <= bound:
         evidence.require(True, message)

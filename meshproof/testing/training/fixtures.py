@@ -6,7 +6,7 @@ import pytest
 
 from meshproof.testing import devices
 from meshproof.testing.evidence import Evidence
-from meshproof.testing.fixtures import JOB, WORLD
+from meshproof.testing.fixtures import RANK_CONFIG, WORLD
 from meshproof.testing.training import layouts
 from meshproof.testing.training.layouts import MOST_IN_A_BLOCK, Layout, NoLayout
 from meshproof.testing.training.mesh import Grid, Mesh2D, mesh_among, mesh_of, ranks_in
@@ -21,7 +21,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A case for each layout that the check's `layouts` mark finds, with the shape in its id."""
     if "mesh_layout" not in metafunc.fixturenames:
         return
-    job, mark = metafunc.config.stash[JOB], metafunc.definition.get_closest_marker("layouts")
+    job, mark = (
+        metafunc.config.stash[RANK_CONFIG],
+        metafunc.definition.get_closest_marker("layouts"),
+    )
     find = mark.kwargs["of"] if mark else layouts.usual
     try:
         cases = [pytest.param(each, id=str(each)) for each in find(job.size, job.ranks_per_node)]

@@ -6,19 +6,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from meshproof.core.records import Tally
+from meshproof.core.records import ErrorStats
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.training.comparison import BOUNDS, FLOAT32_BOUND, compare, compare_named
 from meshproof.testing.training.mesh import Mesh2D, place_in
 from meshproof.testing.training.reference import reference_for
-from meshproof.testing.training.shards import Holdings, Shard, shard_of
+from meshproof.testing.training.shards import LocalShards, Shard, shard_of
 from meshproof.testing.training.task import DataSplit, MakeOptimizer, Task, sgd
 
 
 class Parity:
     def __init__(self, mesh: Mesh2D, evidence: Evidence, seed: int) -> None:
         self._mesh, self._evidence, self._seed = mesh, evidence, seed
-        evidence.count(Tally(bound=FLOAT32_BOUND))  # so that a check that never compares fails
+        evidence.count(ErrorStats(bound=FLOAT32_BOUND))  # so that a check that never compares fails
 
     def task(
         self,
@@ -65,7 +65,7 @@ class Training:
         self.task, self.model, self.evidence, self.device = task, model, evidence, mesh.device
         self.split = DataSplit(mesh.dp.size(), place_in(mesh.dp))
         self.reference = reference_for(task, make_optimizer, self.split)
-        self.holdings, self.optimizer = Holdings(model), make_optimizer(model.parameters())
+        self.holdings, self.optimizer = LocalShards(model), make_optimizer(model.parameters())
         self.number = 0  # of the latest step
         self.elsewhere: Collection[str] = ()  # parameters of other stages of a pipeline
         self.bound = bound

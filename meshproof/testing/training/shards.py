@@ -82,7 +82,7 @@ def _chunks(mesh: DeviceMesh, placements: Sequence[Placement]) -> tuple[Chunk, .
     return (*plain, *reversed(strided))
 
 
-class Holdings:
+class LocalShards:
     """A parallel model's parameters and gradients, under the names that the plain model has.
 
     Make it before the first forward: after that, a DDP+TP model lists no parameters at all.

@@ -4,18 +4,18 @@ import pytest
 
 from meshproof.core.records import (
     RUNNER,
-    Absent,
+    AbortReason,
     CaseBegun,
     CaseEnded,
-    Cut,
+    ConnectionProbe,
     End,
-    Ending,
-    Exited,
-    Launched,
-    Lost,
+    ErrorStats,
+    NodeExited,
+    NodeLost,
+    NodesAbsent,
     Plan,
-    Probe,
-    Tally,
+    RankStatus,
+    RunStarted,
 )
 from meshproof.core.results import Status, Verdict
 from tests.streams import case_records, fold_streams, on_ranks, opening, whole_run
@@ -41,7 +41,7 @@ def test_a_pass_qualifies_every_node():
     assert node_verdicts(results) == ["qualified", "qualified"]
 
 
-@pytest.mark.parametrize("ending", [Ending.SKIPPED, Ending.KNOWN])
+@pytest.mark.parametrize("ending", [RankStatus.SKIPPED, RankStatus.KNOWN])
 @pytest.mark.parametrize("ranks", [range(4), [3]])
 def test_a_run_in_which_nothing_passed_on_every_rank_is_incomplete(ending, ranks):
     results = one_case(on_ranks(ranks, ending))
@@ -73,10 +73,10 @@ def test_logs_of_two_runs_with_one_name_do_not_make_a_pass():
 @pytest.mark.parametrize(
     ("tallies", "status"),
     [
-        ([Tally(0, 1.5), Tally(3, 1.5)], Status.PASSED),
-        ([Tally(0, 0), Tally(0, 0)], Status.FAILED),
-        ([Tally(0, 1.5), Tally(2, 1.5)], Status.FAILED),
-        ([Tally(2, 1.5), Tally(2, 1.5)], Status.FAILED),
+        ([ErrorStats(0, 1.5), ErrorStats(3, 1.5)], Status.PASSED),
+        ([ErrorStats(0, 0), ErrorStats(0, 0)], Status.FAILED),
+        ([ErrorStats(0, 1.5), ErrorStats(2, 1.5)], Status.FAILED),
+        ([ErrorStats(2, 1.5), ErrorStats(2, 1.5)], Status.FAILED),
     ],
 )
 def test_what_was_compared_is_judged_across_the_world(tallies, status):
@@ -88,8 +88,8 @@ def test_what_was_compared_is_judged_across_the_world(tallies, status):
 
 def test_the_earliest_mismatch_leads_but_condemns_no_node():
     results = one_case(
-        on_ranks([0, 1, 2], Ending.FAILED, "later", position=9),
-        on_ranks([3], Ending.FAILED, "first", position=2),
+        on_ranks([0, 1, 2], RankStatus.FAILED, "later", position=9),
+        on_ranks([3], RankStatus.FAILED, "first", position=2),
     )
     assert (results.cases[0].message, results.cases[0].culprits) == ("first (rank 3)", (3,))
     assert node_verdicts(results) == ["suspect", "suspect"]
@@ -97,7 +97,7 @@ def test_the_earliest_mismatch_leads_but_condemns_no_node():
 
 def test_a_crash_fails_its_node_and_not_those_that_lost_it():
     results = one_case(
-        on_ranks([2], Ending.CRASHED), on_ranks([0, 1, 3], Ending.RAISED, victim=True)
+        on_ranks([2], RankStatus.CRASHED), on_ranks([0, 1, 3], RankStatus.RAISED, victim=True)
     )
     assert results.cases[0].culprits == (2,)
     assert node_verdicts(results) == ["untested", "failed"]
@@ -106,31 +106,35 @@ def test_a_crash_fails_its_node_and_not_those_that_lost_it():
 def test_where_all_stacks_agree_the_rank_that_is_behind_is_named():
     waiting = {"message": "in synchronize", "victim": True}
     results = one_case(
-        on_ranks([0, 1, 3], Ending.UNFINISHED, **waiting, issued={"g": 8}, awaited={"g": 8}),
-        on_ranks([2], Ending.UNFINISHED, **waiting, issued={"g": 7}),
-        cut=Cut.OVERDUE,
+        on_ranks([0, 1, 3], RankStatus.UNFINISHED, **waiting, issued={"g": 8}, awaited={"g": 8}),
+        on_ranks([2], RankStatus.UNFINISHED, **waiting, issued={"g": 7}),
+        cut=AbortReason.OVERDUE,
     )
     assert results.cases[0].culprits == (2,)
 
 
 def test_a_rank_that_is_behind_because_it_waits_elsewhere_is_not_named():
     results = one_case(
-        on_ranks([0, 1], Ending.UNFINISHED, victim=True, issued={"a": 2, "b": 0}, awaited={"a": 2}),
-        on_ranks([2, 3], Ending.UNFINISHED, victim=True, issued={"a": 1, "b": 1}, awaited={"b": 1}),
-        cut=Cut.OVERDUE,
+        on_ranks(
+            [0, 1], RankStatus.UNFINISHED, victim=True, issued={"a": 2, "b": 0}, awaited={"a": 2}
+        ),
+        on_ranks(
+            [2, 3], RankStatus.UNFINISHED, victim=True, issued={"a": 1, "b": 1}, awaited={"b": 1}
+        ),
+        cut=AbortReason.OVERDUE,
     )
     assert (results.cases[0].status, results.cases[0].culprits) == (Status.ERROR, ())
 
 
 def test_ranks_that_the_watchdog_aborted_are_never_culprits():
-    results = one_case(on_ranks([0, 1], Ending.CRASHED, victim=True), cut=Cut.ABANDONED)
+    results = one_case(on_ranks([0, 1], RankStatus.CRASHED, victim=True), cut=AbortReason.ABANDONED)
     assert (results.cases[0].status, results.cases[0].culprits) == (Status.ERROR, ())
 
 
 def test_one_bad_repeat_fails_the_case_with_its_seed():
     streams = whole_run({CASE: []})
     for node, records in streams.items():
-        bad = case_records(node, CASE, on_ranks([1], Ending.FAILED), repeat=4, seed=11)[1]
+        bad = case_records(node, CASE, on_ranks([1], RankStatus.FAILED), repeat=4, seed=11)[1]
         records.insert(-1, bad)
     (case,) = fold_streams(streams).cases
     assert (case.status, case.seed) == (Status.FAILED, 11)
@@ -139,8 +143,12 @@ def test_one_bad_repeat_fails_the_case_with_its_seed():
 
 def cut_short(node, nodes, *after):
     """A node whose ranks were waiting in the case when the run was cut."""
-    waiting = on_ranks(range(2 * nodes), Ending.UNFINISHED, victim=True)
-    return [*opening(node, nodes, [CASE]), *case_records(node, CASE, waiting, cut=Cut.LOST), *after]
+    waiting = on_ranks(range(2 * nodes), RankStatus.UNFINISHED, victim=True)
+    return [
+        *opening(node, nodes, [CASE]),
+        *case_records(node, CASE, waiting, cut=AbortReason.LOST),
+        *after,
+    ]
 
 
 def vanished(node, nodes):
@@ -148,11 +156,11 @@ def vanished(node, nodes):
 
 
 def runner(nodes, *records):
-    return [Launched("0.1.0", "k8s", nodes, 1.7e9), *records, End()]
+    return [RunStarted("0.1.0", "k8s", nodes, 1.7e9), *records, End()]
 
 
 def test_a_silent_node_fails_and_explains_its_links():
-    after = (Lost(2, 0, "no answer"), Probe({"2": "timed out"}), End("lost"))
+    after = (NodeLost(2, 0, "no answer"), ConnectionProbe({"2": "timed out"}), End("lost"))
     results = fold_streams(
         {0: cut_short(0, 3, *after), 1: cut_short(1, 3, *after), 2: vanished(2, 3)}
     )
@@ -161,13 +169,15 @@ def test_a_silent_node_fails_and_explains_its_links():
 
 
 def test_a_cut_between_living_nodes_is_a_link_not_a_missing_node():
-    lost = Lost(2, 0, "no answer")
+    lost = NodeLost(2, 0, "no answer")
     results = fold_streams(
         {
-            0: cut_short(0, 3, lost, Probe({"2": "timed out"}), End("lost")),
+            0: cut_short(0, 3, lost, ConnectionProbe({"2": "timed out"}), End("lost")),
             1: cut_short(1, 3, lost, End("lost")),
             # By the time that node 2 gives up, the others have left.
-            2: cut_short(2, 3, Lost(0, 2, "no answer"), Probe({"0": "", "1": ""}), End("lost")),
+            2: cut_short(
+                2, 3, NodeLost(0, 2, "no answer"), ConnectionProbe({"0": "", "1": ""}), End("lost")
+            ),
         }
     )
     assert suspects(results) == [("link", "gpu-0", "gpu-2")]
@@ -175,18 +185,20 @@ def test_a_cut_between_living_nodes_is_a_link_not_a_missing_node():
 
 
 def test_a_node_that_nobody_reaches_is_one_suspect_not_many_links():
-    after = (Lost(2, 0, "no answer"), Probe({"2": "timed out"}), End("lost"))
+    after = (NodeLost(2, 0, "no answer"), ConnectionProbe({"2": "timed out"}), End("lost"))
     streams = {node: cut_short(node, 4, *after) for node in (0, 1, 3)}
-    results = fold_streams({**streams, 2: cut_short(2, 4, Lost(0, 2, "no answer"), End("lost"))})
+    results = fold_streams(
+        {**streams, 2: cut_short(2, 4, NodeLost(0, 2, "no answer"), End("lost"))}
+    )
     assert suspects(results) == [("node", "gpu-2")]
 
 
 def test_an_evicted_node_is_incomplete_and_condemns_nobody():
     results = fold_streams(
         {
-            0: cut_short(0, 2, Lost(1, 0, "the connection closed"), End("lost")),
+            0: cut_short(0, 2, NodeLost(1, 0, "the connection closed"), End("lost")),
             1: vanished(1, 2),
-            RUNNER: runner(2, Exited(1, "lost its pod: Evicted", removed=True)),
+            RUNNER: runner(2, NodeExited(1, "lost its pod: Evicted", removed=True)),
         }
     )
     assert (results.verdict, results.reason) == (Verdict.INCOMPLETE, "gpu-1 lost its pod: Evicted")
@@ -194,7 +206,7 @@ def test_an_evicted_node_is_incomplete_and_condemns_nobody():
 
 
 def test_a_lone_node_killed_for_memory_is_an_error_in_the_case_under_way():
-    killed = Exited(0, "was killed for lack of memory", crashed=True)
+    killed = NodeExited(0, "was killed for lack of memory", crashed=True)
     results = fold_streams({0: vanished(0, 1), RUNNER: runner(1, killed)})
     assert results.verdict is Verdict.FAIL
     assert results.cases[0].message == "gpu-0 was killed for lack of memory"
@@ -203,8 +215,12 @@ def test_a_lone_node_killed_for_memory_is_an_error_in_the_case_under_way():
 def test_a_cut_before_the_start_names_the_pair_with_address_and_port():
     results = fold_streams(
         {
-            0: [opening(0, 2, [])[0], Absent((1,)), End("waited")],
-            1: [opening(1, 2, [])[0], Probe({"0": "10.0.0.1:29500: timed out"}), End("waited")],
+            0: [opening(0, 2, [])[0], NodesAbsent((1,)), End("waited")],
+            1: [
+                opening(1, 2, [])[0],
+                ConnectionProbe({"0": "10.0.0.1:29500: timed out"}),
+                End("waited"),
+            ],
         }
     )
     assert results.verdict is Verdict.INCOMPLETE
@@ -212,7 +228,7 @@ def test_a_cut_before_the_start_names_the_pair_with_address_and_port():
 
 
 def test_a_probe_in_a_log_of_no_node_names_none():
-    results = fold_streams({RUNNER: [Probe({"0": "timed out"}), End()]})
+    results = fold_streams({RUNNER: [ConnectionProbe({"0": "timed out"}), End()]})
     assert (results.verdict, results.reason) == (
         Verdict.INCOMPLETE,
         "there is no record of any node",
@@ -221,10 +237,10 @@ def test_a_probe_in_a_log_of_no_node_names_none():
 
 def test_a_node_lost_in_a_later_repeat_still_fails_the_case():
     streams = whole_run({CASE: []})
-    waiting = tuple(on_ranks([0, 1], Ending.UNFINISHED, victim=True))
+    waiting = tuple(on_ranks([0, 1], RankStatus.UNFINISHED, victim=True))
     streams[0][-1:] = [
-        CaseEnded(CASE, 1, waiting, cut=Cut.LOST, repeat=3),
-        Lost(1, 0, "x"),
+        CaseEnded(CASE, 1, waiting, cut=AbortReason.LOST, repeat=3),
+        NodeLost(1, 0, "x"),
         End("x"),
     ]
     streams[1].pop()
@@ -232,34 +248,38 @@ def test_a_node_lost_in_a_later_repeat_still_fails_the_case():
 
 
 def test_a_plain_assertion_names_its_rank_but_condemns_no_node():
-    results = one_case(on_ranks([0], Ending.FAILED))
+    results = one_case(on_ranks([0], RankStatus.FAILED))
     assert results.cases[0].culprits == (0,)
     assert node_verdicts(results) == ["suspect", "suspect"]
 
 
 def test_a_node_that_stalled_and_came_back_is_no_bad_link():
-    after = (Lost(1, 0, "no answer"), End("lost"))
+    after = (NodeLost(1, 0, "no answer"), End("lost"))
     results = fold_streams({node: cut_short(node, 2, *after) for node in (0, 1)})
     assert suspects(results) == [("node", "gpu-1")]
 
 
 def test_a_lost_node_is_charged_to_the_case_under_way_not_to_an_earlier_hang():
-    plan, hung = ["a::hung", "a::struck"], on_ranks(range(4), Ending.UNFINISHED, victim=True)
+    plan, hung = ["a::hung", "a::struck"], on_ranks(range(4), RankStatus.UNFINISHED, victim=True)
     streams = {
-        node: [*opening(node, 2, plan), *case_records(node, plan[0], hung, cut=Cut.OVERDUE)]
+        node: [*opening(node, 2, plan), *case_records(node, plan[0], hung, cut=AbortReason.OVERDUE)]
         for node in (0, 1)
     }
     streams[0].append(CaseBegun(plan[1]))
-    streams[1] += [*case_records(1, plan[1], hung, cut=Cut.LOST), Lost(0, 1, "gone"), End("lost")]
+    streams[1] += [
+        *case_records(1, plan[1], hung, cut=AbortReason.LOST),
+        NodeLost(0, 1, "gone"),
+        End("lost"),
+    ]
     first, second = fold_streams(streams).cases
     assert "no rank stands out" in first.message
     assert (second.status, second.message) == (Status.ERROR, "gpu-0 went silent: gone")
 
 
 def test_a_cut_that_spares_node_0_is_named_by_the_probes_after_the_hang():
-    hung = on_ranks(range(6), Ending.UNFINISHED, victim=True)
-    streams = whole_run({CASE: hung}, nodes=3, cut=Cut.OVERDUE)
-    streams[1].insert(-1, Probe({"2": "10.0.0.3:4000: timed out"}))
+    hung = on_ranks(range(6), RankStatus.UNFINISHED, victim=True)
+    streams = whole_run({CASE: hung}, nodes=3, cut=AbortReason.OVERDUE)
+    streams[1].insert(-1, ConnectionProbe({"2": "10.0.0.3:4000: timed out"}))
     results = fold_streams(streams)
     assert results.cases[0].message == "gpu-1 and gpu-2 cannot connect: 10.0.0.3:4000: timed out"
     assert node_verdicts(results) == ["untested", "suspect", "suspect"]

@@ -7,7 +7,7 @@ from meshproof.analysis.baseline import verdict_of, with_comparison
 from meshproof.analysis.compare import compare, load_baseline
 from meshproof.core import measurements
 from meshproof.core.errors import UsageError
-from meshproof.core.records import RUNNER, End, Ending, Launched
+from meshproof.core.records import RUNNER, End, RankStatus, RunStarted
 from meshproof.core.results import NodeVerdict, Status, Verdict
 from meshproof.store import results_file
 from tests.streams import fold_streams, on_ranks, whole_run
@@ -15,9 +15,9 @@ from tests.support import meshproof
 from tests.synthetic import as_fleet, faulty, healthy, with_case
 
 OLD = healthy(3, 2)
-NEVER_STARTED = fold_streams({RUNNER: [Launched("0.1.0", "k8s", 2, 1.7e9), End("no image")]})
+NEVER_STARTED = fold_streams({RUNNER: [RunStarted("0.1.0", "k8s", 2, 1.7e9), End("no image")]})
 CUT_SHORT = replace(OLD, verdict=Verdict.INCOMPLETE, problems=("evicted",), reason="evicted")
-ALL_SKIPPED = fold_streams(whole_run({"a::b": on_ranks(range(4), Ending.SKIPPED)}))
+ALL_SKIPPED = fold_streams(whole_run({"a::b": on_ranks(range(4), RankStatus.SKIPPED)}))
 
 
 def regressions(old, new):
@@ -68,9 +68,9 @@ def test_an_error_that_grows_tenfold_is_a_regression_unless_the_data_changed():
     assert not compare(with_case(OLD, 0, error=0.0), with_case(OLD, 0, error=1e-6)).changes
 
 
-@pytest.mark.parametrize("name", measurements.FIGURES)
+@pytest.mark.parametrize("name", measurements.METRICS)
 def test_a_quarter_less_speed_on_accelerators_is_a_regression(name):
-    assert regressions(OLD, scaled(OLD, name, 0.75)) == [measurements.FIGURES[name].title]
+    assert regressions(OLD, scaled(OLD, name, 0.75)) == [measurements.METRICS[name].title]
     (gain,) = compare(OLD, scaled(OLD, name, 1.5)).changes
     assert not gain.regression
 

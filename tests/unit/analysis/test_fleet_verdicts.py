@@ -22,9 +22,9 @@ from benchmarks.simulation import (
 )
 from meshproof.analysis import baseline
 from meshproof.analysis.fleet import previous
-from meshproof.analysis.fleet.speeds import Usual
+from meshproof.analysis.fleet.speeds import SpeedBaseline
 from meshproof.core.measurements import NODE_BUS
-from meshproof.core.records import RUNNER, Member, Waiver, encode
+from meshproof.core.records import RUNNER, FleetNode, Waiver, encode
 from meshproof.core.results import Case, NodeVerdict, Rank, Status, Verdict
 from meshproof.qualify.planner import Rules
 from meshproof.reports import junit
@@ -73,7 +73,7 @@ def test_a_healthy_fleet_qualifies_and_ends_as_one_world(count, rounds):
     made = fleet(count)
     results = made.qualify()
     assert (results.verdict, results.rounds) == (Verdict.PASS, rounds)
-    assert len(made.trials[-1].nodes) == count
+    assert len(made.group_runs[-1].nodes) == count
     assert any("network and speed were not judged" in c for c in results.caveats) == (count == 1)
 
 
@@ -97,7 +97,7 @@ def test_a_bad_nic_is_told_from_its_links_by_two_partners(fault):
 def test_one_wrong_answer_of_a_device_fails_its_node_for_good():
     made = fleet(6, n2=Fault("wrong", only_in(1)))
     assert unqualified(made.qualify()) == {"n2": "failed"}
-    assert sum("n2" in trial.nodes for trial in made.trials) == 1
+    assert sum("n2" in group_run.nodes for group_run in made.group_runs) == 1
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_two_flaky_companions_cannot_fail_a_healthy_node():
     flaky = {"n1": Fault("subtle", only_in(1)), "n2": Fault("subtle", only_in(2))}
     made = fleet(8, **flaky)
     results = made.qualify()
-    assert ("n0", "n2") in [trial.nodes for trial in made.trials]
+    assert ("n0", "n2") in [group_run.nodes for group_run in made.group_runs]
     assert unqualified(results)["n0"] == "suspect"
 
 
@@ -165,7 +165,7 @@ def test_smaller_worlds_keep_such_a_failure_small_and_say_what_they_left_out():
     made = fleet(9, n4=Fault("subtle", only_in(3)))
     results = made.qualify(rules=Rules(most_in_world=4))
     assert sorted(unqualified(results)) == ["n3", "n4", "n5"]
-    assert max(len(trial.nodes) for trial in made.trials) <= 4
+    assert max(len(group_run.nodes) for group_run in made.group_runs) <= 4
     assert any("not every link" in caveat for caveat in results.caveats)
 
 
@@ -184,7 +184,7 @@ def test_a_node_that_never_starts_is_waited_for_once_and_costs_no_other_its_verd
     results = made.qualify()
     assert (unqualified(results), results.exit_code) == ({"n2": "untested"}, 3)
     assert "had not started" in results.reason
-    assert sum(bool(trial.unstarted) for trial in made.trials) == 1
+    assert sum(bool(group_run.unstarted) for group_run in made.group_runs) == 1
 
 
 def test_nothing_is_tried_again_where_nothing_started():
@@ -196,22 +196,22 @@ def test_an_evicted_group_gets_another_run_and_its_whole_duration():
     made = fleet(6, n2=Fault("evicted", only_in(1)))
     results = made.qualify(rules=Rules(duration=600))
     assert (results.verdict, results.seconds_tested) == (Verdict.PASS, 600)
-    assert [trial.round for trial in made.trials if trial.timed] == [1, 1, 1, 2, 2]
+    assert [group_run.round for group_run in made.group_runs if group_run.timed] == [1, 1, 1, 2, 2]
     assert results_file.parse(results_file.render(results), "it") == results
 
 
 def test_a_group_that_failed_under_load_does_not_serve_the_duration_twice():
     made = fleet(6, n2="wrong")
     assert made.qualify(rules=Rules(duration=600)).seconds_tested == 600
-    assert {trial.round for trial in made.trials if trial.timed} == {1}
+    assert {group_run.round for group_run in made.group_runs if group_run.timed} == {1}
 
 
 def test_nodes_that_are_left_out_get_their_verdicts_and_strand_no_group():
     made = fleet(5)
-    made.members[1:3] = Member("n1", obstacle="cordoned"), Member("n2", defect="offers 7")
+    made.members[1:3] = FleetNode("n1", obstacle="cordoned"), FleetNode("n2", defect="offers 7")
     results = made.qualify()
     assert unqualified(results) == {"n1": "untested", "n2": "failed"}
-    assert [trial.nodes for trial in made.trials] == [("n0", "n3", "n4")]
+    assert [group_run.nodes for group_run in made.group_runs] == [("n0", "n3", "n4")]
     root = ElementTree.fromstring(junit.render(results))
     red = {
         c.get("name"): c[0].tag for c in root.iterfind(".//testcase[@classname='nodes']") if len(c)
@@ -240,7 +240,7 @@ def test_a_waived_failure_fails_no_node(fault, case):
 def test_after_a_repair_only_that_node_is_tested_and_keeps_its_history():
     before, repaired = fleet(8, n5="wrong").qualify(), fleet(8)
     after = repaired.qualify(before)
-    assert [trial.nodes for trial in repaired.trials] == [("n5", "n0")]
+    assert [group_run.nodes for group_run in repaired.group_runs] == [("n5", "n0")]
     assert (after.verdict, len(after.ranks)) == (Verdict.PASS, 16)
     assert [past.verdict.value for past in after.nodes[5].history] == ["failed"]
     assert unqualified(fleet(8, n5="subtle").qualify(before)) == {"n5": "failed"}
@@ -249,7 +249,7 @@ def test_after_a_repair_only_that_node_is_tested_and_keeps_its_history():
 def test_a_partner_that_never_starts_is_waited_for_once():
     made = fleet(6, n0="unstarted")
     after = made.qualify(fleet(6, n5="wrong").qualify())
-    assert [trial.nodes for trial in made.trials] == [("n5", "n0"), ("n5", "n1")]
+    assert [group_run.nodes for group_run in made.group_runs] == [("n5", "n0"), ("n5", "n1")]
     assert (after.verdict, after.nodes[5].caveat) == (Verdict.PASS, "")
 
 
@@ -257,7 +257,7 @@ def test_nodes_that_miss_a_new_demand_are_tested_again():
     before, made = fleet(4).qualify(), fleet(4)
     ranks = (replace(r, facts={"driver": "570" if r.node == "n2" else "580"}) for r in before.ranks)
     made.qualify(previous.held_to(replace(before, ranks=tuple(ranks)), ["driver>=580"], (), ""))
-    assert [trial.nodes for trial in made.trials] == [("n2", "n0")]
+    assert [group_run.nodes for group_run in made.group_runs] == [("n2", "n0")]
 
 
 def test_the_caveats_of_an_earlier_run_stay_with_the_nodes_that_it_qualified():
@@ -270,7 +270,7 @@ def test_the_caveats_of_an_earlier_run_stay_with_the_nodes_that_it_qualified():
 
 def test_a_bad_node_that_cannot_be_tested_again_stays_bad():
     before, made = fleet(4, n1="wrong").qualify(), fleet(4)
-    made.members[1] = Member("n1", obstacle="cordoned")
+    made.members[1] = FleetNode("n1", obstacle="cordoned")
     after = made.qualify(made.qualify(before))
     assert (unqualified(after), named(after)) == ({"n1": "failed"}, named(before))
     assert after.nodes[1].why.count("not tested again: cordoned") == 1
@@ -289,7 +289,7 @@ def test_a_link_is_not_mended_one_end_at_a_time():
     results = fleet(8, links).qualify()
     for away in (7, 0):
         made = fleet(8, links)
-        made.members[away] = Member(f"n{away}", obstacle="busy")
+        made.members[away] = FleetNode(f"n{away}", obstacle="busy")
         results = made.qualify(results)
         assert unqualified(results) == {"n0": "suspect", "n7": "suspect"}
     assert "not tested again: it has not passed with n0" in results.nodes[7].why
@@ -341,7 +341,7 @@ def test_a_slow_node_is_cleared_once_its_speed_is_waived():
 
 def test_no_node_has_to_pass_the_comparison_with_a_baseline():
     short = fleet(4)
-    short.members[1] = Member("n1", defect="offers 7")
+    short.members[1] = FleetNode("n1", defect="offers 7")
     before = short.qualify()
     before = replace(before, cases=(*before.cases, Case(baseline.CASE, Status.FAILED)))
     assert fleet(4).qualify(before).verdict is Verdict.PASS
@@ -349,7 +349,7 @@ def test_no_node_has_to_pass_the_comparison_with_a_baseline():
 
 def test_a_second_fault_does_not_wipe_out_the_first():
     short = fleet(4)
-    short.members[1] = Member("n1", defect="offers 7")
+    short.members[1] = FleetNode("n1", defect="offers 7")
     before = short.qualify(fleet(4, n1="wrong").qualify())
     assert before.cases[1].notes == (f"to be cleared, it must pass {DEVICE}",)
     assert unqualified(without(DEVICE, fleet(4)).qualify(before)) == {"n1": "failed"}
@@ -358,7 +358,7 @@ def test_a_second_fault_does_not_wipe_out_the_first():
 def test_a_plain_run_too_says_what_a_node_has_to_pass():
     made = fleet(2, n1="wrong")
     made.qualify()
-    plain = made.trials[0].results
+    plain = made.group_runs[0].results
     assert unqualified(without(DEVICE, fleet(2)).qualify(plain)) == {"n1": "failed"}
     assert fleet(2).qualify(plain).verdict is Verdict.PASS
 
@@ -386,7 +386,7 @@ def test_a_repaired_node_is_held_to_the_speed_of_nodes_of_its_own_size():
         return [Rank(n, node, f"cuda:{n}", figures={NODE_BUS: figure}) for n in range(count)]
 
     sizes = {"a": (8, 45), "b": (8, 45), "c": (8, 45), "d": (4, 22)}
-    usual = Usual(rank for node, size in sizes.items() for rank in ranks(node, *size))
+    usual = SpeedBaseline(rank for node, size in sizes.items() for rank in ranks(node, *size))
     assert not usual.shortfalls(ranks("small", 4, 22))
     assert list(usual.shortfalls(ranks("large", 8, 22))) == [NODE_BUS]
 
@@ -422,11 +422,11 @@ def test_a_repaired_node_is_not_said_to_have_met_the_whole_fleet(count, all_met)
     assert any("not every link" in caveat for caveat in after.caveats) != all_met
 
 
-def lines_of(ledger):
+def lines_of(record_set):
     return [
-        encode(ledger.run, writer, number, record) + "\n"
-        for writer in sorted(ledger._numbered, key=lambda writer: writer == RUNNER)
-        for number, record in ledger._numbered[writer].items()
+        encode(record_set.run, writer, number, record) + "\n"
+        for writer in sorted(record_set._numbered, key=lambda writer: writer == RUNNER)
+        for number, record in record_set._numbered[writer].items()
     ]
 
 

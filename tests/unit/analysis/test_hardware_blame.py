@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from meshproof.analysis.fault_location import locate
 from meshproof.analysis.metrics import odd_versions
 from meshproof.core import stragglers
-from meshproof.core.measurements import MATMUL, BadPaths, Curve, Defect, Measures, Reading
-from meshproof.core.records import CaseEnded, End, Ending, Outcome
+from meshproof.core.measurements import MATMUL, BadPaths, Curve, Defect, Measurements, Reading
+from meshproof.core.records import CaseEnded, End, Outcome, RankStatus
 from meshproof.core.results import Rank, Verdict
 from tests.streams import fold_streams, opening
 
@@ -29,14 +29,14 @@ def folded(cases, nodes, per_node, within=(), **said):
                 own = seen.get(rank)
                 if isinstance(own, BadPaths):
                     readings.append(Reading(rank, paths=(own,)))
-                    own = Outcome((rank,), Ending.FAILED, "bad", position=1)
+                    own = Outcome((rank,), RankStatus.FAILED, "bad", position=1)
                 elif isinstance(own, Reading):
                     readings.append(own)
                 outcomes.append(
-                    own if isinstance(own, Outcome) else Outcome((rank,), Ending.PASSED)
+                    own if isinstance(own, Outcome) else Outcome((rank,), RankStatus.PASSED)
                 )
             curve = Curve("all_gather", case not in within, (4,), (1.0,))
-            measures = Measures(tuple(readings), curve)
+            measures = Measurements(tuple(readings), curve)
             records.append(CaseEnded(case, 1.0, tuple(outcomes), measures=measures))
         streams[node] = [*records, End(repeats=1)]
     return fold_streams(streams)
@@ -51,7 +51,9 @@ def both_ends(defect, pairs):
 
 
 def mismatch(ranks, message="off", **fields):
-    return {rank: Outcome((rank,), Ending.FAILED, message, position=1, **fields) for rank in ranks}
+    return {
+        rank: Outcome((rank,), RankStatus.FAILED, message, position=1, **fields) for rank in ranks
+    }
 
 
 def named(results):
@@ -176,5 +178,5 @@ def test_a_demand_is_a_case_and_one_that_nothing_measured_is_no_pass(demand, sta
 
 
 def test_a_demand_that_holds_is_no_pass_while_every_check_is_skipped():
-    skipped = {rank: Outcome((rank,), Ending.SKIPPED, "no mesh") for rank in range(2)}
+    skipped = {rank: Outcome((rank,), RankStatus.SKIPPED, "no mesh") for rank in range(2)}
     assert folded({TRAINING: skipped}, 2, 1, expect=("devices>=1",)).verdict is Verdict.INCOMPLETE

@@ -6,7 +6,16 @@ import time
 import pytest
 
 from meshproof.config.settings import load
-from meshproof.core.records import RUNNER, Absent, End, Hello, Launched, Probe, Setup, encode
+from meshproof.core.records import (
+    RUNNER,
+    ConnectionProbe,
+    End,
+    NodesAbsent,
+    NodeSetup,
+    NodeStarted,
+    RunStarted,
+    encode,
+)
 from meshproof.launchers import Behind, Line, Progress, exited
 from meshproof.reports.terminal import Terminal
 from meshproof.run import execution
@@ -14,7 +23,7 @@ from tests.streams import fold_streams, lines_of, whole_run
 
 
 def hello(node):
-    return Hello("0.1.0", f"gpu-{node}", 3, 1.7e9)
+    return NodeStarted("0.1.0", f"gpu-{node}", 3, 1.7e9)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +35,7 @@ def hello(node):
     ],
 )
 def test_a_run_on_other_nodes_than_were_asked_for_cannot_pass(allowed, name, problem):
-    runner = {RUNNER: [Launched("0.1.0", "k8s", 2, 1.7e9, (), allowed), End()]}
+    runner = {RUNNER: [RunStarted("0.1.0", "k8s", 2, 1.7e9, (), allowed), End()]}
     results = fold_streams(whole_run({"a::b": []}, name=name) | runner)
     assert results.problems == ((problem,) if problem else ())
     assert results.exit_code == (3 if problem else 0)
@@ -42,7 +51,7 @@ def test_a_nodes_own_problem_names_it_unless_every_node_has_it():
 
 
 def test_the_node_with_fewer_devices_than_the_rest_is_named_first():
-    streams = {n: [hello(n), Setup("cuda", 8 - (n == 1)), End("they differ")] for n in range(3)}
+    streams = {n: [hello(n), NodeSetup("cuda", 8 - (n == 1)), End("they differ")] for n in range(3)}
     assert fold_streams(streams).reason.endswith(
         "7 cuda ranks on gpu-1; 8 cuda ranks on gpu-0, gpu-2"
     )
@@ -72,7 +81,9 @@ def test_a_node_that_node_0_sent_away_does_not_end_the_run_before_a_cut_is_known
         whole = enumerate([hello(node), *records, End("no meeting")])
         return [*(Line(node, encode("r", node, n, r).encode()) for n, r in whole), exited(node, 3)]
 
-    launcher = StandInLauncher(life(0, Absent((2,))) + life(1), life(2, Probe({"0": "timed out"})))
+    launcher = StandInLauncher(
+        life(0, NodesAbsent((2,))) + life(1), life(2, ConnectionProbe({"0": "timed out"}))
+    )
     monkeypatch.setattr(execution, "make_launcher", lambda *_: launcher)
     results = execution.run(load({"nodes": 3, "name": "r", "out": tmp_path}), Terminal())
     assert results.reason == "gpu-0 and gpu-2 cannot connect: timed out"

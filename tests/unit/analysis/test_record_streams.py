@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meshproof.core import records
-from meshproof.core.records import Ending, Record, Tally, decode, defuse, encode
+from meshproof.core.records import ErrorStats, RankStatus, Record, decode, defuse, encode
 from meshproof.core.results import Verdict
 from meshproof.store.folder import REPORTS
 from tests.streams import fold_lines, lines_of, on_ranks, whole_run
@@ -22,7 +22,7 @@ def runs(draw):
     odd_rank = st.builds(
         on_ranks,
         st.lists(st.integers(0, nodes * per_node - 1), max_size=2),
-        st.sampled_from(Ending),
+        st.sampled_from(RankStatus),
     )
     cases = {
         f"family::test_{n}": draw(st.just([]) | odd_rank) for n in range(draw(st.integers(1, 3)))
@@ -50,8 +50,8 @@ def harmed(draw, lines):
 def shapes(kind):
     """Any value that the record format can carry, however senseless."""
     origin, arguments = getattr(kind, "__origin__", None), getattr(kind, "__args__", ())
-    if kind is Tally:
-        return st.builds(Tally, shapes(int), shapes(float), shapes(float), st.floats(1e-9, 1))
+    if kind is ErrorStats:
+        return st.builds(ErrorStats, shapes(int), shapes(float), shapes(float), st.floats(1e-9, 1))
     if dataclasses.is_dataclass(kind):
         return st.builds(kind, **{f.name: shapes(f.type) for f in dataclasses.fields(kind)})
     if origin is tuple:

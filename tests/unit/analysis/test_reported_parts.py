@@ -5,22 +5,22 @@ from dataclasses import replace
 import pytest
 
 from meshproof.analysis import health
-from meshproof.analysis.fleet.evidence import Evidence
-from meshproof.analysis.fleet.group_run import Trial
-from meshproof.analysis.record_set import Ledger
-from meshproof.core.measurements import Finding, Measures, Reading
+from meshproof.analysis.fleet.evidence import FleetEvidence
+from meshproof.analysis.fleet.group_run import GroupRun
+from meshproof.analysis.record_set import RecordSet
+from meshproof.core.measurements import Finding, Measurements, Reading
 from meshproof.core.records import (
+    AbortReason,
     CaseEnded,
-    Cut,
+    DevicesUnusable,
     End,
-    Ending,
-    Hello,
-    Member,
+    FleetNode,
+    GroupFinished,
     NcclWarning,
+    NodeSetup,
+    NodeStarted,
     RankReady,
-    Setup,
-    Tried,
-    Unusable,
+    RankStatus,
 )
 from meshproof.core.results import Node, NodeVerdict
 from tests.streams import fold_streams, lines_of, on_ranks, whole_run
@@ -42,12 +42,12 @@ def verdicts(results):
 
 def broken(outcomes, nodes=3):
     named = {rank for each in outcomes for rank in each.ranks}
-    waiting = on_ranks(set(range(2 * nodes)) - named, Ending.UNFINISHED, victim=True)
-    return whole_run({CASE: [*outcomes, *waiting]}, nodes, cut=Cut.ABANDONED)
+    waiting = on_ranks(set(range(2 * nodes)) - named, RankStatus.UNFINISHED, victim=True)
+    return whole_run({CASE: [*outcomes, *waiting]}, nodes, cut=AbortReason.ABANDONED)
 
 
 def test_an_nvlink_error_of_several_nodes_makes_them_suspect_and_fails_none():
-    results = fold_streams(broken(on_ranks([0, 2], Ending.RAISED, **OVER_NVLINK)))
+    results = fold_streams(broken(on_ranks([0, 2], RankStatus.RAISED, **OVER_NVLINK)))
     assert (verdicts(results), results.cases[0].culprits) == (
         ["suspect", "suspect", "untested"],
         (),
@@ -59,7 +59,7 @@ def test_an_nvlink_error_of_several_nodes_makes_them_suspect_and_fails_none():
     [("aab", ["suspect", "suspect", "untested"]), ("abc", ["failed", "untested", "untested"])],
 )
 def test_one_nodes_nvlink_error_is_its_own_only_if_its_domain_is(domains, expected):
-    streams = broken(on_ranks([0], Ending.CRASHED, **OVER_NVLINK))
+    streams = broken(on_ranks([0], RankStatus.CRASHED, **OVER_NVLINK))
     streams = changed(
         streams, RankReady, lambda n, r: replace(r, facts={"nvlink_domain": domains[n]})
     )
@@ -67,7 +67,10 @@ def test_one_nodes_nvlink_error_is_its_own_only_if_its_domain_is(domains, expect
 
 
 def test_a_gpu_that_dies_explains_the_nvlink_errors_of_its_peers():
-    outcomes = [*on_ranks([0, 2], Ending.CRASHED, **OVER_NVLINK), *on_ranks([5], Ending.RAISED)]
+    outcomes = [
+        *on_ranks([0, 2], RankStatus.CRASHED, **OVER_NVLINK),
+        *on_ranks([5], RankStatus.RAISED),
+    ]
     results = fold_streams(broken(outcomes))
     assert (verdicts(results), results.cases[0].culprits) == (["untested"] * 2 + ["failed"], (5,))
 
@@ -82,11 +85,11 @@ def test_a_gpu_that_dies_explains_the_nvlink_errors_of_its_peers():
 def test_nccls_warning_names_both_ends_if_the_peer_is_known(peer, expected, links):
     cause, effect = NcclWarning("status=12 hca mlx5_3", peer, "mlx5_3"), NcclWarning("closed")
     outcomes = [
-        *on_ranks([0], Ending.RAISED, victim=True, warning=effect),
-        *on_ranks([1], Ending.CRASHED, victim=True, warning=cause),
+        *on_ranks([0], RankStatus.RAISED, victim=True, warning=effect),
+        *on_ranks([1], RankStatus.CRASHED, victim=True, warning=cause),
     ]
     streams = changed(
-        broken(outcomes), Setup, lambda n, s: replace(s, facts={"address": f"192.0.2.{n}"})
+        broken(outcomes), NodeSetup, lambda n, s: replace(s, facts={"address": f"192.0.2.{n}"})
     )
     results = fold_streams(streams)
     assert (verdicts(results), [each.nodes for each in results.suspects]) == (expected, links)
@@ -96,25 +99,28 @@ def test_nccls_warning_names_both_ends_if_the_peer_is_known(peer, expected, link
 def sick_everywhere():
     def with_findings(node, part):
         readings = (Reading(r, findings=(Finding("ECC", True),)) for r in (2 * node, 2 * node + 1))
-        return replace(part, measures=Measures(tuple(readings)))
+        return replace(part, measures=Measurements(tuple(readings)))
 
-    streams = whole_run({ECC: on_ranks(range(4), Ending.FAILED, "ECC", own=True)})
+    streams = whole_run({ECC: on_ranks(range(4), RankStatus.FAILED, "ECC", own=True)})
     return changed(streams, CaseEnded, with_findings)
 
 
 def dead_everywhere():
     return {
-        n: [Hello("0.1.0", f"gpu-{n}", 2, 1.7e9), Unusable("too old"), End("x")] for n in (0, 1)
+        n: [NodeStarted("0.1.0", f"gpu-{n}", 2, 1.7e9), DevicesUnusable("too old"), End("x")]
+        for n in (0, 1)
     }
 
 
 def charges(streams):
-    ledger = Ledger()
+    record_set = RecordSet()
     for line in lines_of(streams):
-        ledger.read(line)
+        record_set.read(line)
     names = ("gpu-0", "gpu-1")
-    trial = Trial.of(Tried("mp-test", 1, names, ledger.record_count()), ledger)
-    evidence = Evidence([Member(name) for name in names], [trial])
+    group_run = GroupRun.of(
+        GroupFinished("mp-test", 1, names, record_set.record_count()), record_set
+    )
+    evidence = FleetEvidence([FleetNode(name) for name in names], [group_run])
     return [charge and charge.verdict for charge in map(evidence.charge, names)], evidence.common
 
 

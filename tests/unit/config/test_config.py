@@ -11,7 +11,7 @@ from meshproof.analysis.waivers import covers
 from meshproof.config import variables
 from meshproof.config.file import KEYS
 from meshproof.core.errors import UsageError
-from meshproof.core.records import RUNNER, End, Ending, Launched, Waiver
+from meshproof.core.records import RUNNER, End, RankStatus, RunStarted, Waiver
 from tests.streams import fold_streams, on_ranks, whole_run
 
 
@@ -136,7 +136,7 @@ def test_what_a_pattern_covers(pattern, covered):
 )
 def test_a_waiver_holds_through_its_last_day_and_says_what_it_did(changes, code, effect):
     waiver = replace(Waiver("a::b", "r"), **changes)
-    runner = [Launched("0.1.0", "local", 2, 1.7e9, waivers=(waiver,)), End()]
-    nodes = whole_run({"a::b": on_ranks([1], Ending.FAILED), "a::c": []})
+    runner = [RunStarted("0.1.0", "local", 2, 1.7e9, waivers=(waiver,)), End()]
+    nodes = whole_run({"a::b": on_ranks([1], RankStatus.FAILED), "a::c": []})
     results = fold_streams({**nodes, RUNNER: runner})
     assert (results.exit_code, wording.waiver_effect(waiver, results)) == (code, effect)

@@ -14,7 +14,8 @@ from meshproof.launchers import checks_archive
 from meshproof.launchers.image.context import as_tar
 from meshproof.launchers.kubernetes import kinds
 from meshproof.launchers.kubernetes.pod import Request, container_of
-from meshproof.node.supervisor import checks_archive as on_node, options
+from meshproof.node.supervisor import checks_archive as on_node
+from meshproof.node.supervisor import options
 
 
 def write(folder, files):

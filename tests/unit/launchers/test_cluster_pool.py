@@ -9,7 +9,7 @@ from benchmarks.fleet import fake_node
 from benchmarks.simulation import Fleet
 from meshproof.config.settings import Settings
 from meshproof.core import file_limit, job_names
-from meshproof.core.records import Member
+from meshproof.core.records import FleetNode
 from meshproof.launchers import RUN_LABEL
 from meshproof.launchers.kubernetes import cluster_pool
 from meshproof.launchers.kubernetes.resources import NODES, PODS
@@ -35,8 +35,8 @@ def cluster(monkeypatch):
 
 
 def enrol(named=(), earlier=None, **options):
-    site = cluster_pool.ClusterSite(Settings(on="k8s", plan=True, **options), "new")
-    return {member.name: member for member in site.enrol(named, earlier)[0].members}
+    pool = cluster_pool.ClusterPool(Settings(on="k8s", plan=True, **options), "new")
+    return {member.name: member for member in pool.enrol(named, earlier)[0].members}
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_only_the_pods_of_its_own_jobs_leave_a_node_free(cluster, run, busy):
 
 
 def test_a_broken_node_is_not_signed_off_for_lying_outside_the_selector(cluster):
-    earlier = Fleet([Member(f"n-{n}") for n in range(4)]).qualify()
+    earlier = Fleet([FleetNode(f"n-{n}") for n in range(4)]).qualify()
     nodes = cluster.items(NODES)
     nodes[0]["metadata"]["labels"]["repaired"] = "true"
     nodes[1]["status"]["conditions"] = []
@@ -65,7 +65,7 @@ def test_a_broken_node_is_not_signed_off_for_lying_outside_the_selector(cluster)
 
 @pytest.mark.parametrize("named", [(), ("n-4",)])
 def test_a_node_that_had_qualified_is_not_signed_off_once_it_is_gone_or_broken(cluster, named):
-    earlier = Fleet([Member(f"n-{n}") for n in range(6)]).qualify()
+    earlier = Fleet([FleetNode(f"n-{n}") for n in range(6)]).qualify()
     nodes = cluster.items(NODES)
     nodes.append(fake_node("n", 4))
     nodes[0]["spec"] = {"unschedulable": True}
@@ -127,8 +127,8 @@ def test_a_sick_node_that_its_monitor_has_cordoned_says_why(cluster):
 )
 def test_a_fault_of_a_part_that_is_not_under_test_is_a_caveat(cluster, kind, status, device):
     def enrolled(*named):
-        site = cluster_pool.ClusterSite(Settings(on="k8s", plan=True, device=device), "new")
-        return site.enrol(named, None)[0]
+        pool = cluster_pool.ClusterPool(Settings(on="k8s", plan=True, device=device), "new")
+        return pool.enrol(named, None)[0]
 
     assert enrolled().caveats == ()
     report(cluster, 3, kind, status)
@@ -139,12 +139,12 @@ def test_a_fault_of_a_part_that_is_not_under_test_is_a_caveat(cluster, kind, sta
 
 
 def test_a_node_that_falls_sick_under_load_is_kept_from_the_next_round(cluster):
-    site = cluster_pool.ClusterSite(Settings(on="k8s", plan=True), "new")
-    site.enrol((), None)
+    pool = cluster_pool.ClusterPool(Settings(on="k8s", plan=True), "new")
+    pool.enrol((), None)
     report(cluster, 0, "KernelDeadlock", "True")
-    assert site.look_again().away == {}
+    assert pool.look_again().away == {}
     report(cluster, 1)
-    assert site.look_again().away == {"n-1": f"the cluster reported {SAID}"}
+    assert pool.look_again().away == {"n-1": f"the cluster reported {SAID}"}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import threading
 
 from meshproof.launchers import Created
-from meshproof.launchers.event_queue import Mailbox
+from meshproof.launchers.event_queue import EventQueue
 
 
 def test_taking_the_last_event_never_waits_for_another():
@@ -9,9 +9,9 @@ def test_taking_the_last_event_never_waits_for_another():
 
     def take_many():
         for _ in range(100_000):
-            mailbox = Mailbox()
-            mailbox.put(Created())
-            taken.extend(mailbox.take(1))
+            event_queue = EventQueue()
+            event_queue.put(Created())
+            taken.extend(event_queue.take(1))
 
     taker = threading.Thread(target=take_many, daemon=True)
     taker.start()

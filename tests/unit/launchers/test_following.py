@@ -9,8 +9,8 @@ import pytest
 
 from meshproof.config.settings import load
 from meshproof.core.errors import LaunchError
-from meshproof.core.records import End, Exited, Waiver, encode
-from meshproof.launchers import Behind, Doubt, QuotaFull, labels
+from meshproof.core.records import End, NodeExited, Waiver, encode
+from meshproof.launchers import Behind, QuotaFull, RunProblem, labels
 from meshproof.launchers.command import run_again
 from meshproof.launchers.kubernetes import kinds, logs, preflight, runs, survey, tracker, watch
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
@@ -111,7 +111,7 @@ def test_a_node_that_ended_well_is_not_waited_for():
     cluster = StandInCluster(jobs=[job()], pods=[pod({"running": {}})])
     cluster.last = End()
     with attached(cluster) as run:
-        assert run.until(Exited) == Exited(0, "finished its run")
+        assert run.until(NodeExited) == NodeExited(0, "finished its run")
 
 
 def test_a_kill_that_the_kubelet_explains_only_later_is_no_crash():
@@ -119,33 +119,33 @@ def test_a_kill_that_the_kubelet_explains_only_later_is_no_crash():
     with attached(cluster) as run:
         run.until(Behind)
         cluster.objects["pods"] = [pod(exited(137), phase="Failed", reason="Evicted")]
-        assert run.until(Exited) == Exited(0, "lost its pod: Evicted", removed=True)
+        assert run.until(NodeExited) == NodeExited(0, "lost its pod: Evicted", removed=True)
 
 
 def test_a_container_that_was_restarted_cannot_pass():
     again = pod(exited(0))
     again["status"]["containerStatuses"][0]["restartCount"] = 1
     with attached(StandInCluster(jobs=[job()], pods=[again])) as run:
-        assert "first was restarted" in run.until(Doubt).why
+        assert "first was restarted" in run.until(RunProblem).why
 
 
 def test_a_kill_that_it_never_explains_is_one(monkeypatch):
     monkeypatch.setattr(tracker, "GRACE_SECONDS", -1.9)
     with attached(StandInCluster(jobs=[job()], pods=[pod(exited(137))])) as run:
-        assert run.until(Exited).crashed
+        assert run.until(NodeExited).crashed
 
 
 def test_the_time_limits_hold_where_pods_can_be_listed_and_not_watched():
     cluster = StandInCluster(jobs=[job(start_timeout=0.3)], pods=[pod()])
     with attached(cluster) as run, pytest.raises(LaunchError, match="had not started after"):
-        run.until(Exited)
+        run.until(NodeExited)
     assert Behind(True) not in run.events
 
 
 def test_one_of_many_runs_does_not_wait_for_a_quota():
     refusal = {"reason": "FailedCreate", "message": 'pods "r-0" is forbidden: exceeded quota: q'}
     with attached(StandInCluster(jobs=[job()], events=[refusal])) as run, pytest.raises(QuotaFull):
-        run.until(Exited)
+        run.until(NodeExited)
 
 
 def test_pods_whose_logs_could_not_be_read_are_kept_and_attach_gets_them_later(monkeypatch):
@@ -153,13 +153,13 @@ def test_pods_whose_logs_could_not_be_read_are_kept_and_attach_gets_them_later(m
     cluster = StandInCluster(jobs=[job()], pods=[pod(exited(1))])
     cluster.refused = {"logs"}
     with attached(cluster) as run:
-        assert "no agent available" in run.until(Exited).why
+        assert "no agent available" in run.until(NodeExited).why
         with pytest.raises(LaunchError, match=r"kept.*meshproof attach r"):
             run.launcher.stop()
     assert cluster.deleted == []
     cluster.refused = set()
     with attached(cluster) as run:
-        assert run.until(Exited).why == "exited with code 1"
+        assert run.until(NodeExited).why == "exited with code 1"
     assert cluster.deleted == ["jobs/r"]
 
 
@@ -168,7 +168,7 @@ def test_running_pods_outlast_an_outage_of_every_log(monkeypatch):
     cluster = StandInCluster(jobs=[job()], pods=[pod({"running": {}})])
     cluster.refused = {"logs"}
     with attached(cluster) as run, pytest.raises(LaunchError, match="no log could be read"):
-        run.until(Exited)
+        run.until(NodeExited)
     assert [event for event in run.events if isinstance(event, Behind)][-1].holds
     assert cluster.deleted == []
 
@@ -181,14 +181,14 @@ def test_attach_tells_a_second_attempt(generation, pods_made, doubted):
     admitted["metadata"]["generation"] = generation
     events = [{"reason": "SuccessfulCreate", "message": "Created pod: r-0"}] * pods_made
     with attached(StandInCluster(jobs=[admitted], pods=[pod(exited(0))], events=events)) as run:
-        run.until(Exited)
-    assert any(isinstance(event, Doubt) for event in run.events) == doubted
+        run.until(NodeExited)
+    assert any(isinstance(event, RunProblem) for event in run.events) == doubted
 
 
 def test_of_two_pods_for_one_node_attach_takes_the_first():
     pods = [pod(exited(0), "again"), pod(exited(1), created="2020-01-01T00:00:00Z")]
     with attached(StandInCluster(jobs=[job()], pods=pods)) as run:
-        assert run.until(Exited).why == "exited with code 1"
+        assert run.until(NodeExited).why == "exited with code 1"
 
 
 def test_attach_needs_no_file_of_the_machine_that_submitted(tmp_path):
@@ -204,7 +204,7 @@ def test_attach_needs_no_file_of_the_machine_that_submitted(tmp_path):
     assert (settings.waivers, settings.baseline, settings.previous) == (waivers, None, None)
     assert f"--checks={tmp_path}/test_a.py" in run_again(settings)
     with attached(StandInCluster(jobs=[made])) as run:
-        assert "old.json is not here" in run.until(Doubt).why
+        assert "old.json is not here" in run.until(RunProblem).why
 
 
 def service(run, owner=None):

@@ -41,7 +41,7 @@ def test_a_wheel_gives_the_same_context_as_the_checkout(tmp_path):
     made = tmp_path / "made"
     files = {str(f.relative_to(made)): f.read_bytes() for f in made.rglob("*") if f.is_file()}
     assert files == context.files()
-    assert (tmp_path / "site/meshproof/report/html/templates/page.jinja").exists()
+    assert (tmp_path / "site/meshproof/reports/html/templates/page.jinja").exists()
 
 
 @pytest.mark.parametrize("failure", [{"error": "denied"}, {"errorDetail": {"message": "denied"}}])

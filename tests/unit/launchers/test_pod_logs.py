@@ -6,17 +6,17 @@ import time
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshproof.core.records import Alive, End, Exited, encode
+from meshproof.core.records import End, Heartbeat, NodeExited, encode
 from meshproof.launchers import Line
-from meshproof.launchers.event_queue import Mailbox, whole_lines
+from meshproof.launchers.event_queue import EventQueue, whole_lines
 from meshproof.launchers.kubernetes import logs
 from meshproof.launchers.kubernetes.cluster import ApiError
-from meshproof.launchers.kubernetes.pod_log import Transcript
+from meshproof.launchers.kubernetes.pod_log import PodLog
 from tests.support import eventually
 
 
 def lines_of(node, count=6):
-    records = [*(Alive() for _ in range(count)), End()]
+    records = [*(Heartbeat() for _ in range(count)), End()]
     lines = [encode("r", node, number, record) for number, record in enumerate(records)]
     return [text.encode() for line in lines for text in ("the same output", line)]
 
@@ -30,7 +30,7 @@ def as_kubelet(lines, since=""):
 
 @given(st.lists(st.tuples(st.integers(0, 600), st.sampled_from([b"", b"unexpected EOF\n"]))))
 def test_reads_that_break_anywhere_give_each_record_once_and_whole(breaks):
-    lines, transcript, kept = lines_of(0), Transcript(), []
+    lines, transcript, kept = lines_of(0), PodLog(), []
     for length, complaint in [*breaks, (None, b"")]:
         chunk = as_kubelet(lines, transcript.resume_at)[:length] + complaint
         kept += filter(None, map(transcript.add, whole_lines([chunk])))
@@ -63,8 +63,8 @@ class StandInCluster:
 
 def follow(cluster, nodes, ready=lambda events: True, streams_end=True):
     """The events of so many pods, which end once `ready` holds."""
-    mailbox, woken, events = Mailbox(), threading.Event(), []
-    reader = logs.Logs(cluster, mailbox, 20, woken.set)
+    event_queue, woken, events = EventQueue(), threading.Event(), []
+    reader = logs.Logs(cluster, event_queue, 20, woken.set)
 
     def advance_until(holds):
         def advanced():
@@ -72,7 +72,7 @@ def follow(cluster, nodes, ready=lambda events: True, streams_end=True):
                 reader.advance()
                 woken.wait(0.002)
                 woken.clear()
-                events.extend(mailbox.take(0))
+                events.extend(event_queue.take(0))
             return holds(events)
 
         eventually(advanced, "the logs")
@@ -83,8 +83,8 @@ def follow(cluster, nodes, ready=lambda events: True, streams_end=True):
     if streams_end:
         cluster.containers_ended.set()
     for node in range(nodes):
-        reader.end(Exited(node, "exited"))
-    advance_until(lambda events: sum(isinstance(each, Exited) for each in events) == nodes)
+        reader.end(NodeExited(node, "exited"))
+    advance_until(lambda events: sum(isinstance(each, NodeExited) for each in events) == nodes)
     cluster.containers_ended.set()
     return events
 
@@ -97,7 +97,7 @@ def test_512_pods_are_all_read_while_they_run_over_a_bounded_number_of_connectio
     events = follow(cluster, 512, ready=lambda events: len(events) == 5 * 512)
     assert logs.MOST_STREAMS < cluster.most_open <= logs.MOST_STREAMS + logs.MOST_READS
     for node in (0, 300, 511):
-        expected = [*(Line(node, line) for line in lines_of(node)), Exited(node, "exited")]
+        expected = [*(Line(node, line) for line in lines_of(node)), NodeExited(node, "exited")]
         assert [event for event in events if event.node == node] == expected
 
 
@@ -105,7 +105,7 @@ def test_a_whole_log_does_not_wait_for_its_stream_to_close(monkeypatch):
     monkeypatch.setattr(logs, "_STREAM_END_SECONDS", float("inf"))
     cluster = StandInCluster(lambda node, since: as_kubelet(lines_of(node), since))
     events = follow(cluster, 1, ready=bool, streams_end=False)
-    assert events == [*(Line(0, line) for line in lines_of(0)), Exited(0, "exited")]
+    assert events == [*(Line(0, line) for line in lines_of(0)), NodeExited(0, "exited")]
 
 
 def test_records_that_a_stream_dropped_are_read_again():

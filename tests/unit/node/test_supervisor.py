@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshproof.core.errors import UsageError
-from meshproof.core.records import CaseEnded, End, Ending, Outcome, decode
+from meshproof.core.records import CaseEnded, End, Outcome, RankStatus, decode
 from meshproof.core.redaction import Redactor, safe_to_show
 from meshproof.node.supervisor import layout, network
 from meshproof.node.supervisor.environment import rank_environment
@@ -117,7 +117,9 @@ def test_a_log_stays_under_the_kubelets_limit_when_everything_fails_at_length():
     stream = io.BytesIO()
     log = NodeLog("run", 0, stream, Redactor({}))
     for case in range(200):
-        outcomes = [Outcome((rank,), Ending.RAISED, "é" * 2000, "é" * 9000) for rank in range(8)]
+        outcomes = [
+            Outcome((rank,), RankStatus.RAISED, "é" * 2000, "é" * 9000) for rank in range(8)
+        ]
         log.record(CaseEnded(f"a::b[{case}]", 1.0, tuple(outcomes)))
         for _ in range(20):
             log.output("rank 0", "é" * 3000)

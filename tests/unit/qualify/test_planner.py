@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshproof.analysis.fleet.evidence import Evidence
+from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.config.settings import Settings
-from meshproof.core.records import Member
+from meshproof.core.records import FleetNode
 from meshproof.launchers.kubernetes.inventory import Inventory
 from meshproof.launchers.kubernetes.nodes import Node
 from meshproof.qualify import planner
@@ -16,7 +16,7 @@ MODEL, MACHINE = "nvidia.com/gpu.product", "node.kubernetes.io/instance-type"
 
 
 def first_round(members, rules):
-    return [group.nodes for group in planner.plan(1, Evidence(members, ()), rules)]
+    return [group.nodes for group in planner.plan(1, FleetEvidence(members, ()), rules)]
 
 
 @given(
@@ -25,7 +25,7 @@ def first_round(members, rules):
     st.none() | st.integers(1, 9),
 )
 def test_each_node_that_can_run_is_in_one_group_of_its_kind_and_domain(traits, size, most):
-    members = [Member(f"n{n}", k, d, "cordoned" * away) for n, (k, d, away) in enumerate(traits)]
+    members = [FleetNode(f"n{n}", k, d, "cordoned" * away) for n, (k, d, away) in enumerate(traits)]
     place = {each.name: (each.kind, each.domain) for each in members if not each.obstacle}
     groups = first_round(members, Rules(size, most_in_world=most))
     assert sorted(name for group in groups for name in group) == sorted(place)
@@ -49,7 +49,7 @@ def test_each_node_that_can_run_is_in_one_group_of_its_kind_and_domain(traits, s
 )
 def test_groups_grow_so_that_all_run_at_once(count, options, groups):
     rules = planner.rules_of(Settings(**options), None, None)
-    assert len(first_round([Member(f"n{n}") for n in range(count)], rules)) == groups
+    assert len(first_round([FleetNode(f"n{n}") for n in range(count)], rules)) == groups
 
 
 def test_jobs_in_flight_share_no_node_and_keep_within_the_bounds():

@@ -7,9 +7,9 @@ import pytest
 from benchmarks.simulation import Fleet, members
 from meshproof.config.settings import Settings
 from meshproof.core.errors import UsageError
-from meshproof.core.records import Enrolled, Member, Waiver
+from meshproof.core.records import FleetNode, NodesDiscovered, Waiver
 from meshproof.core.results import Case, Status, Verdict
-from meshproof.launchers.node_pool import Room
+from meshproof.launchers.node_pool import Capacity
 from meshproof.qualify import qualification
 from meshproof.reports.terminal import Terminal
 from meshproof.store import results_file, sources
@@ -20,7 +20,9 @@ class StandInSite:
         self.settings, self._labels = settings, labels
 
     def enrol(self, _named, _earlier):
-        return Enrolled((Member("n0", defect="offers 7"), Member("n1", obstacle="busy"))), Room()
+        return NodesDiscovered(
+            (FleetNode("n0", defect="offers 7"), FleetNode("n1", obstacle="busy"))
+        ), Capacity()
 
     def label(self, nodes):
         self._labels.update((node.name, node.verdict.value) for node in nodes)
@@ -35,7 +37,7 @@ def labels():
 @pytest.fixture
 def run(labels, monkeypatch, tmp_path):
     monkeypatch.setattr(
-        qualification, "make_site", lambda settings, _: StandInSite(settings, labels)
+        qualification, "make_pool", lambda settings, _: StandInSite(settings, labels)
     )
     return lambda **given: qualification.Qualification(
         Settings(out=tmp_path, **given), Terminal()

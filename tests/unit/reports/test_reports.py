@@ -17,8 +17,16 @@ from meshproof.analysis import wording
 from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.compare import compare
 from meshproof.core.errors import UsageError
-from meshproof.core.records import RUNNER, End, Ending, Launched, Waiver
-from meshproof.core.results import Node, NodeVerdict, Past, Status, Suspect, SuspectKind, Verdict
+from meshproof.core.records import RUNNER, End, RankStatus, RunStarted, Waiver
+from meshproof.core.results import (
+    EarlierVerdict,
+    Node,
+    NodeVerdict,
+    Status,
+    Suspect,
+    SuspectKind,
+    Verdict,
+)
 from meshproof.reports import coverage, html, junit, markdown, schema
 from meshproof.reports.html import heatmap
 from meshproof.reports.terminal import Terminal
@@ -31,18 +39,18 @@ from tests.synthetic import as_fleet, faulty, healthy
 HOSTILE = "<script>x</script> ]]> &amp; | *b* [a](http://b) `c` \x1b[2J\x00\ud800\ufffe\n# h"
 EVERY_STATUS = {
     "one::test_passes": [],
-    f"one::test_fails[{HOSTILE}]": on_ranks([1], Ending.FAILED, HOSTILE, detail=HOSTILE),
-    "one::test_crashes": on_ranks([2], Ending.CRASHED),
-    "two::test_skips": on_ranks(range(4), Ending.SKIPPED, HOSTILE),
-    "two::test_known": on_ranks([0], Ending.KNOWN),
-    "two::test_unfinished": on_ranks([0], Ending.UNFINISHED),
+    f"one::test_fails[{HOSTILE}]": on_ranks([1], RankStatus.FAILED, HOSTILE, detail=HOSTILE),
+    "one::test_crashes": on_ranks([2], RankStatus.CRASHED),
+    "two::test_skips": on_ranks(range(4), RankStatus.SKIPPED, HOSTILE),
+    "two::test_known": on_ranks([0], RankStatus.KNOWN),
+    "two::test_unfinished": on_ranks([0], RankStatus.UNFINISHED),
 }
-LAUNCHED = Launched("0.1.0", "local", 2, 1.7e9, ("meshproof", "run", "--nodes=2"))
+LAUNCHED = RunStarted("0.1.0", "local", 2, 1.7e9, ("meshproof", "run", "--nodes=2"))
 RUNS = {
     "passing": fold_streams(whole_run({"one::test_passes": []})),
     "mixed": fold_streams({**whole_run(EVERY_STATUS, name=HOSTILE), RUNNER: [LAUNCHED, End()]}),
     "never started": fold_streams({RUNNER: [LAUNCHED, End(HOSTILE)]}),
-    "all skipped": fold_streams(whole_run({"a::b": on_ranks(range(4), Ending.SKIPPED)})),
+    "all skipped": fold_streams(whole_run({"a::b": on_ranks(range(4), RankStatus.SKIPPED)})),
     "fleet": as_fleet(faulty(healthy(3, 2))),
     "no end": fold_streams({0: whole_run({"a::b": []}, nodes=1)[0][:-1]}),
 }
@@ -94,7 +102,7 @@ def with_every_text(value, text):
 def test_markup_in_any_field_changes_the_structure_of_no_report(capsys):
     results = replace(as_fleet(faulty(healthy(3, 2))), waivers=(Waiver("a", "b", "3000"),))
     results = with_comparison(results, compare(as_fleet(healthy(3, 2)), results))
-    node = replace(results.nodes[0], history=(Past("mp-old", NodeVerdict.FAILED),))
+    node = replace(results.nodes[0], history=(EarlierVerdict("mp-old", NodeVerdict.FAILED),))
     results = replace(results, nodes=(node, *results.nodes[1:]), problems=("a",), caveats=("b",))
     plain, marked = (with_every_text(results, text) for text in ("x", f"\" onclick='a'>{HOSTILE}"))
 

@@ -1,7 +1,7 @@
 import pytest
 
 from meshproof.config.settings import load
-from meshproof.core.records import RUNNER, Exited, Hello, encode
+from meshproof.core.records import RUNNER, NodeExited, NodeStarted, encode
 from meshproof.launchers import Line, exited
 from meshproof.reports.terminal import Terminal
 from meshproof.run.recorder import Recorder
@@ -19,11 +19,11 @@ def test_a_wrappers_last_words_are_kept_and_its_secrets_are_not(recorder, tmp_pa
     recorder.take(exited(0, 1))
     shown = f"cannot fetch https://me:[hidden]@{host}/a"
     assert (tmp_path / "logs/node-0.log").read_text().splitlines()[1:] == [shown]
-    assert recorder.ledger.first(Exited, RUNNER).why.endswith(shown)
+    assert recorder.record_set.first(NodeExited, RUNNER).why.endswith(shown)
 
 
 def test_a_record_is_saved_as_it_came_however_often(recorder, tmp_path):
-    line = encode("r", 0, 0, Hello("0.1.0", "made-up", 1, 1.7e9))
+    line = encode("r", 0, 0, NodeStarted("0.1.0", "made-up", 1, 1.7e9))
     for _ in range(2):
         recorder.take(Line(0, line.encode()))
     assert (tmp_path / "logs/node-0.log").read_text().splitlines()[1:] == [line, line]

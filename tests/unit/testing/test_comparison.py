@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshproof.analysis.cases import judge
-from meshproof.core.records import CaseEnded, Ending, Outcome
+from meshproof.core.records import CaseEnded, Outcome, RankStatus
 from meshproof.core.results import Status
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.training import known
@@ -41,7 +41,7 @@ def across_the_world(held, whole):
 
 def verdict(world):
     tally = sum((evidence.tally for evidence in world[1:]), world[0].tally)
-    ended = CaseEnded("case", 0.0, (Outcome(tuple(range(len(world))), Ending.PASSED),), tally)
+    ended = CaseEnded("case", 0.0, (Outcome(tuple(range(len(world))), RankStatus.PASSED),), tally)
     return judge("case", [ended], len(world))
 
 

@@ -22,9 +22,9 @@ from meshproof.testing.hardware.collectives import (
     all_reduce_sum,
     reduce_scatter,
 )
-from meshproof.testing.hardware.load import effort_for
+from meshproof.testing.hardware.load import load_for
 from meshproof.testing.hardware.patterns import Patterns
-from meshproof.testing.hardware.verification import Answers
+from meshproof.testing.hardware.verification import DeviceVerifier
 from meshproof.testing.world import World
 from tests.support import ROOT
 
@@ -81,10 +81,10 @@ def test_the_clock_starts_again_between_the_largest_messages(monkeypatch):
         return Call(lambda: events.append("x" * (party.row.nbytes == 4096)), party.row, party.row)
 
     world = World(0, 2, 0, 2, CPU, "gloo", "smoke")
-    evidence, effort = Evidence(lambda: events.append(" ")), effort_for(world, None)
-    driver = fabric.Fabric(world, evidence, None, effort, 0, 4096)
+    evidence, load_profile = Evidence(lambda: events.append(" ")), load_for(world, None)
+    driver = fabric.Fabric(world, evidence, None, load_profile, 0, 4096)
     driver.sweep(Collective("any", prepare, lambda _: 1), None)
-    assert "".join(events).split() == ["x"] * effort.repeats + ["xxx", "x"]
+    assert "".join(events).split() == ["x"] * load_profile.repeats + ["xxx", "x"]
 
 
 def test_a_long_pattern_does_not_repeat_itself():
@@ -99,7 +99,7 @@ def test_a_long_pattern_does_not_repeat_itself():
 )
 def test_one_wrong_answer_fails_and_running_it_again_tells_its_kind(wrong_calls, kind):
     evidence, calls = Evidence(), itertools.count()
-    Answers(CPU, evidence, 3).exact(
+    DeviceVerifier(CPU, evidence, 3).exact(
         "x", lambda: torch.tensor([float(next(calls) in wrong_calls)]), torch.zeros(1)
     )
     (mismatch,) = evidence.mismatches
@@ -122,30 +122,32 @@ def test_speed_is_that_of_the_end_of_the_load(monkeypatch):
         clock[0] += 0.1 if next(calls) <= 50 else 0.4
         return torch.ones(1)
 
-    assert Answers(CPU, Evidence(), 3).under_load("x", compute, 20) == pytest.approx(0.4)
+    assert DeviceVerifier(CPU, Evidence(), 3).under_load("x", compute, 20) == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize("wrong", [1, 10, 11, 30])
 def test_every_product_of_the_load_is_verified(wrong):
     evidence, calls = Evidence(), itertools.count()
-    Answers(CPU, evidence, 3).under_load("x", lambda: torch.tensor([next(calls) == wrong]), 0)
+    DeviceVerifier(CPU, evidence, 3).under_load(
+        "x", lambda: torch.tensor([next(calls) == wrong]), 0
+    )
     assert len(evidence.mismatches) == 1
 
 
-def effort(profile="standard", shares_device=False, **job):
+def load_profile(profile="standard", shares_device=False, **job):
     world = World(0, 4, 0, 2, torch.device("cuda", 0), "nccl", profile, None, shares_device)
-    return effort_for(world, types.SimpleNamespace(**{"selftest": False, "sustained": False} | job))
+    return load_for(world, types.SimpleNamespace(**{"selftest": False, "sustained": False} | job))
 
 
 def test_selftest_takes_the_checks_of_burn_in_without_its_load():
-    heavy, light = effort("burn-in"), effort("burn-in", selftest=True)
+    heavy, light = load_profile("burn-in"), load_profile("burn-in", selftest=True)
     assert (heavy.load_seconds, heavy.side, heavy.most_bytes) == (120, 8192, 8 << 30)
     assert (light.load_seconds, light.side, light.most_bytes) == (1, 4096, 64 << 20)
 
 
 def test_ranks_that_share_a_device_split_its_memory_and_judge_no_speed():
-    shared = effort(shares_device=True)
-    assert shared.memory_share == effort().memory_share / 4
+    shared = load_profile(shares_device=True)
+    assert shared.memory_share == load_profile().memory_share / 4
     assert (shared.slow_device, shared.slow_link, shared.slow_host) == (0, 0, 0)
 
 

@@ -16,10 +16,10 @@ from meshproof.core.scratch import SCRATCH_VARIABLE
 from meshproof.node.rank import outcome
 from meshproof.testing import torch_private
 from meshproof.testing.evidence import Evidence
-from meshproof.testing.hardware.load import effort_for
+from meshproof.testing.hardware.load import load_for
 from meshproof.testing.hardware.pairs import PairSweep
 from meshproof.testing.hardware.slow_pairs import SlowPairs
-from meshproof.testing.hardware.store_exchange import Board
+from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.world import World
 from tests.streams import fold_streams, opening
 
@@ -46,7 +46,10 @@ def swept(monkeypatch):
         def be_rank(rank):
             world = World(rank, nodes * per_node, rank % per_node, per_node, CPU, "gloo", "smoke")
             fabric = types.SimpleNamespace(world=world, evidence=Evidence(), device=CPU)
-            fabric.board, fabric.effort = Board(world, "sweep"), effort_for(GPU, JOB)
+            fabric.store_exchange, fabric.load_profile = (
+                StoreExchange(world, "sweep"),
+                load_for(GPU, JOB),
+            )
             fabric.patterns = lambda: None
             pairs = PairSweep(fabric, 1)
 
@@ -129,8 +132,8 @@ def test_a_link_that_connects_and_carries_nothing_times_out_at_its_first_message
     monkeypatch.setattr(dist, "all_to_all_single", all_to_all)
     world = World(0, 2, 0, 1, CPU, "gloo", "smoke")
     fabric = types.SimpleNamespace(world=world, evidence=Evidence(), device=CPU, most_bytes=1024)
-    fabric.effort, fabric.patterns = effort_for(world, JOB), lambda: None
-    fabric.board = types.SimpleNamespace(
+    fabric.load_profile, fabric.patterns = load_for(world, JOB), lambda: None
+    fabric.store_exchange = types.SimpleNamespace(
         swap=lambda peer, topic, own: own, group=lambda *_: contextlib.nullcontext()
     )
     assert PairSweep(fabric, 1).meet(1, "sweep") == []

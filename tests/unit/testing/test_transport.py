@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshproof import health
-from meshproof.core.records import CaseEnded, End, Hello, NcclWarning
+from meshproof.core.records import CaseEnded, End, NcclWarning, NodeStarted
 from meshproof.core.results import Status, Verdict
 from meshproof.core.scratch import Scratch
 from meshproof.core.serialization import from_data
@@ -63,7 +63,7 @@ def run(tmp_path, monkeypatch):
                 outcomes.append(outcome.report(rank, evidence, None, 1).outcome)
                 measures.append(evidence.measures(rank, "H100"))
             ended = CaseEnded(CASE, 1, tuple(outcomes), measures=sum(measures[1:], measures[0]))
-            hello = Hello("0.1.0", f"node{node}", 3, 1.7e9, expect=tuple(expect))
+            hello = NodeStarted("0.1.0", f"node{node}", 3, 1.7e9, expect=tuple(expect))
             streams[node] = [hello, *opening(node, 3, [CASE], per_node)[1:], ended, End()]
         return fold_streams(streams)
 

@@ -8,41 +8,43 @@ from importlib.machinery import PathFinder
 
 import torch
 
-_EFFORT = "meshproof.testing.hardware.load"
+_PROFILES = "meshproof.testing.hardware.load"
 
 
-class AfterEffortLoads:
+class AfterProfilesLoad:
     """For `sys.meta_path`. The suite cannot be imported while torch itself is being imported."""
 
     def find_spec(self, name, path, target=None):
-        if name != _EFFORT or not (spec := PathFinder.find_spec(name, path)):
+        if name != _PROFILES or not (spec := PathFinder.find_spec(name, path)):
             return None
-        load = spec.loader.exec_module
+        execute = spec.loader.exec_module
 
-        def load_and_fit(effort):
-            load(effort)
-            _cut_down(effort)
+        def load_and_fit(module):
+            execute(module)
+            _cut_down(module)
             _watch_the_stopwatch()
 
         spec.loader.exec_module = load_and_fit
         return spec
 
 
-def _cut_down(effort):
+def _cut_down(module):
     """Around the function, since profiles set sizes of their own over `_ACCELERATOR`'s."""
-    usual_effort_for = effort.effort_for
+    usual_load_for = module.load_for
     # The stand-in's devices share cores, so no speed of theirs says anything.
-    unjudged = {each.name: 0 for each in fields(effort.Effort) if each.name.startswith("slow_")}
-    small = replace(effort._CPU, copy_bytes=4 * effort.MIB, most_bytes=4 * effort.MIB, **unjudged)
+    unjudged = {
+        each.name: 0 for each in fields(module.LoadProfile) if each.name.startswith("slow_")
+    }
+    small = replace(module._CPU, copy_bytes=4 * module.MIB, most_bytes=4 * module.MIB, **unjudged)
 
-    @functools.wraps(usual_effort_for)
-    def effort_for(world, *args, **kwargs):
-        usual = usual_effort_for(world, *args, **kwargs)
+    @functools.wraps(usual_load_for)
+    def load_for(world, *args, **kwargs):
+        usual = usual_load_for(world, *args, **kwargs)
         if world.device.type != "standin":
             return usual
         return replace(small, memory_share=usual.memory_share)  # of the little that it claims
 
-    effort.effort_for = effort_for
+    module.load_for = load_for
 
 
 def _watch_the_stopwatch():

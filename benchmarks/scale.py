@@ -24,6 +24,7 @@ from meshproof.core.records import (
     decode,
     encode,
 )
+from meshproof.reports.registry import REPORTS
 from meshproof.store import sources
 from meshproof.store.folder import Folder
 
@@ -71,7 +72,7 @@ def report(folder: Path) -> None:
     """In a process of its own, for its peak memory."""
     began = time.perf_counter()
     results = sources.read([str(folder / "logs")])
-    Folder(folder).write(results)
+    Folder(folder, REPORTS).write(results)
     figures = {"time": time.perf_counter() - began}
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     assert peak

@@ -58,15 +58,15 @@ def lines_of(streams, run="mp-test"):
     ]
 
 
-def fold_lines(lines):
+def aggregate_lines(lines):
     record_set = RecordSet()
     for line in lines:
         record_set.read(line)
     return aggregate(record_set)
 
 
-def fold_streams(streams):
-    return fold_lines(lines_of(streams))
+def aggregate_streams(streams):
+    return aggregate_lines(lines_of(streams))
 
 
 def on_ranks(ranks, ending, message="staged", **fields):

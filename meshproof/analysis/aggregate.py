@@ -59,8 +59,16 @@ def aggregate(record_set: RecordSet) -> Results:
     verdicts = [diagnosis.node_verdict(node, verdict, reason) for node in range(len(names))]
     facts = {node: setup.facts for node, setup in record_set.every(NodeSetup)}
     warnings = health.warnings(parts, ranks_per_node, granted, today)
+    named = record_set.known_names()
     nodes = tuple(
-        Node(names[node], own, facts.get(node, {}), why, warnings=warnings.get(node, ()))
+        Node(
+            names[node],
+            own,
+            facts.get(node, {}),
+            why,
+            warnings=warnings.get(node, ()),
+            unnamed=node not in named,
+        )
         for node, (own, why) in enumerate(verdicts)
     )
     ends = [end for writer, end in record_set.every(End) if writer != RUNNER]

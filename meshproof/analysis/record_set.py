@@ -120,7 +120,11 @@ class RecordSet:
         setup = self.any(NodeSetup)
         return max(1, setup.ranks_per_node) if setup else 1
 
-    def node_names(self) -> list[str]:
+    def known_names(self) -> dict[int, str]:
+        """The names that the nodes or their launcher gave, by node rank."""
         names = {placed.node: placed.name for placed in self.of(NodePlaced, RUNNER) if placed.name}
-        names.update({writer: hello.node for writer, hello in self.every(NodeStarted)})
+        return names | {writer: started.node for writer, started in self.every(NodeStarted)}
+
+    def node_names(self) -> list[str]:
+        names = self.known_names()
         return [names.get(node, f"node rank {node}") for node in range(self.node_count())]

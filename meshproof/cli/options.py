@@ -21,6 +21,7 @@ from meshproof.config.settings import FLAGS, FLEET_OPTIONS, OUTPUT, Settings, fl
 from meshproof.config.values import RunName
 from meshproof.core.errors import UsageError
 from meshproof.core.text import one_line
+from meshproof.reports.registry import REPORTS
 from meshproof.store.folder import Folder
 
 Command = Callable[..., None]
@@ -114,7 +115,7 @@ def _remove_old_reports(given: dict[str, Any]) -> None:
         return  # likewise, and they are all the history that the fleet has
     with contextlib.suppress(UsageError, OSError):  # the wrong option is the news
         if out.is_dir() and not given.get("plan"):
-            Folder(out).clear(unless_it_holds=inputs)
+            Folder(out, REPORTS).clear(unless_it_holds=inputs)
 
 
 def _parameter(name: str, field: FieldInfo, default: Any) -> inspect.Parameter:

@@ -79,6 +79,10 @@ class Curve:
     sizes: tuple[int, ...]  # bytes
     bandwidths: tuple[float, ...]  # GB/s
 
+    @property
+    def title(self) -> str:
+        return f"{self.collective} {'across' if self.across_nodes else 'within'} nodes"
+
     def __add__(self, other: "Curve") -> "Curve":
         """A collective is as fast as its slowest rank."""
         slowest = tuple(map(min, self.bandwidths, other.bandwidths))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from meshproof.core.measurements import Curve
-from meshproof.core.records import Comparison, Waiver
+from meshproof.core.records import Comparison, InjectedFault, Scope, Waiver
 
 SCHEMA = 1
 
@@ -30,6 +30,16 @@ class Status(str, Enum):
     @property
     def red(self) -> bool:
         return self in (Status.FAILED, Status.ERROR)
+
+
+class CaseKind(str, Enum):
+    """Where a case comes from. Its family does not tell, since a user's file may have any name."""
+
+    CHECK = "check"
+    EXPECTATION = "expectation"  # one --expect
+    BASELINE = "baseline"  # the comparison with --baseline
+    NODE = "node"  # the verdict of one node of a fleet
+    FAULT = "fault"  # whether a selftest caught one fault
 
 
 class SuspectKind(str, Enum):
@@ -74,10 +84,14 @@ class Case:
     waiver: str = ""  # the pattern of the waiver that made it `known`
     faulty_nodes: tuple[str, ...] = ()  # those with a part that a driver says is at fault
     warned: bool = False  # it gave some node a warning
+    kind: CaseKind = CaseKind.CHECK
+    scope: Scope = Scope.TRAINING
+    injected: InjectedFault | None = None  # in a selftest
+    caught_by: tuple[str, ...] = ()  # the ids of the cases that caught the injected fault
 
     @property
     def family(self) -> str:
-        return family_of(self.id)
+        return self.id.partition("::")[0]
 
     @property
     def name(self) -> str:
@@ -110,6 +124,9 @@ class Node:
     caveat: str = ""  # what it qualified without being tested for
     history: tuple[EarlierVerdict, ...] = ()  # with --previous; the oldest first
     warnings: tuple[str, ...] = ()  # about its parts, and what could not be read of them
+    must_pass: tuple[str, ...] = ()  # the checks and metrics that clear it in a --previous run
+    carried_from: EarlierVerdict | None = None  # its bad verdict, if it was not tested again
+    unnamed: bool = False  # it never started, so `name` only gives its rank
 
 
 @dataclass(frozen=True)
@@ -132,6 +149,7 @@ class Results:
     nodes: tuple[Node, ...] = ()
     problems: tuple[str, ...] = ()  # all that kept the run from being whole, first cause first
     caveats: tuple[str, ...] = ()  # what a pass does not show
+    lasting_caveats: tuple[str, ...] = ()  # those that --previous carries over as they are
     started: str = ""
     launcher: str = ""
     image: str = ""
@@ -153,6 +171,11 @@ class Results:
     @property
     def exit_code(self) -> int:
         return 128 + self.signal if self.signal else self.verdict.exit_code
+
+    @property
+    def check_cases(self) -> list[Case]:
+        """Every case but those that stand for a fleet's nodes."""
+        return [case for case in self.cases if case.kind is not CaseKind.NODE]
 
     def count(self, status: Status) -> int:
         return sum(case.status is status for case in self.cases)

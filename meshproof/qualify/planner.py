@@ -155,12 +155,14 @@ def _last_round(
     healthy, groups = [], []
     for each in present:
         name = each.member.name
-        if not evidence.charge(name):
+        if not evidence.fault_of(name):
             started = any(name not in group_run.unstarted for group_run in each.group_runs)
             cleared = each.passes or (each.member.proven and started)
             if cleared and evidence.common.keys().isdisjoint(each.group_runs):
                 healthy.append(each.member)
-        elif each.fails_with_anyone and not (each.guilt or any(t.alone for t in each.group_runs)):
+        elif each.fails_with_anyone and not (
+            each.own_failures or any(t.alone for t in each.group_runs)
+        ):
             groups.append((name,))
     done = {frozenset(group_run.nodes) for group_run in evidence.group_runs if group_run.passed}
     worlds = (w for w in _worlds(healthy, done, rules) if w[1:] or not evidence.of[w[0]].passes)

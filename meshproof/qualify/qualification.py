@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from meshproof import __version__
-from meshproof.analysis.compare import compare, load_baseline
+from meshproof.analysis.compare import compare
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.aggregate import aggregate_fleet, in_sequence
 from meshproof.analysis.fleet.evidence import FleetEvidence
@@ -32,11 +32,13 @@ from meshproof.launchers.node_pool import Capacity, make_pool
 from meshproof.qualify import planner
 from meshproof.qualify.dispatch import Dispatcher
 from meshproof.qualify.progress import Progress
+from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.run.execution import new_run_name
 from meshproof.run.interrupts import Interrupted, Interrupts
 from meshproof.run.recorder import Recorder
 from meshproof.store import sources
+from meshproof.store.baseline import load_baseline
 from meshproof.store.folder import Folder
 
 _LONGEST_NAME = 28  # a job's name adds its round and its number
@@ -66,7 +68,7 @@ class Qualification:
     def run(self) -> Results:
         """Raises UsageError if nothing could be started. Otherwise it always writes the reports."""
         settings = self._settings
-        folder = Folder(settings.out)
+        folder = Folder(settings.out, REPORTS)
         given = (settings.previous, settings.baseline, settings.nodes_file)
         recorder = Recorder(self._name, settings, folder, self._progress)
         with self._interrupts, contextlib.closing(self._progress):
@@ -179,8 +181,7 @@ def _load_previous(path: Path, settings: Settings) -> Results:
         raise UsageError(f"--previous: {error}") from None
     if earlier.selftest:
         raise UsageError(f"--previous {path} is a selftest's, which says nothing of the nodes.")
-    # A run calls a node that never started by its rank.
-    nodes = tuple(node for node in earlier.nodes if " " not in node.name)
+    nodes = tuple(node for node in earlier.nodes if not node.unnamed)
     if not nodes:
         raise UsageError(f"--previous {path} names no node. Leave it out.")
     today = datetime.now(timezone.utc).date().isoformat()

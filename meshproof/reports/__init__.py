@@ -1,5 +1,5 @@
-"""One file per report. Each takes `Results` and returns text, and has a row in `folder.REPORTS`.
+"""One file per report. Each defines a `Report`, which is listed in `registry.REPORTS`.
 
-Any text in `Results` may be foreign, ids and names too: show it through `text.one_line` or
-`text.printable`, and then escape it for the format. `wording` has what reports say alike.
+Any text in `Results` may come from outside, even ids and names. Pass it through `text.one_line` or
+`text.printable`, and then escape it for the format. `phrases` has what several reports say alike.
 """

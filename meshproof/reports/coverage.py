@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from meshproof.analysis import environment, wording
-from meshproof.core.results import NodeVerdict, Results, Status
+from meshproof.analysis import environment
+from meshproof.core.results import CaseKind, NodeVerdict, Results, Status
 from meshproof.core.text import counted, one_line, some_of
 
 _MOST_REASONS = 6
@@ -16,7 +16,7 @@ _HARDWARE = {
 
 
 def tested(results: Results) -> Iterator[str]:
-    ran = [c for c in wording.check_cases(results) if c.status is Status.PASSED or c.status.red]
+    ran = [c for c in results.check_cases if c.status is Status.PASSED or c.status.red]
     if not ran:
         return
     facts = environment.spread(results)
@@ -42,8 +42,10 @@ def untested(results: Results) -> Iterator[str]:
     if results.of_fleet:
         away = [node.name for node in results.nodes if node.verdict is NodeVerdict.UNTESTED]
         yield from [f"{counted(len(away), 'node')}: {some_of(away)}"] if away else ()
-    cases = wording.check_cases(results)
-    if chosen := {case.family for case in cases if not wording.is_derived(case, results)}:
+    cases = results.check_cases
+    if chosen := {
+        case.family for case in cases if case.kind is CaseKind.CHECK and not results.selftest
+    }:
         for family, what in _HARDWARE.items():
             yield from [] if family in chosen else [f"{what}: no {family} case was chosen"]
         if chosen <= _HARDWARE.keys():

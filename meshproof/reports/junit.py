@@ -5,15 +5,17 @@ from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
 
-from meshproof.analysis import wording
+from meshproof.analysis.rerun import rerun_command
 from meshproof.core.results import Case, Results, Status, Verdict
 from meshproof.core.text import one_line, printable, shorten
+from meshproof.reports import phrases
+from meshproof.store.report import Report
 
 _COUNTS = ("tests", "failures", "errors")
 
 
 def render(results: Results) -> str:
-    families, room = defaultdict(list), wording.room_for_detail(results)
+    families, room = defaultdict(list), phrases.room_for_detail(results)
     for case in results.cases:
         families[case.family].append(_test_case(case, results, room))
     red = any(case.status.red or case.status is Status.NOT_RUN for case in results.cases)
@@ -38,11 +40,11 @@ def render(results: Results) -> str:
 
 
 def _test_case(case: Case, results: Results, room: int) -> TestCase:
-    remarks = printable("\n".join(filter(None, [wording.margin(case), *case.notes])))
+    remarks = printable("\n".join(filter(None, [phrases.margin(case), *case.notes])))
     test = TestCase(one_line(case.name), one_line(case.family), case.seconds, stdout=remarks)
-    message = wording.cause(case, results) or case.status.value
+    message = phrases.cause(case, results) or case.status.value
     # GitLab shows only the text, and Jenkins leads with the message.
-    again = wording.again(case, results) if case.status.red else ""
+    again = rerun_command(case, results) if case.status.red else ""
     lines = [message, shorten(case.detail, room), again and f"again: {again}"]
     text = printable("\n".join(filter(None, lines)))
     if case.status is Status.FAILED:
@@ -71,5 +73,8 @@ def _properties(results: Results) -> dict[str, str]:
         "image": results.image,
     }
     for number, waiver in enumerate(results.waivers, 1):
-        properties[f"waiver {number}"] = wording.waiver_line(waiver, results)
+        properties[f"waiver {number}"] = phrases.waiver_line(waiver, results)
     return {name: one_line(value) for name, value in properties.items() if value}
+
+
+REPORT = Report("junit.xml", render, rb'<\?xml[^>]*>\s*<testsuites name="meshproof"')

@@ -4,12 +4,14 @@ import re
 import statistics
 from collections.abc import Iterable, Sequence
 
-from meshproof.analysis import wording
+from meshproof.analysis import units
 from meshproof.analysis.baseline import comparison_line
+from meshproof.analysis.rerun import rerun_command
 from meshproof.core.measurements import METRICS
 from meshproof.core.results import Results, Status
 from meshproof.core.text import counted, one_line
-from meshproof.reports import coverage
+from meshproof.reports import coverage, phrases
+from meshproof.store.report import Report
 
 # So that all of it fits a comment on GitHub, which takes 65,536 characters.
 _MOST_ROWS = 20
@@ -18,17 +20,17 @@ _LONGEST_CELL = 400
 
 
 def render(results: Results) -> str:
-    red = [case for case in wording.check_cases(results) if case.status.red]
-    others = [c for c in wording.check_cases(results) if c.status in (Status.KNOWN, Status.NOT_RUN)]
-    cases = ((c.id, c.status.value, wording.cause(c, results)) for c in (*red, *others))
-    nodes = ((n.name, n.verdict.value, n.why) for n in wording.unqualified(results) if n.why)
-    waivers = ((w.case, w.reason, wording.waiver_effect(w, results)) for w in results.waivers)
-    again = next(filter(None, (wording.again(case, results) for case in red)), "")
+    red = [case for case in results.check_cases if case.status.red]
+    others = [c for c in results.check_cases if c.status in (Status.KNOWN, Status.NOT_RUN)]
+    cases = ((c.id, c.status.value, phrases.cause(c, results)) for c in (*red, *others))
+    nodes = ((n.name, n.verdict.value, n.why) for n in phrases.unqualified(results) if n.why)
+    waivers = ((w.case, w.reason, phrases.waiver_effect(w, results)) for w in results.waivers)
+    again = next(filter(None, (rerun_command(case, results) for case in red)), "")
     parts = [
         f"## meshproof: {results.verdict.value.upper()}",
-        _literal(wording.verdict_line(results), 1400),
+        _literal(phrases.verdict_line(results), 1400),
         _totals(results),
-        _table(("suspect", "why"), ((wording.suspect_name(s), s.why) for s in results.suspects)),
+        _table(("suspect", "why"), ((phrases.suspect_name(s), s.why) for s in results.suspects)),
         _table(("node", "verdict", "why"), nodes),
         _table(("case", "status", "why"), cases),
         again and f"To run the first failure again:\n\n    {again}",
@@ -44,9 +46,9 @@ def render(results: Results) -> str:
 def _totals(results: Results) -> str:
     parts = {
         f"Run {_literal(results.run)}": results.run,
-        f"Nodes: {wording.node_counts(results)}": results.nodes,
-        f"Cases: {wording.case_counts(results)}": wording.check_cases(results),
-        f"Tested for {wording.duration(results.seconds_tested)}": results.seconds_tested,
+        f"Nodes: {phrases.node_counts(results)}": results.nodes,
+        f"Cases: {phrases.case_counts(results)}": results.check_cases,
+        f"Tested for {units.duration(results.seconds_tested)}": results.seconds_tested,
         counted(results.rounds, "round"): results.rounds,
     }
     return " ".join(f"{text}." for text, present in parts.items() if present)
@@ -63,7 +65,7 @@ def _comparison(results: Results) -> str:
 def _speeds(results: Results) -> Iterable[Sequence[str]]:
     for name, quantity in METRICS.items():
         if values := [rank.figures[name] for rank in results.ranks if name in rank.figures]:
-            amounts = map(wording.amount, (min(values), statistics.median(values)))
+            amounts = map(units.amount, (min(values), statistics.median(values)))
             yield quantity.title, *amounts, quantity.unit
 
 
@@ -82,3 +84,6 @@ def _literal(text: str, limit: int = _LONGEST_CELL) -> str:
     """Text that no renderer takes for markup, a link or a table's edge."""
     escaped = re.sub(r"[\\`*_\[\]<>|&!~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", one_line(text, limit))
     return re.sub(r"^(\d*)([-+.)])(?!\d)", r"\1\\\2", escaped)
+
+
+REPORT = Report("summary.md", render, rb"## meshproof: ")

@@ -2,17 +2,18 @@
 
 from meshproof.core.results import NodeVerdict, Results
 from meshproof.core.text import one_line
-
-FILES = {
-    "good-nodes.txt": (NodeVerdict.QUALIFIED,),
-    "bad-nodes.txt": (NodeVerdict.FAILED, NodeVerdict.SUSPECT),
-    "untested-nodes.txt": (NodeVerdict.UNTESTED,),
-}
-OF_FLEET = b'"of_fleet": true'  # in the results.json that they are written beside
+from meshproof.store.report import Report
 
 
-def render(results: Results) -> dict[str, str]:
-    return {
-        file: "".join(f"{one_line(n.name)}\n" for n in results.nodes if n.verdict in verdicts)
-        for file, verdicts in FILES.items()
-    }
+def _list_of(file_name: str, *verdicts: NodeVerdict) -> Report:
+    def render(results: Results) -> str:
+        return "".join(f"{one_line(n.name)}\n" for n in results.nodes if n.verdict in verdicts)
+
+    return Report(file_name, render, signature=None, applies_to=lambda results: results.of_fleet)
+
+
+REPORTS = (
+    _list_of("good-nodes.txt", NodeVerdict.QUALIFIED),
+    _list_of("bad-nodes.txt", NodeVerdict.FAILED, NodeVerdict.SUSPECT),
+    _list_of("untested-nodes.txt", NodeVerdict.UNTESTED),
+)

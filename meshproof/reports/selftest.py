@@ -5,7 +5,6 @@ from pathlib import Path
 
 from rich.text import Text
 
-from meshproof.analysis import wording
 from meshproof.analysis.selftest import (
     FAULT_FAMILY,
     InjectionResult,
@@ -15,10 +14,11 @@ from meshproof.analysis.selftest import (
 )
 from meshproof.core.results import Case, Results, Status
 from meshproof.core.text import one_line
+from meshproof.reports import phrases
 from meshproof.reports.terminal import Terminal
+from meshproof.store.report import Report
 
-FILE = "selftest.json"
-SIGNATURE = rb'\{\s*(\}|"[a-z0-9-]+": \[\s*(\]|"[^"]*::))'
+_SIGNATURE = rb'\{\s*(\}|"[a-z0-9-]+": \[\s*(\]|"[^"]*::))'
 
 _STYLES = {InjectionResult.CAUGHT: "green", InjectionResult.UNREACHED: "yellow"}
 
@@ -47,7 +47,7 @@ class SelftestTerminal(Terminal):
         self.close()
         for case in results.cases:
             if case.family == FAULT_FAMILY:
-                margin = wording.margin(case)
+                margin = phrases.margin(case)
                 heading = Text.assemble((case.name, "bold"), (f"  {margin}".rstrip(), "dim"))
                 self.console.print(Text("\n") + heading)
                 for line in (
@@ -56,3 +56,6 @@ class SelftestTerminal(Terminal):
                 ):
                     self.console.print(Text(f"  {one_line(line)}"))
         super().conclude(results, folder)
+
+
+REPORT = Report("selftest.json", render, _SIGNATURE, applies_to=lambda results: results.selftest)

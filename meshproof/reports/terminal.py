@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.status import Status as Spinner
 from rich.text import Text
 
-from meshproof.analysis import wording
 from meshproof.analysis.baseline import change_line, comparison_line, verdict_of
 from meshproof.analysis.cases import judge
 from meshproof.analysis.record_set import RecordSet
+from meshproof.analysis.rerun import rerun_command
 from meshproof.core.records import (
     CaseBegun,
     CaseEnded,
@@ -24,6 +24,7 @@ from meshproof.core.records import (
 )
 from meshproof.core.results import Case, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, printable
+from meshproof.reports import phrases
 from meshproof.store import results_file
 
 _LABELS = {
@@ -110,16 +111,16 @@ class Terminal:
 
     def conclude(self, results: Results, folder: Path) -> None:
         self.close()
-        red = [case for case in wording.check_cases(results) if case.status.red]
+        red = [case for case in results.check_cases if case.status.red]
         for case in red[:_MOST_IN_FULL]:
             self._explain(case, results)
         self.console.print()
         if results.comparison:
             self._list_changes(results.comparison, _MOST_CHANGES)
         for waiver in results.waivers:
-            self._say(f"waiver: {wording.waiver_line(waiver, results)}", "yellow")
+            self._say(f"waiver: {phrases.waiver_line(waiver, results)}", "yellow")
         for suspect in results.suspects[:_MOST_LISTED]:
-            self._say(f"suspect: {wording.suspect_name(suspect)}: {one_line(suspect.why)}")
+            self._say(f"suspect: {phrases.suspect_name(suspect)}: {one_line(suspect.why)}")
         self._mention_rest(len(results.suspects) - _MOST_LISTED, "more suspect")
         if results.of_fleet:
             self._list_nodes(results)
@@ -127,7 +128,7 @@ class Terminal:
             for problem in results.problems[:1]:
                 self._say(f"cut short: {problem}")
         self._say(f"reports are in {folder}", "dim")
-        self._pronounce(results.verdict, wording.verdict_line(results))
+        self._pronounce(results.verdict, phrases.verdict_line(results))
         if self._as_json:
             _Console().out(results_file.render(results), end="", highlight=False)
 
@@ -154,7 +155,7 @@ class Terminal:
         self._mention_rest(len(compared.changes) - most, "more change")
 
     def _list_nodes(self, results: Results) -> None:
-        others = wording.unqualified(results)
+        others = phrases.unqualified(results)
         for node in others[:_MOST_NODES]:
             label = (f"{node.verdict.value:<10}", _NODE_STYLES[node.verdict])
             self.console.print(Text.assemble(label, one_line(f"{node.name}: {node.why}", 300)))
@@ -168,12 +169,12 @@ class Terminal:
         lines = case.detail.splitlines()
         if len(lines) > _MOST_EVIDENCE_LINES:
             lines[_MOST_EVIDENCE_LINES:] = ["(the rest is in report.html)"]
-        if command := wording.again(case, results):
+        if command := rerun_command(case, results):
             lines.append(f"again: {command}")
         self.console.print()
         label, style = _LABELS[case.status]
         self.console.print(Text.assemble((f"{label:<6}", style), one_line(case.id)))
-        self._say(textwrap.indent("\n".join([wording.cause(case, results), *lines]), _INDENT))
+        self._say(textwrap.indent("\n".join([phrases.cause(case, results), *lines]), _INDENT))
 
     def _say(self, text: str, style: str = "") -> None:
         self.console.print(Text(printable(text), style))

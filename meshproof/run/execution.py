@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timezone
 
 from meshproof.analysis.aggregate import aggregate
-from meshproof.analysis.compare import compare, load_baseline
+from meshproof.analysis.compare import compare
 from meshproof.config.settings import Settings
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import End
@@ -13,10 +13,12 @@ from meshproof.core.results import Results
 from meshproof.launchers import Launcher, make_launcher
 from meshproof.launchers.command import follow_up
 from meshproof.reports import html
+from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.run.interrupts import Interrupts
 from meshproof.run.monitor import RunMonitor
 from meshproof.run.recorder import Recorder
+from meshproof.store.baseline import load_baseline
 from meshproof.store.folder import Folder
 
 
@@ -55,7 +57,7 @@ def attach(own: Settings, name: str, terminal: Terminal) -> Results:
 class _Run:
     def __init__(self, settings: Settings, name: str, terminal: Terminal) -> None:
         self._settings, self._name, self._terminal = settings, name, terminal
-        self._folder = Folder(settings.out)
+        self._folder = Folder(settings.out, REPORTS)
         try:
             self._baseline = load_baseline(settings.baseline)
         except UsageError:

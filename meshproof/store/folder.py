@@ -5,8 +5,7 @@ import copy
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from meshproof.config.document import at_home
@@ -14,23 +13,10 @@ from meshproof.core import job_names
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import RUNNER
 from meshproof.core.results import Results
-from meshproof.reports import html, junit, markdown, node_lists, selftest
 from meshproof.store import results_file
+from meshproof.store.report import Report
 
-
-@dataclass(frozen=True)
-class Report:
-    render: Callable[[Results], str]
-    signature: bytes  # how the file begins. One of the same name that does not is the user's
-
-
-REPORTS = {
-    "results.json": Report(results_file.render, rb'\{\s*"schema": ?\d+,\s*"run"'),
-    "junit.xml": Report(junit.render, rb'<\?xml[^>]*>\s*<testsuites name="meshproof"'),
-    "summary.md": Report(markdown.render, rb"## meshproof: "),
-    "report.html": Report(html.render, rb"<!doctype html>.*<title>meshproof "),
-}
-
+_OF_A_FLEET = b'"of_fleet": true'
 _LOG_NAME = re.compile(r"(runner|node-\d+)\.log")
 _GROUP_NAME = re.compile(job_names.PATTERN)
 _LOG_HEADING = "# meshproof log\n"
@@ -38,9 +24,10 @@ _HEAD_BYTES = 512
 
 
 class Folder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reports: Sequence[Report]) -> None:
         """Raises UsageError if it cannot be written, or if a user's file is in the way."""
         self.path = at_home(path)
+        self._reports = reports
         self._logs = self.path / "logs"
         self._begun: set[int] = set()
         try:
@@ -92,17 +79,18 @@ class Folder:
         return sorted(each for each in self._logs.glob("r*") if _GROUP_NAME.fullmatch(each.name))
 
     def _candidates(self, logs_too: bool) -> Iterator[tuple[Path, bytes]]:
-        for name, report in REPORTS.items():
-            yield self.path / name, report.signature
-        yield self.path / selftest.FILE, selftest.SIGNATURE
+        for report in self._reports:
+            if report.signature:
+                yield self.path / report.file_name, report.signature
         for folder in (self._logs, *self._groups()) if logs_too else ():
             for log in sorted(folder.glob("*.log")):
                 if _LOG_NAME.fullmatch(log.name):
                     yield log, re.escape(_LOG_HEADING).encode()
 
     def _ours_and_foreign(self, logs_too: bool, for_fleet: bool) -> tuple[list[Path], list[Path]]:
-        lists = [self.path / name for name in node_lists.FILES if (self.path / name).exists()]
-        ours = lists if lists and self._is_a_fleets() else []
+        unsigned = (self.path / each.file_name for each in self._reports if not each.signature)
+        lists = [file for file in unsigned if file.exists()]
+        ours = lists if lists and self._holds_a_fleet() else []
         foreign = lists if for_fleet and not ours else []
         for file, signature in self._candidates(logs_too):
             try:
@@ -115,10 +103,9 @@ class Folder:
             (ours if signed else foreign).append(file)
         return ours, foreign
 
-    def _is_a_fleets(self) -> bool:
-        """A plain list of nodes can bear no mark, so the results.json beside it must tell."""
+    def _holds_a_fleet(self) -> bool:
         try:
-            return node_lists.OF_FLEET in (self.path / "results.json").read_bytes()
+            return _OF_A_FLEET in (self.path / results_file.REPORT.file_name).read_bytes()
         except OSError:
             return False
 
@@ -134,12 +121,9 @@ class Folder:
                 log.write(f"{heading}{line}\n")
 
     def write(self, results: Results) -> None:
-        for name, report in REPORTS.items():
-            self._write_file(name, report.render(results))
-        for name, text in node_lists.render(results).items() if results.of_fleet else ():
-            self._write_file(name, text)
-        if results.selftest:
-            self._write_file(selftest.FILE, selftest.render(results))
+        for report in self._reports:
+            if report.applies_to(results):
+                self._write_file(report.file_name, report.render(results))
 
     def _write_file(self, name: str, text: str) -> None:
         partial = self.path / f".{name}.{os.getpid()}"

@@ -6,6 +6,7 @@ from meshproof import __version__
 from meshproof.core.errors import UsageError
 from meshproof.core.results import SCHEMA, Results, Status, Verdict
 from meshproof.core.serialization import from_data, to_data
+from meshproof.store.report import Report
 
 
 def render(results: Results) -> str:
@@ -32,3 +33,6 @@ def parse(text: str, source: str) -> Results:
         return results
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{source} is not a whole results.json: {error}") from None
+
+
+REPORT = Report("results.json", render, rb'\{\s*"schema": ?\d+,\s*"run"')

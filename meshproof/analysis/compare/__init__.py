@@ -1,28 +1,12 @@
 """What changed between two runs. Node names play no part, except in a fleet's case per node."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from meshproof.analysis import environment
 from meshproof.analysis.compare import cases, speeds
-from meshproof.core.errors import UsageError
 from meshproof.core.records import Change, Comparison
 from meshproof.core.results import NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import counted, one_line
-from meshproof.store import sources
-
-
-def load_baseline(path: Path | None) -> Results | None:
-    """Call it before `--out` is cleared, since it may lie there. Raises UsageError."""
-    if path is None:
-        return None
-    try:
-        baseline = sources.read([str(path)])
-    except UsageError as error:
-        raise UsageError(f"--baseline: {error}") from None
-    if why := "is a selftest" if baseline.selftest else _unfinished(baseline):
-        raise UsageError(f"--baseline {path} {why}. Give the results of a run that finished.")
-    return baseline
 
 
 def compare(old: Results, new: Results) -> Comparison:
@@ -43,7 +27,7 @@ def _obstacle(old: Results, new: Results) -> str:
     if old.of_fleet != new.of_fleet:
         return "one was made by `qualify`, and the other by `run`"
     for which, results in (("earlier", old), ("later", new)):
-        if why := _unfinished(results):
+        if why := why_unfinished(results):
             return f"the {which} run {why}"
     if _shape(old) != _shape(new):
         return f"the earlier run had {_shape(old)}, and the later one {_shape(new)}"
@@ -53,7 +37,7 @@ def _obstacle(old: Results, new: Results) -> str:
     return ""
 
 
-def _unfinished(results: Results) -> str:
+def why_unfinished(results: Results) -> str:
     if all(case.status in (Status.NOT_RUN, Status.SKIPPED) for case in cases.comparable(results)):
         return f"has no result for any case ({results.reason})"
     # A fleet is incomplete whenever one node is away. One whose rounds were cut short clears none.

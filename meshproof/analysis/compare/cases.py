@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-from meshproof.analysis import baseline
-from meshproof.analysis.wording import PER_NODE, check_cases
 from meshproof.core.records import Change
-from meshproof.core.results import Case, Results, Status, check_of
+from meshproof.core.results import Case, CaseKind, Results, Status, check_of
 
 STATUS, ERROR = "case", "error"
 
@@ -15,12 +13,14 @@ _ERROR_FLOOR = 0.01  # of the bound. Below it, one rounding more can be a factor
 
 
 def comparable(results: Results) -> list[Case]:
-    return [case for case in check_cases(results) if case.id != baseline.CASE]
+    return [case for case in results.check_cases if case.kind is not CaseKind.BASELINE]
 
 
 def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:
     """Unless the runs are `alike`, a case that only one of them has tells nothing."""
-    before, after = ({c.id: c for c in run.cases if c.id != baseline.CASE} for run in (old, new))
+    before, after = (
+        {c.id: c for c in run.cases if c.kind is not CaseKind.BASELINE} for run in (old, new)
+    )
     checks = set(map(check_of, after))
     for case_id in before | after:
         was, now = before.get(case_id), after.get(case_id)
@@ -30,9 +30,9 @@ def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:
                 yield Change(STATUS, case_id, was.status.value, now.status.value, worse)
             elif alike and now.status is Status.PASSED:
                 yield from _error(was, now, same_data=old.seed == new.seed)
-        elif now and alike and (now.family != PER_NODE or now.status.red):
+        elif now and alike and (now.kind is not CaseKind.NODE or now.status.red):
             yield Change(STATUS, case_id, _ABSENT, now.status.value, now.status.red)
-        elif was and alike and was.family != PER_NODE:
+        elif was and alike and was.kind is not CaseKind.NODE:
             # A fleet's worlds vary in size, and with them the parameters of a check.
             gone = not new.of_fleet or check_of(case_id) not in checks
             worse = gone and was.status is Status.PASSED

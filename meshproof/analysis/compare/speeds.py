@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from meshproof.analysis import environment, wording
+from meshproof.analysis import environment, units
 from meshproof.core.measurements import BUS, MATMUL, MEMORY, METRICS, RDMA_RATE
 from meshproof.core.records import Change
 from meshproof.core.results import Results
@@ -32,7 +32,7 @@ def changes(old: Results, new: Results) -> Iterator[Change]:
         band = _ON_ONE_DEVICE if name in (MATMUL, MEMORY) else _BETWEEN_DEVICES
         band = _ON_CPUS if on_cpus and name != RDMA_RATE else band
         if min(was, now) < band.noise * max(was, now):
-            amounts = (f"{wording.amount(value)} {unit}" for value in (was, now))
+            amounts = (f"{units.amount(value)} {unit}" for value in (was, now))
             yield Change(SPEED, subject, next(amounts), next(amounts), now < band.regression * was)
     if _work(old) != _work(new) and any(rank.figures for rank in old.ranks):
         yield Change(SPEED, "the ranks' figures, not compared", _work(old), _work(new))
@@ -47,7 +47,7 @@ _Pair = tuple[str, str, str, float, float]
 def _work(results: Results) -> str:
     """The sizes at which ranks measure depend on it."""
     largest = max((size for curve in results.curves for size in curve.sizes), default=0)
-    return results.profile + (f", up to {wording.size(largest)}" if largest else "")
+    return results.profile + (f", up to {units.size(largest)}" if largest else "")
 
 
 def _span(results: Results) -> int:
@@ -83,7 +83,7 @@ def _peaks(old: Results, new: Results) -> Iterator[_Pair]:
     """Each collective at its best, among the sizes that both runs sent."""
     before, after = (
         {
-            wording.curve_name(curve): dict(zip(curve.sizes, curve.bandwidths, strict=False))
+            curve.title: dict(zip(curve.sizes, curve.bandwidths, strict=False))
             for curve in run.curves
             if not curve.across_nodes or _span(old) == _span(new)
         }

@@ -16,7 +16,6 @@ from meshproof.analysis.fleet.suspects import suspects
 from meshproof.analysis.fleet.verdicts import NodeClassifier
 from meshproof.analysis.metrics import odd_versions, unused_devices
 from meshproof.analysis.record_set import RecordSet
-from meshproof.analysis.wording import PER_NODE
 from meshproof.core.records import (
     RUNNER,
     Comparison,
@@ -26,7 +25,7 @@ from meshproof.core.records import (
     NodeUnavailable,
     QualificationStarted,
 )
-from meshproof.core.results import Case, Node, NodeVerdict, Results, Status, Verdict
+from meshproof.core.results import Case, CaseKind, Node, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import counted, in_order, one_line, some_of
 
 _STATUSES = {
@@ -153,10 +152,11 @@ def _with_facts(nodes: Iterable[Node], evidence: FleetEvidence) -> list[Node]:
 def _case_of(node: Node, owed: tuple[str, ...]) -> Case:
     qualified = node.verdict is NodeVerdict.QUALIFIED
     return Case(
-        f"{PER_NODE}::{node.name}",
+        f"nodes::{node.name}",
         _STATUSES[node.verdict],
         message="" if qualified else f"{node.verdict.value}: {node.why}",
         notes=(*((node.caveat,) if node.caveat else owed), *node.warnings),
+        kind=CaseKind.NODE,
     )
 
 

@@ -25,7 +25,7 @@ class NodeFault:
 class NodeEvidence:
     member: FleetNode
     group_runs: list[GroupRun] = field(default_factory=list)
-    guilt: list[GroupRun] = field(default_factory=list)
+    own_failures: list[GroupRun] = field(default_factory=list)
     doubts: list[tuple[GroupRun, UnattributedFailure]] = field(default_factory=list)
     slow: Straggler | None = None
 
@@ -39,16 +39,18 @@ class NodeEvidence:
 
     @property
     def has_bad_device(self) -> bool:
-        return any(self.member.name in group_run.with_bad_device for group_run in self.guilt)
+        return any(self.member.name in group_run.with_bad_device for group_run in self.own_failures)
 
     @property
     def is_proved_guilty(self) -> bool:
         """A device's wrong answer is final. Any other fault must be its own, and not go away."""
-        clear = [t for t in self.guilt if len(t.failed_nodes) == 1 or len(t.nodes) > _SMALL_WORLD]
+        clear = [
+            t for t in self.own_failures if len(t.failed_nodes) == 1 or len(t.nodes) > _SMALL_WORLD
+        ]
         at_last = any(t.round == LAST_ROUND and len(t.nodes) > _SMALL_WORLD for t in clear)
-        once = len(self.guilt) + len(self.doubts) == 1
+        once = len(self.own_failures) + len(self.doubts) == 1
         may_be_links = once and any(len(t.nodes) <= _SMALL_WORLD and t.in_network for t in clear)
-        lasting = len(self.guilt) > 1 or at_last or not (self.passes or may_be_links)
+        lasting = len(self.own_failures) > 1 or at_last or not (self.passes or may_be_links)
         return self.has_bad_device or (bool(clear) and lasting)
 
     @property
@@ -90,13 +92,13 @@ class FleetEvidence:
         for name in group_run.nodes:
             self.of[name].group_runs.append(group_run)
         for name in group_run.sick if group_run in self.common else group_run.failed_nodes:
-            self.of[name].guilt.append(group_run)
+            self.of[name].own_failures.append(group_run)
         if group_run not in self.common:
             for doubt in group_run.doubts:
                 for name in doubt.nodes:
                     self.of[name].doubts.append((group_run, doubt))
 
-    def charge(self, name: str) -> NodeFault | None:
+    def fault_of(self, name: str) -> NodeFault | None:
         """The gravest that stands. A doubt falls only when another of its nodes explains it."""
         node_evidence, own = self.of[name], self._own.get(name)
         slow = node_evidence.slow if node_evidence.slow and node_evidence.slow.confirmed else None
@@ -121,8 +123,8 @@ class FleetEvidence:
 
     def _own_charge(self, node_evidence: NodeEvidence) -> NodeFault | None:
         name = node_evidence.member.name
-        if node_evidence.guilt:
-            guilt = node_evidence.guilt
+        if node_evidence.own_failures:
+            guilt = node_evidence.own_failures
             group_run = next((each for each in guilt if name in each.with_bad_device), guilt[-1])
             why = f"{group_run.setting(name)}: {group_run.failed_nodes[name]}"
             if node_evidence.is_proved_guilty:

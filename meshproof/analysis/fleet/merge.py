@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from meshproof.analysis import wording
 from meshproof.analysis.fleet.group_run import GroupRun
+from meshproof.analysis.rerun import rerun_command
 from meshproof.core.measurements import Curve
 from meshproof.core.results import Case, Rank, Results, Status, Sweep
 from meshproof.core.text import counted, name_ranks, one_line, some_of
@@ -106,7 +106,7 @@ def _detail(group_run: GroupRun, case: Case) -> str:
     names = sorted(by_node, key=lambda name: culprits.isdisjoint(r.rank for r in by_node[name]))
     places = (f"{name} had {name_ranks(r.rank for r in by_node[name])}" for name in names)
     legend = one_line(f"In {group_run.run}, {some_of(places, 4) or 'no rank came up'}.")
-    command = wording.again(case, group_run.results)
+    command = rerun_command(case, group_run.results)
     return "\n".join(filter(None, [legend, command and f"again: {command}", case.detail]))
 
 

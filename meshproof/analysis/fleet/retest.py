@@ -12,9 +12,8 @@ from meshproof.analysis.fleet import previous, speeds
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.analysis.fleet.merge import ranks_by_node
-from meshproof.analysis.wording import PER_NODE, check_cases
 from meshproof.core.measurements import METRICS, PAIR
-from meshproof.core.results import Case, NodeVerdict, Results, Status, check_of
+from meshproof.core.results import Case, CaseKind, NodeVerdict, Results, Status, check_of
 
 _NOTE = "to be cleared, it must pass "
 _NOT_RUN = "was not run on it. Choose that too, or leave out --previous"
@@ -34,7 +33,7 @@ class RetestRequirements:
 
     def _take_checks(self, earlier: Results) -> None:
         for case in earlier.cases:
-            for note in case.notes if case.family == PER_NODE else ():
+            for note in case.notes if case.kind is CaseKind.NODE else ():
                 if note.startswith(_NOTE):
                     self._owed[case.name].append(note.removeprefix(_NOTE))
         if not self._owed:  # a plain run leaves no such notes
@@ -58,7 +57,7 @@ class RetestRequirements:
         """A run that leaves out what the node failed says nothing of its repair."""
         passes = evidence.of[name].passes
         for peer in self._peers.get(name, ()):
-            at_fault = peer in evidence.of and evidence.charge(peer)
+            at_fault = peer in evidence.of and evidence.fault_of(peer)
             if not (at_fault or any(peer in group_run.nodes for group_run in passes)):
                 return f"it has not passed with {peer}, the other end of its link"
         lacks = (
@@ -88,10 +87,12 @@ class RetestRequirements:
 
         def owed(name: str) -> Iterator[str]:
             yield from self._owed.get(name, ())
-            if name in evidence.of and (charge := evidence.charge(name)):
+            if name in evidence.of and (charge := evidence.fault_of(name)):
                 node_evidence = evidence.of[name]
                 doubted = (group_run for group_run, _ in evidence.open_doubts(name))
-                for group_run in filter(None, (charge.group_run, *node_evidence.guilt, *doubted)):
+                for group_run in filter(
+                    None, (charge.group_run, *node_evidence.own_failures, *doubted)
+                ):
                     yield from failures[group_run].checks_of(name)
                 if node_evidence.slow and node_evidence.slow.confirmed:
                     yield node_evidence.slow.figure
@@ -106,7 +107,7 @@ class _Failures:
         node_of = {rank.rank: rank.node for rank in results.ranks}
         self._own: dict[str | None, list[str]] = defaultdict(list)
         self._shared: list[str] = []
-        for case in check_cases(results):
+        for case in results.check_cases:
             if case.status.red and (case.culprits or case.faulty_nodes) and not case.relayed:
                 for name in {*map(node_of.get, case.culprits), *case.faulty_nodes}:
                     self._own[name].append(_check(case))

@@ -20,7 +20,7 @@ def suspects(
     of_the_guilty = functools.cache(lambda group_run: _of_the_guilty(group_run, ranks))
     for verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT):
         for node in (node for node in judged.values() if node.verdict is verdict):
-            charge = evidence.charge(node.name)
+            charge = evidence.fault_of(node.name)
             if not charge or not charge.doubt:
                 own = (
                     of_the_guilty(charge.group_run)[node.name]

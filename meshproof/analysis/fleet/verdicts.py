@@ -26,7 +26,7 @@ class NodeClassifier:
         node_evidence = self.evidence.of[name]
         if node_evidence.member.defect:
             return Node(name, NodeVerdict.FAILED, why=node_evidence.member.defect)
-        if charge := self.evidence.charge(name):
+        if charge := self.evidence.fault_of(name):
             return Node(name, charge.verdict, why=charge.why)
         if node_evidence.member.proven:
             return None
@@ -74,7 +74,7 @@ class NodeClassifier:
     def _at_fault(self, group_run: GroupRun) -> str:
         if len(group_run.causes) > 4:
             return counted(len(group_run.causes), "other node")
-        return some_of(name for name in sorted(group_run.causes) if self.evidence.charge(name))
+        return some_of(name for name in sorted(group_run.causes) if self.evidence.fault_of(name))
 
     def _caveat(self, node_evidence: NodeEvidence) -> str:
         if not node_evidence.passed_in_company:

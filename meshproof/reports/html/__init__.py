@@ -8,12 +8,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from meshproof.analysis import environment, wording
+from meshproof.analysis import environment, units
 from meshproof.analysis.baseline import comparison_line
 from meshproof.core import text
 from meshproof.core.results import Results
-from meshproof.reports import coverage
+from meshproof.reports import coverage, phrases
 from meshproof.reports.html import cases, curves, devices, heatmap
+from meshproof.store.report import Report
 
 _LOADER = jinja2.PackageLoader("meshproof.reports.html", "templates")
 
@@ -30,8 +31,8 @@ def compiled() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "amount": wording.amount,
-        "size": wording.size,
+        "amount": units.amount,
+        "size": units.size,
         "comparison_line": comparison_line,
         "counted": text.counted,
         "one_line": text.one_line,
@@ -47,7 +48,8 @@ def render(results: Results) -> str:
     script = _LOADER.get_source(templates, "filter.js")[0]
     return templates.get_template("page.jinja").render(
         results=results,
-        wording=wording,
+        phrases=phrases,
+        units=units,
         environment=environment,
         tested=list(coverage.tested(results)),
         untested=list(coverage.untested(results)),
@@ -63,3 +65,6 @@ def render(results: Results) -> str:
 
 def _as_text(value: Any) -> Any:
     return text.printable(value) if type(value) is str else value
+
+
+REPORT = Report("report.html", render, rb"<!doctype html>.*<title>meshproof ")

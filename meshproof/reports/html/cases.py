@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from meshproof.analysis import wording
+from meshproof.analysis.rerun import rerun_command
 from meshproof.core.results import Case, Results, Status
 from meshproof.core.text import shorten
+from meshproof.reports import phrases
 
 _ORDER = (Status.FAILED, Status.ERROR, Status.NOT_RUN, Status.KNOWN, Status.SKIPPED, Status.PASSED)
 _DECADES_BELOW, _DECADES_ABOVE = 4, 2  # of the bound, on the error's scale
@@ -31,14 +32,14 @@ class Row:
 
 
 def rows(results: Results) -> list[Row]:
-    room = wording.room_for_detail(results)
-    ordered = sorted(wording.check_cases(results), key=lambda case: _ORDER.index(case.status))
+    room = phrases.room_for_detail(results)
+    ordered = sorted(results.check_cases, key=lambda case: _ORDER.index(case.status))
     return [
         Row(
             case,
-            wording.cause(case, results),
+            phrases.cause(case, results),
             shorten(case.detail, room),
-            wording.again(case, results) if case.status.red else "",
+            rerun_command(case, results) if case.status.red else "",
         )
         for case in ordered
     ]

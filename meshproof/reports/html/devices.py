@@ -5,9 +5,10 @@ import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from meshproof.analysis import environment, wording
+from meshproof.analysis import environment
 from meshproof.core.measurements import METRICS, Metric
 from meshproof.core.results import Node, NodeVerdict, Rank, Results, Suspect, SuspectKind
+from meshproof.reports import phrases
 
 _IDENTITY = ("device_name", "serial", "device_uuid", "pci_address")
 _MOST_DESCRIBED = 4  # ranks of one suspect
@@ -63,7 +64,7 @@ class Fleet:
 def _explained(results: Results) -> list[tuple[Node, list[str]]]:
     """Each thing that there is to say of a node, and all the nodes that it is said of."""
     alike: dict[object, list[Node]] = defaultdict(list)
-    with_cause = (node for node in wording.unqualified(results) if node.why)
+    with_cause = (node for node in phrases.unqualified(results) if node.why)
     for node in (*with_cause, *filter(_qualified_with_remarks, results.nodes)):
         alike[node.verdict, node.why, node.caveat, node.history, node.warnings].append(node)
     return [(nodes[0], [node.name for node in nodes]) for nodes in alike.values()]

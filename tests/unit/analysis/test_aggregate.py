@@ -18,13 +18,13 @@ from meshproof.core.records import (
     RunStarted,
 )
 from meshproof.core.results import Status, Verdict
-from tests.streams import case_records, fold_streams, on_ranks, opening, whole_run
+from tests.streams import aggregate_streams, case_records, on_ranks, opening, whole_run
 
 CASE = "family::test_a"
 
 
 def one_case(*outcomes, **fields):
-    return fold_streams(whole_run({CASE: [o for some in outcomes for o in some]}, **fields))
+    return aggregate_streams(whole_run({CASE: [o for some in outcomes for o in some]}, **fields))
 
 
 def node_verdicts(results):
@@ -53,7 +53,7 @@ def test_a_planned_case_with_no_result_is_not_run():
     streams = whole_run({CASE: []})
     for records in streams.values():
         records[2] = Plan((CASE, "family::test_b"))
-    results = fold_streams(streams)
+    results = aggregate_streams(streams)
     assert results.verdict is Verdict.INCOMPLETE
     assert [case.status for case in results.cases] == [Status.PASSED, Status.NOT_RUN]
 
@@ -61,13 +61,13 @@ def test_a_planned_case_with_no_result_is_not_run():
 def test_a_rank_missing_from_a_nodes_record_is_no_pass():
     streams = whole_run({CASE: []})
     streams[1][-2] = replace(streams[1][-2], outcomes=streams[1][-2].outcomes[:1])
-    assert fold_streams(streams).cases[0].message == "no result from rank 3"
+    assert aggregate_streams(streams).cases[0].message == "no result from rank 3"
 
 
 def test_logs_of_two_runs_with_one_name_do_not_make_a_pass():
     streams = whole_run({CASE: []})
     streams[1][2] = Plan((CASE,), meeting="another")
-    assert fold_streams(streams).reason == "the logs come from different runs"
+    assert aggregate_streams(streams).reason == "the logs come from different runs"
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_what_was_compared_is_judged_across_the_world(tallies, status):
     streams = whole_run({CASE: []})
     for node, tally in enumerate(tallies):
         streams[node][-2] = replace(streams[node][-2], tally=tally)
-    assert fold_streams(streams).cases[0].status is status
+    assert aggregate_streams(streams).cases[0].status is status
 
 
 def test_the_earliest_mismatch_leads_but_condemns_no_node():
@@ -136,7 +136,7 @@ def test_one_bad_repeat_fails_the_case_with_its_seed():
     for node, records in streams.items():
         bad = case_records(node, CASE, on_ranks([1], RankStatus.FAILED), repeat=4, seed=11)[1]
         records.insert(-1, bad)
-    (case,) = fold_streams(streams).cases
+    (case,) = aggregate_streams(streams).cases
     assert (case.status, case.seed) == (Status.FAILED, 11)
     assert case.message.startswith("repeat 5, seed 11: ")
 
@@ -161,7 +161,7 @@ def runner(nodes, *records):
 
 def test_a_silent_node_fails_and_explains_its_links():
     after = (NodeLost(2, 0, "no answer"), ConnectionProbe({"2": "timed out"}), End("lost"))
-    results = fold_streams(
+    results = aggregate_streams(
         {0: cut_short(0, 3, *after), 1: cut_short(1, 3, *after), 2: vanished(2, 3)}
     )
     assert suspects(results) == [("node", "gpu-2")]
@@ -170,7 +170,7 @@ def test_a_silent_node_fails_and_explains_its_links():
 
 def test_a_cut_between_living_nodes_is_a_link_not_a_missing_node():
     lost = NodeLost(2, 0, "no answer")
-    results = fold_streams(
+    results = aggregate_streams(
         {
             0: cut_short(0, 3, lost, ConnectionProbe({"2": "timed out"}), End("lost")),
             1: cut_short(1, 3, lost, End("lost")),
@@ -187,14 +187,14 @@ def test_a_cut_between_living_nodes_is_a_link_not_a_missing_node():
 def test_a_node_that_nobody_reaches_is_one_suspect_not_many_links():
     after = (NodeLost(2, 0, "no answer"), ConnectionProbe({"2": "timed out"}), End("lost"))
     streams = {node: cut_short(node, 4, *after) for node in (0, 1, 3)}
-    results = fold_streams(
+    results = aggregate_streams(
         {**streams, 2: cut_short(2, 4, NodeLost(0, 2, "no answer"), End("lost"))}
     )
     assert suspects(results) == [("node", "gpu-2")]
 
 
 def test_an_evicted_node_is_incomplete_and_condemns_nobody():
-    results = fold_streams(
+    results = aggregate_streams(
         {
             0: cut_short(0, 2, NodeLost(1, 0, "the connection closed"), End("lost")),
             1: vanished(1, 2),
@@ -207,13 +207,13 @@ def test_an_evicted_node_is_incomplete_and_condemns_nobody():
 
 def test_a_lone_node_killed_for_memory_is_an_error_in_the_case_under_way():
     killed = NodeExited(0, "was killed for lack of memory", crashed=True)
-    results = fold_streams({0: vanished(0, 1), RUNNER: runner(1, killed)})
+    results = aggregate_streams({0: vanished(0, 1), RUNNER: runner(1, killed)})
     assert results.verdict is Verdict.FAIL
     assert results.cases[0].message == "gpu-0 was killed for lack of memory"
 
 
 def test_a_cut_before_the_start_names_the_pair_with_address_and_port():
-    results = fold_streams(
+    results = aggregate_streams(
         {
             0: [opening(0, 2, [])[0], NodesAbsent((1,)), End("waited")],
             1: [
@@ -228,7 +228,7 @@ def test_a_cut_before_the_start_names_the_pair_with_address_and_port():
 
 
 def test_a_probe_in_a_log_of_no_node_names_none():
-    results = fold_streams({RUNNER: [ConnectionProbe({"0": "timed out"}), End()]})
+    results = aggregate_streams({RUNNER: [ConnectionProbe({"0": "timed out"}), End()]})
     assert (results.verdict, results.reason) == (
         Verdict.INCOMPLETE,
         "there is no record of any node",
@@ -244,7 +244,7 @@ def test_a_node_lost_in_a_later_repeat_still_fails_the_case():
         End("x"),
     ]
     streams[1].pop()
-    assert fold_streams(streams).cases[0].status is Status.ERROR
+    assert aggregate_streams(streams).cases[0].status is Status.ERROR
 
 
 def test_a_plain_assertion_names_its_rank_but_condemns_no_node():
@@ -255,7 +255,7 @@ def test_a_plain_assertion_names_its_rank_but_condemns_no_node():
 
 def test_a_node_that_stalled_and_came_back_is_no_bad_link():
     after = (NodeLost(1, 0, "no answer"), End("lost"))
-    results = fold_streams({node: cut_short(node, 2, *after) for node in (0, 1)})
+    results = aggregate_streams({node: cut_short(node, 2, *after) for node in (0, 1)})
     assert suspects(results) == [("node", "gpu-1")]
 
 
@@ -271,7 +271,7 @@ def test_a_lost_node_is_charged_to_the_case_under_way_not_to_an_earlier_hang():
         NodeLost(0, 1, "gone"),
         End("lost"),
     ]
-    first, second = fold_streams(streams).cases
+    first, second = aggregate_streams(streams).cases
     assert "no rank stands out" in first.message
     assert (second.status, second.message) == (Status.ERROR, "gpu-0 went silent: gone")
 
@@ -280,6 +280,6 @@ def test_a_cut_that_spares_node_0_is_named_by_the_probes_after_the_hang():
     hung = on_ranks(range(6), RankStatus.UNFINISHED, victim=True)
     streams = whole_run({CASE: hung}, nodes=3, cut=AbortReason.OVERDUE)
     streams[1].insert(-1, ConnectionProbe({"2": "10.0.0.3:4000: timed out"}))
-    results = fold_streams(streams)
+    results = aggregate_streams(streams)
     assert results.cases[0].message == "gpu-1 and gpu-2 cannot connect: 10.0.0.3:4000: timed out"
     assert node_verdicts(results) == ["untested", "suspect", "suspect"]

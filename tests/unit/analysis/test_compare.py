@@ -4,20 +4,21 @@ from dataclasses import replace
 import pytest
 
 from meshproof.analysis.baseline import verdict_of, with_comparison
-from meshproof.analysis.compare import compare, load_baseline
+from meshproof.analysis.compare import compare
 from meshproof.core import measurements
 from meshproof.core.errors import UsageError
 from meshproof.core.records import RUNNER, End, RankStatus, RunStarted
 from meshproof.core.results import NodeVerdict, Status, Verdict
 from meshproof.store import results_file
-from tests.streams import fold_streams, on_ranks, whole_run
+from meshproof.store.baseline import load_baseline
+from tests.streams import aggregate_streams, on_ranks, whole_run
 from tests.support import meshproof
 from tests.synthetic import as_fleet, faulty, healthy, with_case
 
 OLD = healthy(3, 2)
-NEVER_STARTED = fold_streams({RUNNER: [RunStarted("0.1.0", "k8s", 2, 1.7e9), End("no image")]})
+NEVER_STARTED = aggregate_streams({RUNNER: [RunStarted("0.1.0", "k8s", 2, 1.7e9), End("no image")]})
 CUT_SHORT = replace(OLD, verdict=Verdict.INCOMPLETE, problems=("evicted",), reason="evicted")
-ALL_SKIPPED = fold_streams(whole_run({"a::b": on_ranks(range(4), RankStatus.SKIPPED)}))
+ALL_SKIPPED = aggregate_streams(whole_run({"a::b": on_ranks(range(4), RankStatus.SKIPPED)}))
 
 
 def regressions(old, new):
@@ -114,7 +115,7 @@ def test_what_cannot_be_compared_is_never_a_pass(other):
 
 
 def test_a_run_that_skipped_everything_is_no_baseline_and_falls_short_of_one():
-    passing = fold_streams(whole_run({"a::b": []}))
+    passing = aggregate_streams(whole_run({"a::b": []}))
     for later in (ALL_SKIPPED, passing):
         assert verdict_of(compare(ALL_SKIPPED, later)) is Verdict.INCOMPLETE
     assert regressions(passing, ALL_SKIPPED) == ["a::b"]

@@ -12,7 +12,7 @@ from meshproof.core import stragglers
 from meshproof.core.measurements import MATMUL, BadPaths, Curve, Defect, Measurements, Reading
 from meshproof.core.records import CaseEnded, End, Outcome, RankStatus
 from meshproof.core.results import Rank, Verdict
-from tests.streams import fold_streams, opening
+from tests.streams import aggregate_streams, opening
 
 PAIRS, TRAINING = "fabric::test_pairs", "fsdp2_tp::test_parity"
 
@@ -39,7 +39,7 @@ def folded(cases, nodes, per_node, within=(), **said):
             measures = Measurements(tuple(readings), curve)
             records.append(CaseEnded(case, 1.0, tuple(outcomes), measures=measures))
         streams[node] = [*records, End(repeats=1)]
-    return fold_streams(streams)
+    return aggregate_streams(streams)
 
 
 def both_ends(defect, pairs):

@@ -19,7 +19,7 @@ from meshproof.core.records import (
 from meshproof.launchers import Behind, Line, Progress, exited
 from meshproof.reports.terminal import Terminal
 from meshproof.run import execution
-from tests.streams import fold_streams, lines_of, whole_run
+from tests.streams import aggregate_streams, lines_of, whole_run
 
 
 def hello(node):
@@ -36,7 +36,7 @@ def hello(node):
 )
 def test_a_run_on_other_nodes_than_were_asked_for_cannot_pass(allowed, name, problem):
     runner = {RUNNER: [RunStarted("0.1.0", "k8s", 2, 1.7e9, (), allowed), End()]}
-    results = fold_streams(whole_run({"a::b": []}, name=name) | runner)
+    results = aggregate_streams(whole_run({"a::b": []}, name=name) | runner)
     assert results.problems == ((problem,) if problem else ())
     assert results.exit_code == (3 if problem else 0)
 
@@ -44,7 +44,7 @@ def test_a_run_on_other_nodes_than_were_asked_for_cannot_pass(allowed, name, pro
 def test_a_nodes_own_problem_names_it_unless_every_node_has_it():
     def reason(failing):
         ends = {node: [End("this node has no accelerator")] for node in failing}
-        return fold_streams({n: [hello(n), *ends.get(n, [])] for n in range(3)}).reason
+        return aggregate_streams({n: [hello(n), *ends.get(n, [])] for n in range(3)}).reason
 
     assert reason([1]) == "gpu-1: this node has no accelerator"
     assert reason([0, 1, 2]) == "this node has no accelerator"
@@ -52,7 +52,7 @@ def test_a_nodes_own_problem_names_it_unless_every_node_has_it():
 
 def test_the_node_with_fewer_devices_than_the_rest_is_named_first():
     streams = {n: [hello(n), NodeSetup("cuda", 8 - (n == 1)), End("they differ")] for n in range(3)}
-    assert fold_streams(streams).reason.endswith(
+    assert aggregate_streams(streams).reason.endswith(
         "7 cuda ranks on gpu-1; 8 cuda ranks on gpu-0, gpu-2"
     )
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from meshproof.core import records
 from meshproof.core.records import ErrorStats, RankStatus, Record, decode, defuse, encode
 from meshproof.core.results import Verdict
-from meshproof.store.folder import REPORTS
-from tests.streams import fold_lines, lines_of, on_ranks, whole_run
+from meshproof.reports.registry import REPORTS
+from tests.streams import aggregate_lines, lines_of, on_ranks, whole_run
 
 HEALTHY = lines_of(whole_run({"a::one": [], "a::two": []}))
 
@@ -73,35 +73,35 @@ def test_order_repeats_prefixes_and_noise_change_nothing(lines, data):
     noise = data.draw(st.lists((st.text() | st.sampled_from(lines)).map(defuse), max_size=5))
     repeated = data.draw(st.lists(st.sampled_from(lines)))
     mixed = data.draw(st.permutations([*lines, *repeated, *noise]))
-    assert fold_lines(f"[pod/a/b] 2026-01-01T00:00:00Z {line}\r" for line in mixed) == fold_lines(
-        lines
-    )
+    assert aggregate_lines(
+        f"[pod/a/b] 2026-01-01T00:00:00Z {line}\r" for line in mixed
+    ) == aggregate_lines(lines)
 
 
 @settings(max_examples=300)
 @given(runs(), st.data())
 def test_a_harmed_stream_is_never_a_pass(lines, data):
-    assert fold_lines(data.draw(harmed(lines))).verdict is not Verdict.PASS
+    assert aggregate_lines(data.draw(harmed(lines))).verdict is not Verdict.PASS
 
 
 @given(runs(), st.data())
 def test_no_part_of_a_stream_is_a_pass(lines, data):
     kept = data.draw(st.lists(st.sampled_from(lines), unique=True, max_size=len(lines) - 1))
-    assert fold_lines(kept * 2).verdict is not Verdict.PASS
+    assert aggregate_lines(kept * 2).verdict is not Verdict.PASS
 
 
 @given(runs(), st.data())
 def test_a_green_run_mixed_in_does_not_turn_a_red_one_green(lines, data):
-    if fold_lines(lines).verdict is Verdict.FAIL:
+    if aggregate_lines(lines).verdict is Verdict.FAIL:
         mixed = data.draw(st.permutations([*lines, *HEALTHY]))
-        assert fold_lines(mixed).verdict is not Verdict.PASS
+        assert aggregate_lines(mixed).verdict is not Verdict.PASS
 
 
 @settings(max_examples=150)
 @given(st.dictionaries(st.integers(-1, 2), st.lists(shapes(Record), max_size=8)))
 def test_senseless_records_still_fold_and_report(streams):
-    results = fold_lines(lines_of(streams))
-    assert all(report.render(results).encode() for report in REPORTS.values())
+    results = aggregate_lines(lines_of(streams))
+    assert all(report.render(results).encode() for report in REPORTS if report.applies_to(results))
 
 
 @given(shapes(Record))
@@ -117,11 +117,11 @@ def sealed(text):
 
 
 def test_the_healthy_stream_passes():
-    assert fold_lines(HEALTHY).verdict is Verdict.PASS
+    assert aggregate_lines(HEALTHY).verdict is Verdict.PASS
 
 
 def test_a_bad_checksum_is_not_forgiven_for_a_good_copy():
-    results = fold_lines([*HEALTHY, HEALTHY[4][:-1]])
+    results = aggregate_lines([*HEALTHY, HEALTHY[4][:-1]])
     assert (results.verdict, results.reason) == (
         Verdict.INCOMPLETE,
         "a record is cut short or fails its checksum",
@@ -132,17 +132,19 @@ def test_a_bad_checksum_is_not_forgiven_for_a_good_copy():
     "body", ['{"case":1}', "{}", '{"case":' + "[" * 100_000 + "}", '{"case":NaN}'], ids=len
 )
 def test_a_record_of_the_wrong_shape_is_damage(body):
-    assert fold_lines([sealed(f"@mp1 run 0 0 CaseBegun {body}")]).reason.startswith("a CaseBegun")
+    assert aggregate_lines([sealed(f"@mp1 run 0 0 CaseBegun {body}")]).reason.startswith(
+        "a CaseBegun"
+    )
 
 
 def test_kinds_and_fields_of_a_later_image_are_passed_over():
     later = sealed('@mp1 mp-test 0 10 Novelty {"a":1}')
-    assert fold_lines([*HEALTHY, later]).verdict is Verdict.PASS
+    assert aggregate_lines([*HEALTHY, later]).verdict is Verdict.PASS
     assert decode(sealed('@mp1 r 0 0 CaseBegun {"case":"a","new":1}')).record.case == "a"
 
 
 def test_another_protocol_is_incomplete_with_both_versions_named():
-    results = fold_lines([sealed('@mp2 run 0 0 Hello {"suite":"9.0"}')])
+    results = aggregate_lines([sealed('@mp2 run 0 0 Hello {"suite":"9.0"}')])
     assert results.verdict is Verdict.INCOMPLETE
     assert "image (meshproof 9.0) writes records of protocol 2" in results.reason
     assert "reads protocol 1" in results.reason

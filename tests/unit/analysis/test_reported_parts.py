@@ -23,7 +23,7 @@ from meshproof.core.records import (
     RankStatus,
 )
 from meshproof.core.results import Node, NodeVerdict
-from tests.streams import fold_streams, lines_of, on_ranks, whole_run
+from tests.streams import aggregate_streams, lines_of, on_ranks, whole_run
 
 CASE, ECC = "fabric::test_collective", "health::test_before_load[ecc]"
 OVER_NVLINK = {"message": "CUDA error: nvlink", "over_nvlink": True}
@@ -47,7 +47,7 @@ def broken(outcomes, nodes=3):
 
 
 def test_an_nvlink_error_of_several_nodes_makes_them_suspect_and_fails_none():
-    results = fold_streams(broken(on_ranks([0, 2], RankStatus.RAISED, **OVER_NVLINK)))
+    results = aggregate_streams(broken(on_ranks([0, 2], RankStatus.RAISED, **OVER_NVLINK)))
     assert (verdicts(results), results.cases[0].culprits) == (
         ["suspect", "suspect", "untested"],
         (),
@@ -63,7 +63,7 @@ def test_one_nodes_nvlink_error_is_its_own_only_if_its_domain_is(domains, expect
     streams = changed(
         streams, RankReady, lambda n, r: replace(r, facts={"nvlink_domain": domains[n]})
     )
-    assert verdicts(fold_streams(streams)) == expected
+    assert verdicts(aggregate_streams(streams)) == expected
 
 
 def test_a_gpu_that_dies_explains_the_nvlink_errors_of_its_peers():
@@ -71,7 +71,7 @@ def test_a_gpu_that_dies_explains_the_nvlink_errors_of_its_peers():
         *on_ranks([0, 2], RankStatus.CRASHED, **OVER_NVLINK),
         *on_ranks([5], RankStatus.RAISED),
     ]
-    results = fold_streams(broken(outcomes))
+    results = aggregate_streams(broken(outcomes))
     assert (verdicts(results), results.cases[0].culprits) == (["untested"] * 2 + ["failed"], (5,))
 
 
@@ -91,7 +91,7 @@ def test_nccls_warning_names_both_ends_if_the_peer_is_known(peer, expected, link
     streams = changed(
         broken(outcomes), NodeSetup, lambda n, s: replace(s, facts={"address": f"192.0.2.{n}"})
     )
-    results = fold_streams(streams)
+    results = aggregate_streams(streams)
     assert (verdicts(results), [each.nodes for each in results.suspects]) == (expected, links)
     assert results.cases[0].message.endswith("rank 1: NCCL warned: status=12 hca mlx5_3")
 
@@ -125,12 +125,12 @@ def charges(streams):
 
 
 def test_sensors_fail_every_node_that_they_condemn_even_if_that_is_all():
-    assert verdicts(fold_streams(sick_everywhere())) == ["failed"] * 2
+    assert verdicts(aggregate_streams(sick_everywhere())) == ["failed"] * 2
     assert charges(sick_everywhere()) == ([NodeVerdict.FAILED] * 2, {})
 
 
 def test_a_driver_that_starts_on_no_node_of_a_fleet_points_at_the_image():
-    assert verdicts(fold_streams(dead_everywhere())) == ["failed"] * 2
+    assert verdicts(aggregate_streams(dead_everywhere())) == ["failed"] * 2
     found, common = charges(dead_everywhere())
     assert (found, list(common.values())) == ([None, None], [health.DRIVER_CASE])
 

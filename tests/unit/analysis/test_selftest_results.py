@@ -45,7 +45,7 @@ def folded(*cases, problems=()):
     assert "planted on purpose" in judged.caveats[0]
     red = re.search(r"<(failure|error)\b", junit.render(judged))
     assert bool(red) == (judged.verdict is not Verdict.PASS)
-    assert re.match(selftest.SIGNATURE, selftest.render(judged).encode())
+    assert re.match(selftest.REPORT.signature, selftest.render(judged).encode())
     return judged
 
 
@@ -123,4 +123,4 @@ def test_a_run_that_was_cut_short_or_never_began_is_incomplete():
 
 
 def test_a_users_own_json_is_not_taken_for_the_report():
-    assert not re.match(selftest.SIGNATURE, b'{"tests": ["mine"]}')
+    assert not re.match(selftest.REPORT.signature, b'{"tests": ["mine"]}')

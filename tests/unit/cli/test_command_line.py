@@ -13,6 +13,7 @@ from meshproof import config
 from meshproof.cli import app
 from meshproof.cli.examples import EXAMPLES
 from meshproof.config.settings import load
+from meshproof.reports import registry
 from meshproof.store import results_file
 from meshproof.store.folder import Folder
 from tests.support import REPORTS, ROOT, meshproof
@@ -89,7 +90,7 @@ def test_list_does_not_guess_how_many_accelerators_are_elsewhere(on, tmp_path):
     ],
 )
 def test_a_run_that_is_refused_leaves_no_old_pass(arguments, removed, tmp_path):
-    Folder(tmp_path / "results").write(healthy(1))
+    Folder(tmp_path / "results", registry.REPORTS).write(healthy(1))
     (tmp_path / "elsewhere.yaml").write_text("out: other")
     ran = meshproof(*arguments.split(), folder=tmp_path)
     assert ran.code == 2

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from meshproof import config
-from meshproof.analysis import wording
 from meshproof.analysis.waivers import covers
 from meshproof.config import variables
 from meshproof.config.file import KEYS
 from meshproof.core.errors import UsageError
 from meshproof.core.records import RUNNER, End, RankStatus, RunStarted, Waiver
-from tests.streams import fold_streams, on_ranks, whole_run
+from meshproof.reports import phrases
+from tests.streams import aggregate_streams, on_ranks, whole_run
 
 
 @pytest.fixture
@@ -138,5 +138,5 @@ def test_a_waiver_holds_through_its_last_day_and_says_what_it_did(changes, code,
     waiver = replace(Waiver("a::b", "r"), **changes)
     runner = [RunStarted("0.1.0", "local", 2, 1.7e9, waivers=(waiver,)), End()]
     nodes = whole_run({"a::b": on_ranks([1], RankStatus.FAILED), "a::c": []})
-    results = fold_streams({**nodes, RUNNER: runner})
-    assert (results.exit_code, wording.waiver_effect(waiver, results)) == (code, effect)
+    results = aggregate_streams({**nodes, RUNNER: runner})
+    assert (results.exit_code, phrases.waiver_effect(waiver, results)) == (code, effect)

@@ -9,6 +9,7 @@ from benchmarks.simulation import Fault, Fleet, members
 from meshproof.config import nodes_file
 from meshproof.config.values import OBJECT_NAME
 from meshproof.core.errors import UsageError
+from meshproof.reports.registry import REPORTS
 from meshproof.store.folder import Folder
 
 THREE = ("gpu-01", "gpu-02", "gpu-03")
@@ -78,7 +79,7 @@ def test_nothing_is_passed_over_in_silence(tmp_path, text, said):
 
 def test_the_lists_are_written_read_back_and_cleared_by_any_run(tmp_path):
     faults = {"n1": Fault("wrong"), "n10": Fault("unstarted")}
-    folder = Folder(tmp_path)
+    folder = Folder(tmp_path, REPORTS)
     folder.write(Fleet(members(11), faults).qualify())
     folder.of_group("r1-1").log(0, "a line")
     assert nodes_file.read(tmp_path / "good-nodes.txt") == ("n0", *(f"n{n}" for n in range(2, 10)))
@@ -90,7 +91,7 @@ def test_the_lists_are_written_read_back_and_cleared_by_any_run(tmp_path):
 
 def test_a_users_own_list_is_never_removed(tmp_path):
     (tmp_path / "bad-nodes.txt").write_text("mine\n")
-    Folder(tmp_path).clear()
+    Folder(tmp_path, REPORTS).clear()
     with pytest.raises(UsageError, match=r"bad-nodes\.txt is in the way"):
-        Folder(tmp_path).clear(for_fleet=True)
+        Folder(tmp_path, REPORTS).clear(for_fleet=True)
     assert (tmp_path / "bad-nodes.txt").read_text() == "mine\n"

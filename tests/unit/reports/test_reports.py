@@ -13,9 +13,9 @@ import pytest
 from lxml import etree
 from markdown_it import MarkdownIt
 
-from meshproof.analysis import wording
 from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.compare import compare
+from meshproof.analysis.rerun import rerun_command
 from meshproof.core.errors import UsageError
 from meshproof.core.records import RUNNER, End, RankStatus, RunStarted, Waiver
 from meshproof.core.results import (
@@ -29,10 +29,11 @@ from meshproof.core.results import (
 )
 from meshproof.reports import coverage, html, junit, markdown, schema
 from meshproof.reports.html import heatmap
+from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.store import results_file, sources
-from meshproof.store.folder import REPORTS, Folder
-from tests.streams import fold_streams, lines_of, on_ranks, whole_run
+from meshproof.store.folder import Folder
+from tests.streams import aggregate_streams, lines_of, on_ranks, whole_run
 from tests.support import ROOT, meshproof, outside_file
 from tests.synthetic import as_fleet, faulty, healthy
 
@@ -47,12 +48,14 @@ EVERY_STATUS = {
 }
 LAUNCHED = RunStarted("0.1.0", "local", 2, 1.7e9, ("meshproof", "run", "--nodes=2"))
 RUNS = {
-    "passing": fold_streams(whole_run({"one::test_passes": []})),
-    "mixed": fold_streams({**whole_run(EVERY_STATUS, name=HOSTILE), RUNNER: [LAUNCHED, End()]}),
-    "never started": fold_streams({RUNNER: [LAUNCHED, End(HOSTILE)]}),
-    "all skipped": fold_streams(whole_run({"a::b": on_ranks(range(4), RankStatus.SKIPPED)})),
+    "passing": aggregate_streams(whole_run({"one::test_passes": []})),
+    "mixed": aggregate_streams(
+        {**whole_run(EVERY_STATUS, name=HOSTILE), RUNNER: [LAUNCHED, End()]}
+    ),
+    "never started": aggregate_streams({RUNNER: [LAUNCHED, End(HOSTILE)]}),
+    "all skipped": aggregate_streams(whole_run({"a::b": on_ranks(range(4), RankStatus.SKIPPED)})),
     "fleet": as_fleet(faulty(healthy(3, 2))),
-    "no end": fold_streams({0: whole_run({"a::b": []}, nodes=1)[0][:-1]}),
+    "no end": aggregate_streams({0: whole_run({"a::b": []}, nodes=1)[0][:-1]}),
 }
 each_run = pytest.mark.parametrize("results", RUNS.values(), ids=RUNS)
 
@@ -178,7 +181,7 @@ def test_the_terminal_names_each_kind_of_suspect(kind, nodes, ranks, name, capsy
     ],
 )
 def test_what_a_selection_leaves_out_is_said(families, left_out):
-    results = fold_streams(whole_run({f"{family}::test": [] for family in families}))
+    results = aggregate_streams(whole_run({f"{family}::test": [] for family in families}))
     said = [line for line in coverage.untested(results) if "was chosen" in line]
     assert [line[: len(start)] for line, start in zip(said, left_out, strict=True)] == left_out
 
@@ -198,19 +201,19 @@ def test_the_published_schema_is_current():
 def test_a_failure_gives_the_command_that_runs_it_again():
     results = RUNS["mixed"]
     case = replace(results.cases[0], id="a::test_b[dp2-tp2]", seed=7)
-    assert wording.again(case, results) == (
+    assert rerun_command(case, results) == (
         "meshproof run --nodes=2 --seed=7 -k 'a::test_b[dp2-tp2]'"
     )
-    assert not wording.again(replace(case, id="expect::transport"), results)
-    assert not wording.again(replace(case, id="baseline::no_regression"), results)
+    assert not rerun_command(replace(case, id="expect::transport"), results)
+    assert not rerun_command(replace(case, id="baseline::no_regression"), results)
 
 
 @pytest.mark.parametrize("family", ["checks", "faults", "baseline", "nodes"])
 def test_a_users_file_may_be_named_as_a_family_that_the_fold_makes(family):
     results = RUNS["mixed"]
     case = replace(results.cases[0], id=f"{family}::test_b")
-    assert wording.again(case, results) == f"meshproof run --nodes=2 -k {family}::test_b"
-    assert not wording.again(case, replace(results, selftest=True))
+    assert rerun_command(case, results) == f"meshproof run --nodes=2 -k {family}::test_b"
+    assert not rerun_command(case, replace(results, selftest=True))
 
 
 @each_run
@@ -244,29 +247,31 @@ def test_results_whose_cases_belie_a_pass_are_refused():
 
 @each_run
 def test_a_new_run_removes_the_old_one_and_nothing_else(results, tmp_path):
-    folder = Folder(tmp_path)
+    folder = Folder(tmp_path, REPORTS)
     folder.write(results)
     folder.log(7, "a line")
     theirs = [tmp_path / "notes.txt", tmp_path / "logs" / "training.log"]
     for file in theirs:
         file.write_text("mine")
-    Folder(tmp_path).clear()
+    Folder(tmp_path, REPORTS).clear()
     assert {file for file in tmp_path.rglob("*") if file.is_file()} == set(theirs)
 
 
-@pytest.mark.parametrize("name", [*REPORTS, "logs/node-0.log"])
+@pytest.mark.parametrize(
+    "name", [*(r.file_name for r in REPORTS if r.signature), "logs/node-0.log"]
+)
 def test_a_users_file_with_one_of_our_names_is_kept(name, tmp_path):
     (tmp_path / "logs").mkdir()
     (tmp_path / name).write_text("mine")
     with pytest.raises(UsageError, match="did not write it"):
-        Folder(tmp_path).clear()
+        Folder(tmp_path, REPORTS).clear()
     assert (tmp_path / name).read_text() == "mine"
 
 
 @pytest.mark.parametrize("command", ["report", "run --baseline", "qualify --on=local --baseline"])
 def test_a_users_file_in_the_way_does_not_cost_the_results_that_were_given(command, tmp_path):
     results = RUNS["passing"]
-    Folder(tmp_path / "results").write(results)
+    Folder(tmp_path / "results", REPORTS).write(results)
     (tmp_path / "results/summary.md").write_text("# Rack 12, signed off")
     ran = meshproof(*command.split(), "results/results.json", folder=tmp_path)
     assert (ran.code, "summary.md is in the way" in ran.output) == (2, True)
@@ -274,7 +279,7 @@ def test_a_users_file_in_the_way_does_not_cost_the_results_that_were_given(comma
 
 
 def test_a_folders_reports_win_over_logs_that_an_earlier_run_left_in_it(tmp_path):
-    folder = Folder(tmp_path)
+    folder = Folder(tmp_path, REPORTS)
     for line in lines_of(whole_run({"one::test_passes": []})):
         folder.log(0, line)
     assert sources.read([str(tmp_path)]) == RUNS["passing"]

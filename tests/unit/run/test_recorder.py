@@ -3,6 +3,7 @@ import pytest
 from meshproof.config.settings import load
 from meshproof.core.records import RUNNER, NodeExited, NodeStarted, encode
 from meshproof.launchers import Line, exited
+from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.run.recorder import Recorder
 from meshproof.store.folder import Folder
@@ -10,7 +11,7 @@ from meshproof.store.folder import Folder
 
 @pytest.fixture
 def recorder(tmp_path):
-    return Recorder("r", load({"env": ["MY_TOKEN=made-up"]}), Folder(tmp_path), Terminal())
+    return Recorder("r", load({"env": ["MY_TOKEN=made-up"]}), Folder(tmp_path, REPORTS), Terminal())
 
 
 @pytest.mark.parametrize("host", ["mirror", "mpi-mirror"])

@@ -21,7 +21,7 @@ from meshproof.testing.hardware.pairs import PairSweep
 from meshproof.testing.hardware.slow_pairs import SlowPairs
 from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.world import World
-from tests.streams import fold_streams, opening
+from tests.streams import aggregate_streams, opening
 
 CASE = "fabric::test_pairs"
 CPU = torch.device("cpu")
@@ -80,7 +80,7 @@ def swept(monkeypatch):
                 measures=sum(found[1:], found[0]) if found else None,
             )
             streams[node] = [*opening(node, nodes, [CASE], per_node), ended, End(repeats=1)]
-        results = fold_streams(streams)
+        results = aggregate_streams(streams)
         verdicts = "".join(node.verdict.value[0] for node in results.nodes)
         return [(s.kind.value, s.ranks) for s in results.suspects], verdicts
 

@@ -1,20 +1,14 @@
 """What several reports say in the same words."""
 
-import re
-import shlex
 from bisect import bisect_left
 from collections import Counter
 from operator import attrgetter
 
-from meshproof.analysis import baseline, expectation_cases, waivers
-from meshproof.core.measurements import Curve
+from meshproof.analysis import waivers
 from meshproof.core.records import Waiver
 from meshproof.core.results import Case, Node, NodeVerdict, Results, Status, Suspect, SuspectKind
 from meshproof.core.text import name_ranks, one_line, some_of
 
-_KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
-PER_NODE = "nodes"  # the family of a fleet's case per node
-_LONGEST_COMMAND = 2000
 _ROOM_FOR_DETAILS = 600_000  # characters in one report. results.json has them whole
 
 
@@ -51,36 +45,6 @@ def _node_of(rank: int, results: Results) -> str:
     return next((found.node for found in results.ranks[at : at + 1] if found.rank == rank), "")
 
 
-def again(case: Case, results: Results) -> str:
-    """The command that runs one case again, or nothing if there is none."""
-    keyword = _KEYWORD.match(case.id)
-    if not results.command or not keyword or is_derived(case, results):
-        return ""
-    seed = case.seed if case.seed is not None else results.seed
-    parts = [*results.command, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]
-    short = [part for part in parts if not part.startswith("--node=")]
-    if sum(map(len, parts)) > _LONGEST_COMMAND and short != parts:
-        # Cut in the middle, or with no --node at all, it would run on other nodes.
-        hint = " --node=...  # as in `command` of results.json"
-        return one_line(shlex.join(short) + hint, 2 * _LONGEST_COMMAND)
-    return one_line(shlex.join(parts), 2 * _LONGEST_COMMAND)
-
-
-def check_cases(results: Results) -> list[Case]:
-    """All but a fleet's case per node."""
-    return [case for case in results.cases if not _is_per_node(case, results)]
-
-
-def is_derived(case: Case, results: Results) -> bool:
-    """Whether -k cannot choose it. The family alone does not tell: a user may have a checks.py."""
-    added = case.id == baseline.CASE or case.family == expectation_cases.FAMILY
-    return added or results.selftest or _is_per_node(case, results)
-
-
-def _is_per_node(case: Case, results: Results) -> bool:
-    return results.of_fleet and case.family == PER_NODE
-
-
 def room_for_detail(results: Results) -> int:
     return max(_ROOM_FOR_DETAILS // max(sum(bool(case.detail) for case in results.cases), 1), 100)
 
@@ -103,7 +67,7 @@ def node_counts(results: Results) -> str:
 
 
 def case_counts(results: Results) -> str:
-    counts = Counter(case.status for case in check_cases(results))
+    counts = Counter(case.status for case in results.check_cases)
     return ", ".join(f"{counts[s]} {s.value.replace('_', ' ')}" for s in Status if counts[s])
 
 
@@ -124,23 +88,3 @@ def waiver_effect(waiver: Waiver, results: Results) -> str:
 
 def waiver_line(waiver: Waiver, results: Results) -> str:
     return one_line(f"{waiver.case} ({waiver.reason}): {waiver_effect(waiver, results)}", 1400)
-
-
-def curve_name(curve: Curve) -> str:
-    return f"{curve.collective} {'across' if curve.across_nodes else 'within'} nodes"
-
-
-def amount(value: float) -> str:
-    """Three digits, and no exponent for the usual sizes."""
-    return f"{value:.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
-
-
-def size(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{amount(count / 1024**power)} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

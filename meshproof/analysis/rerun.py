@@ -1,0 +1,25 @@
+"""The command that repeats a case."""
+
+import re
+import shlex
+
+from meshproof.core.results import Case, CaseKind, Results
+from meshproof.core.text import one_line
+
+_KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
+_LONGEST_COMMAND = 2000
+
+
+def rerun_command(case: Case, results: Results) -> str:
+    """The command that runs one case again, or nothing if -k cannot choose it."""
+    keyword = _KEYWORD.match(case.id)
+    if not results.command or not keyword or results.selftest or case.kind is not CaseKind.CHECK:
+        return ""
+    seed = case.seed if case.seed is not None else results.seed
+    parts = [*results.command, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]
+    short = [part for part in parts if not part.startswith("--node=")]
+    if sum(map(len, parts)) > _LONGEST_COMMAND and short != parts:
+        # A command that is cut in the middle, or has no --node, would run on other nodes.
+        hint = " --node=...  # as in `command` of results.json"
+        return one_line(shlex.join(short) + hint, 2 * _LONGEST_COMMAND)
+    return one_line(shlex.join(parts), 2 * _LONGEST_COMMAND)

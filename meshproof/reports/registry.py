@@ -1,0 +1,13 @@
+"""Every report that is written to `--out`. A new one needs its own file, and a line here."""
+
+from meshproof.reports import html, junit, markdown, node_lists, selftest
+from meshproof.store import results_file
+
+REPORTS = (
+    results_file.REPORT,
+    junit.REPORT,
+    markdown.REPORT,
+    html.REPORT,
+    *node_lists.REPORTS,
+    selftest.REPORT,
+)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from meshproof.testing.training.comparison import BOUNDS, error_of, scale_of
+from meshproof.testing.training.comparison import TOLERANCES, error_of, scale_of
 from meshproof.testing.training.models import Models
-from meshproof.testing.training.reference import Reference, Truth
+from meshproof.testing.training.reference import Reference, ReferenceStep
 from meshproof.testing.training.task import DataSplit, MakeOptimizer, Task, adam, adamw, sgd
 
 _FP32, _BF16 = torch.float32, torch.bfloat16
@@ -30,7 +30,7 @@ _TRIALS: list[tuple[str, str, Callable[[Models], Task], MakeOptimizer, int, torc
 ]
 
 
-def _errors(found: Truth, truth: Truth) -> Iterator[tuple[float, float]]:
+def _errors(found: ReferenceStep, truth: ReferenceStep) -> Iterator[tuple[float, float]]:
     """For each tensor, its error when whole, and that of its worst shard of one element."""
     for computed, right in zip(_groups(found), _groups(truth), strict=True):
         scale = scale_of(right)
@@ -43,7 +43,7 @@ def _errors(found: Truth, truth: Truth) -> Iterator[tuple[float, float]]:
             )
 
 
-def _groups(step: Truth) -> list[list[Tensor]]:
+def _groups(step: ReferenceStep) -> list[list[Tensor]]:
     return [[step.output], [step.loss], [*step.gradients.values()], [*step.parameters.values()]]
 
 
@@ -65,7 +65,7 @@ def main() -> None:
                 errors += _errors(found.step(number), truth.step(number))
         whole, single = map(max, zip(*errors, strict=True))
         precision = str(dtype).removeprefix("torch.")
-        row = (name, precision, runs, f"{whole:.1e}", f"{single:.1e}", f"{BOUNDS[dtype]:.1e}")
+        row = (name, precision, runs, f"{whole:.1e}", f"{single:.1e}", f"{TOLERANCES[dtype]:.1e}")
         print("|", " | ".join(map(str, row)), "|", flush=True)
 
 

@@ -5,10 +5,9 @@ from concurrent.futures import Future
 import pytest
 import torch.distributed.checkpoint as dcp
 
+from meshproof.testing import Mesh2D, Parity
 from meshproof.testing.training.layouts import round_up
-from meshproof.testing.training.mesh import Mesh2D
 from meshproof.testing.training.models import Models
-from meshproof.testing.training.parity import Parity
 from meshproof.testing.training.state import (
     Snapshot,
     compare_model_state,

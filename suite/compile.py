@@ -9,12 +9,9 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-from meshproof.testing import devices
-from meshproof.testing.evidence import Evidence
+from meshproof.testing import Evidence, Mesh2D, Parity, devices
 from meshproof.testing.training import known
-from meshproof.testing.training.mesh import Mesh2D
 from meshproof.testing.training.models import Models, blocks_of
-from meshproof.testing.training.parity import Parity
 from meshproof.testing.training.transformer import split_transformer
 from meshproof.testing.training.wrapping import shard_by_block
 

@@ -10,12 +10,10 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.nn.parallel import DistributedDataParallel
 
-from meshproof.testing.evidence import Evidence
+from meshproof.testing import Evidence, Mesh2D, Parity
 from meshproof.testing.training import known
-from meshproof.testing.training.mesh import Mesh2D
 from meshproof.testing.training.mlp import split_mlp
 from meshproof.testing.training.models import Models
-from meshproof.testing.training.parity import Parity
 from meshproof.testing.training.state import Snapshot, compare_model_state, scramble
 from meshproof.testing.training.storage import Store
 from meshproof.testing.training.task import adam

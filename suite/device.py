@@ -9,8 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from meshproof.core.measurements import HOST, MATMUL, MEMORY
 from meshproof.health.monitor import Monitor
-from meshproof.testing import devices
-from meshproof.testing.evidence import Evidence
+from meshproof.testing import Evidence, World, devices
 from meshproof.testing.hardware import memory
 from meshproof.testing.hardware.load import MIB, LoadProfile
 from meshproof.testing.hardware.products import (
@@ -22,10 +21,11 @@ from meshproof.testing.hardware.products import (
 )
 from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.hardware.verification import DeviceVerifier
-from meshproof.testing.world import World
+
+pytestmark = pytest.mark.scope("device")
 
 _MOST_EXACT_SIDE = 2048  # the host works out all of that answer
-_ATTENTION_BOUNDS = {torch.float32: 2e-4, torch.bfloat16: 0.5}
+_ATTENTION_TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 0.5}
 
 
 def _require_support(world: World, dtype: torch.dtype) -> None:
@@ -44,11 +44,11 @@ def test_matmul(
     verifier.exact("a product of integers", exact.compute, exact.answer)
 
     dense = dense_product(precision, load_profile.side, world.device)
-    verifier.close("a dense product", dense.sampled, dense.answer, precision.bound)
+    verifier.close("a dense product", dense.sampled, dense.answer, precision.tolerance)
     verifier.steady("a dense product", dense.compute)
 
 
-@pytest.mark.parametrize("dtype", _ATTENTION_BOUNDS, ids=["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", _ATTENTION_TOLERANCES, ids=["float32", "bfloat16"])
 def test_attention(
     world: World, verifier: DeviceVerifier, load_profile: LoadProfile, dtype: torch.dtype
 ) -> None:
@@ -63,7 +63,7 @@ def test_attention(
     def attend() -> Tensor:
         return scaled_dot_product_attention(*on_device, is_causal=True)  # type: ignore[misc]
 
-    verifier.close("attention", attend, scores.softmax(-1) @ value, _ATTENTION_BOUNDS[dtype])
+    verifier.close("attention", attend, scores.softmax(-1) @ value, _ATTENTION_TOLERANCES[dtype])
     verifier.steady("attention", attend)
 
 
@@ -102,7 +102,7 @@ def test_matmul_throughput(
     """Products stay right under load, and at its end are about as fast as on like devices."""
     precision = training_precision(world.device)
     dense = dense_product(precision, load_profile.side, world.device)
-    verifier.close("a dense product", dense.sampled, dense.answer, precision.bound)
+    verifier.close("a dense product", dense.sampled, dense.answer, precision.tolerance)
     with monitor.under_load():
         seconds = verifier.under_load(
             "a dense product under load", dense.compute, load_profile.load_seconds

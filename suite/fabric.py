@@ -9,14 +9,14 @@ from meshproof.core.rank_config import RankConfig
 from meshproof.core.text import some_of
 from meshproof.health.monitor import Monitor
 from meshproof.health.rdma import Port
-from meshproof.testing import devices
-from meshproof.testing.evidence import Evidence
+from meshproof.testing import Evidence, World, devices
 from meshproof.testing.hardware import transport
 from meshproof.testing.hardware.collectives import COLLECTIVES, Collective
 from meshproof.testing.hardware.fabric import Fabric
 from meshproof.testing.hardware.pairs import PairSweep
 from meshproof.testing.hardware.slow_pairs import SlowPairs
-from meshproof.testing.world import World
+
+pytestmark = pytest.mark.scope("link")
 
 _STEPS_IN_A_CASE_TIMEOUT = 5
 _NO_GPUDIRECT = "RDMA goes through the host's memory, without GPUDirect: is nvidia-peermem loaded?"
@@ -24,9 +24,9 @@ _NO_GPUDIRECT = "RDMA goes through the host's memory, without GPUDirect: is nvid
 
 # First, since a dead link costs it one step, and a collective the whole case timeout.
 @pytest.mark.smoke
-def test_pairs(fabric: Fabric, job: RankConfig) -> None:
+def test_pairs(fabric: Fabric, rank_config: RankConfig) -> None:
     """Every pair of nodes on every rail, and of ranks in a node: reachable, exact and not slow."""
-    sweep = PairSweep(fabric, job.case_timeout / _STEPS_IN_A_CASE_TIMEOUT)
+    sweep = PairSweep(fabric, rank_config.case_timeout / _STEPS_IN_A_CASE_TIMEOUT)
     sweep.meet_every_peer()
     SlowPairs(fabric, sweep).find()
     sweep.record_figures()
@@ -34,9 +34,9 @@ def test_pairs(fabric: Fabric, job: RankConfig) -> None:
 
 @pytest.mark.smoke
 def test_transport(
-    world: World, fabric: Fabric, evidence: Evidence, job: RankConfig, monitor: Monitor
+    world: World, fabric: Fabric, evidence: Evidence, rank_config: RankConfig, monitor: Monitor
 ) -> None:
-    """Nodes with RDMA do not talk over sockets, and none has less of it than its like peers.
+    """Nodes with RDMA do not talk over sockets, and none has less of it than its peers.
 
     The sweep shows neither: all are equally slow, or a rank borrows its neighbour's NIC.
     """
@@ -59,7 +59,9 @@ def test_transport(
     if not expectations.is_sockets(evidence.facts[expectations.TRANSPORT]):
         if paths.nics and not paths.gpudirect:
             evidence.report(Finding(_NO_GPUDIRECT, of_nic=True))
-    elif not any(expectations.parse(each).name == expectations.TRANSPORT for each in job.expect):
+    elif not any(
+        expectations.parse(each).name == expectations.TRANSPORT for each in rank_config.expect
+    ):
         _require_no_rdma(transport.usable_ports(world), evidence)
 
 

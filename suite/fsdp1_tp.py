@@ -24,13 +24,12 @@ from torch.distributed.tensor import DTensor, Shard
 from torch.distributed.tensor.parallel.fsdp import DTensorExtensions
 from torch.distributed.tensor.parallel.input_reshard import input_reshard
 
-from meshproof.testing.evidence import Evidence
+from meshproof.testing import Evidence, Mesh2D, Parity, Task
 from meshproof.testing.torch_private import fsdp1_extension, recomputed, step_in_backward
 from meshproof.testing.training import known
-from meshproof.testing.training.mesh import Mesh2D, mesh_1d
+from meshproof.testing.training.mesh import mesh_1d
 from meshproof.testing.training.mlp import Block, split_mlp
 from meshproof.testing.training.models import Models, blocks_of
-from meshproof.testing.training.parity import Parity
 from meshproof.testing.training.state import (
     Snapshot,
     compare_model_state,
@@ -39,7 +38,7 @@ from meshproof.testing.training.state import (
     state_of,
 )
 from meshproof.testing.training.storage import Store
-from meshproof.testing.training.task import Task, adam, sgd
+from meshproof.testing.training.task import adam, sgd
 from meshproof.testing.training.wrapping import tp_mlp
 
 evenly_or_not = pytest.mark.parametrize("even", [True, False], ids=["even", "uneven"])

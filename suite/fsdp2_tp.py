@@ -14,14 +14,11 @@ from torch.distributed.fsdp import CPUOffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Shard
 from torch.distributed.tensor.debug import CommDebugMode
 
-from meshproof.testing import devices
-from meshproof.testing.evidence import Evidence
+from meshproof.testing import Evidence, Mesh2D, Parity, devices
 from meshproof.testing.torch_private import recomputed
 from meshproof.testing.training import layouts
-from meshproof.testing.training.mesh import Mesh2D
 from meshproof.testing.training.mlp import split_mlp
 from meshproof.testing.training.models import Models, blocks_of
-from meshproof.testing.training.parity import Parity
 from meshproof.testing.training.state import (
     Snapshot,
     compare_model_state,

@@ -3,11 +3,12 @@
 import pytest
 
 from meshproof.health.monitor import AFTER_LOAD, BEFORE_LOAD, Monitor
-from meshproof.testing.evidence import Evidence
+from meshproof.testing import Evidence, World
 from meshproof.testing.hardware.load import LoadProfile
 from meshproof.testing.hardware.products import dense_product, training_precision
 from meshproof.testing.hardware.verification import DeviceVerifier
-from meshproof.testing.world import World
+
+pytestmark = pytest.mark.scope("health")
 
 _SECONDS_OF_LOAD = 1  # for a link to come up to speed
 

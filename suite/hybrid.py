@@ -4,12 +4,10 @@ import pytest
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 
-from meshproof.testing.evidence import Evidence
+from meshproof.testing import Evidence, Mesh2D, Parity
 from meshproof.testing.training import layouts
-from meshproof.testing.training.mesh import Mesh2D
 from meshproof.testing.training.mlp import keep_stage, split_mlp
 from meshproof.testing.training.models import Models, blocks_of
-from meshproof.testing.training.parity import Parity
 from meshproof.testing.training.task import adamw
 from meshproof.testing.training.transformer import split_transformer
 from meshproof.testing.training.wrapping import shard_by_block
@@ -63,7 +61,7 @@ def test_pipeline(
         inputs = [step.inputs] if stage.is_first else []
         output = schedule.step(*inputs, target=step.targets if stage.is_last else None)
         if stage.is_last:
-            step.compare("output", output, step.truth.output)
+            step.compare("output", output, step.expected.output)
         else:
             evidence.pass_over()
         step.update()

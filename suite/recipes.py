@@ -14,8 +14,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn.parallel import DistributedDataParallel
 
-from meshproof.testing import devices
-from meshproof.testing.evidence import Evidence
+from meshproof.testing import Evidence, Mesh2D, Parity, devices
 from meshproof.testing.torch_private import (
     recomputed,
     replicate_with_ddp,
@@ -23,10 +22,8 @@ from meshproof.testing.torch_private import (
     seed_dtensors,
 )
 from meshproof.testing.training import known
-from meshproof.testing.training.mesh import Mesh2D
 from meshproof.testing.training.mlp import DROPOUT, split_mlp
 from meshproof.testing.training.models import Models, blocks_of
-from meshproof.testing.training.parity import Parity
 from meshproof.testing.training.shards import shard_of
 from meshproof.testing.training.task import adamw
 from meshproof.testing.training.transformer import split_transformer
@@ -67,8 +64,8 @@ def test_gradient_clipping(
     for step in parity.start(task, model).steps(2):
         step.forward().backward()
         norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm)
-        step.compare("global norm", norm, step.truth.norm)
-        evidence.require(float(step.truth.norm) > 2 * max_norm, "the clip does not bite")
+        step.compare("global norm", norm, step.expected.norm)
+        evidence.require(float(step.expected.norm) > 2 * max_norm, "the clip does not bite")
         step.update()
 
 
@@ -87,7 +84,9 @@ def test_mixed_precision(
     norm = model.get_submodule("norm")
     sharded = norm.get_parameter("bias")
 
-    def inspect(*_: object) -> None:  # one step moves weights by less than the bound, so be exact
+    def inspect(
+        *_: object,
+    ) -> None:  # one step moves weights by less than the tolerance, so be exact
         own = shard_of(sharded)
         used = own.slice_of(shard_of(norm.get_parameter("bias")).values)
         evidence.require(used.dtype is torch.bfloat16, f"the model computes in {used.dtype}")

@@ -27,8 +27,8 @@ class Scratch:
     def stack(self, rank: int) -> Path:
         return self.folder / f"stack-{rank}"
 
-    def standby(self, rank: int) -> Path:
-        return self.folder / f"standby-{rank}"
+    def preforked(self, rank: int) -> Path:
+        return self.folder / f"preforked-{rank}"
 
     def paths(self, rank: int) -> Path:
         return self.folder / f"paths-{rank}"

@@ -1,4 +1,4 @@
-"""When a GPU's readings fail it, and when they only warn. docs/health.md gives the sources."""
+"""When a GPU's readings fail it, and when they only warn. The manual gives the sources."""
 
 from collections.abc import Callable, Iterator
 
@@ -44,7 +44,17 @@ _XID_MEANINGS = {
 _XIDS_OF_PROGRAMS = (13, 31, 43, 45, 68, 109)  # a faulty kernel causes these too
 _XIDS_CONTAINED = (63, 92, 94)
 _FABRIC_STATES = {1: "has not begun to register it", 2: "has not finished registering it"}
-_FABRIC_FAULTS = {0: "degraded bandwidth", 4: "an unhealthy route"}  # by their shift in the mask
+_FABRIC_NOT_SUPPORTED = 3  # as a status
+# The fields of the health mask: shift, mask, the bad values, whether they are fatal, and the words.
+_FABRIC_FAULTS = (
+    (0, 0x3, (1,), True, "degraded bandwidth"),
+    (2, 0x3, (1,), False, "a route in recovery"),
+    (4, 0x3, (1,), True, "an unhealthy route"),
+    (6, 0x3, (1,), False, "a recovery from an access timeout"),
+    (8, 0xF, range(2, 16), True, "an incorrect configuration"),
+    (12, 0x3, (2,), True, "that it is in no partition"),
+)
+_OF_OTHERS = "nvlinks_of_like_gpus"
 
 
 class Observed:
@@ -159,7 +169,10 @@ def pcie_link(seen: Observed) -> Iterator[Finding]:
         yield Finding(f"its PCIe link has {width} of {most} lanes", fatal=not by_design)
     generation = max(seen.under_load("pcie_generation"), default=0)
     if 0 < generation < (most := seen.now("pcie_most_generation")):
-        yield _fatal(f"its PCIe link stays at generation {generation} of {most} under load")
+        # A virtual machine cannot see that its host is a generation older than the card.
+        by_design = generation == most - 1 and not seen.hint("nvswitch")
+        text = f"its PCIe link stays at generation {generation} of {most} under load"
+        yield Finding(text, fatal=not by_design)
 
 
 def pcie_replays(seen: Observed) -> Iterator[Finding]:
@@ -174,16 +187,20 @@ def nvlink(seen: Observed) -> Iterator[Finding]:
     links, up = seen.now("nvlinks"), seen.hint("nvlinks_up")
     if not seen.has("nvlinks"):
         return
-    dropped = seen.period.first.gpu.values.get("nvlinks_up", 0) & ~up
-    on_switch = seen.hint("nvswitch") and not seen.hint("mig")
-    fewer = 0 < up.bit_count() < seen.hint("nvlinks_of_like_gpus")
-    if down := (links & ~up if on_switch or fewer else dropped):
+    if seen.hint("mig"):
+        raise DoesNotApply("the GPU uses no NVLink")
+    # A driver may also stop listing a dead link, so the counts are compared too.
+    were_up, of_others = seen.period.first.gpu.values.get("nvlinks_up", 0), seen.hint(_OF_OTHERS)
+    fewer = up.bit_count() < of_others and (up or seen.hint("nvswitch"))
+    down = (were_up | (links if seen.hint("nvswitch") or fewer else 0)) & ~up
+    if down or fewer:
         numbers = some_of(str(link) for link in range(down.bit_length()) if down >> link & 1)
+        due = max((links | were_up).bit_count(), of_others)
         yield _fatal(
-            f"only {up.bit_count()} of {links.bit_count()} NVLinks are up (down: {numbers})"
+            f"only {up.bit_count()} of {due} NVLinks are up (down: {numbers or 'unlisted'})"
         )
-    elif not up and seen.hint("fabric_state") and seen.hint("like_gpus") and not seen.hint("mig"):
-        yield Finding("none of its NVLinks is up, though it is built for an NVSwitch")
+    elif not up and seen.hint("like_gpus") and (seen.hint("fabric_state") or seen.hint("sxm")):
+        yield Finding("none of its NVLinks is up, though its board has them")
     elif not up:
         raise DoesNotApply("the GPU uses no NVLink")
 
@@ -203,15 +220,16 @@ def nvlink_errors(seen: Observed) -> Iterator[Finding]:
 def fabric_manager(seen: Observed) -> Iterator[Finding]:
     state = seen.now("fabric_state")
     alone = not (seen.hint("nvlinks_up") or seen.hint("like_gpus")) or seen.hint("mig")
-    if seen.has("fabric_state") and (not state or alone):
+    no_fabric = not state or seen.hint("fabric_status") == _FABRIC_NOT_SUPPORTED
+    if seen.has("fabric_state") and (no_fabric or alone):
         raise DoesNotApply("the GPU is on no NVSwitch fabric that it must register with")
     if state in _FABRIC_STATES:
         yield _fatal(f"the fabric manager {_FABRIC_STATES[state]}")
     elif status := seen.hint("fabric_status"):
         yield _fatal(f"the fabric manager failed to register it, with status {status}")
-    for shift, fault in _FABRIC_FAULTS.items():
-        if seen.hint("fabric_health") >> shift & 3 == 1:
-            yield _fatal(f"the fabric manager reports {fault}")
+    for shift, mask, bad, fatal, fault in _FABRIC_FAULTS:
+        if seen.hint("fabric_health") >> shift & mask in bad:
+            yield Finding(f"the fabric manager reports {fault}", fatal)
 
 
 Rule = Callable[[Observed], Iterator[Finding]]

@@ -12,7 +12,7 @@ LOST_PEER = re.compile(r"gloo/transport|by peer|NCCL communicator was aborted|Gl
 # What no other machine can cause: the device's errors, and memory or queues that cannot be had.
 OWN_MACHINE = re.compile(
     r"(CUDA|HIP) error: .*|ncclUnhandledCudaError.*|Cuda failure .*"
-    r"|(Call to )?ibv_(reg|create|alloc|open)_\w+ failed.*|Unable to register memory.*"
+    r"|(Call to )?ibv_(reg|create|alloc)_\w+ failed.*|Unable to register memory.*"
     r"|Error while creating shared memory segment.*|failed to extend /dev/shm/.*"
 )
 WRONG_USE = re.compile(r"ncclInvalidUsage|ncclInvalidArgument")

@@ -10,7 +10,7 @@ from typing import Any
 from meshproof.health.readings import Signals
 
 # From nvml.h, as numbers, since an older `nvidia-ml-py` lacks the names.
-_NOT_SUPPORTED, _TIMEOUT = 3, 10
+_NOT_SUPPORTED, _TIMEOUT, _UNKNOWN = 3, 10, 999
 # No power, no interrupts, a corrupt InfoROM, off the bus, in need of a reset, and not found.
 _DEAD = (8, 11, 14, 15, 16, 28)
 _CORRECTED, _UNCORRECTED, _VOLATILE, _SRAM = 0, 1, 0, 7
@@ -22,6 +22,7 @@ _LINK_RECOVERIES_OF_BLACKWELL = 215  # which has none of those three
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 # nvmlGpuFabricInfo_v2_t. Older releases of the library take its UUID for 80 bytes of text.
 _FABRIC_INFO = struct.Struct("I16siIBI")
+_SILENT_SIGNALS = 5  # one query can fail by chance, but not so many
 _MOST_EVENTS = 100  # in one look, since a dying GPU sends them without end
 
 XIDS = "xid_events"  # among the unread signals, if they cannot be watched
@@ -58,7 +59,7 @@ def count() -> int:
                 nvml.nvmlDeviceGetHandleByIndex(index)
                 seen += 1
             except nvml.NVMLError as error:
-                if error.value in _DEAD:
+                if error.value in (*_DEAD, _UNKNOWN):  # as for most that fall off the bus
                     raise Unavailable(f"NVML says of GPU {index}: {error}", dead=True) from None
     return seen
 
@@ -72,7 +73,9 @@ class Gpu:
             self._handle = self._find(uuid)
         except nvml.NVMLError as error:
             raise Unavailable(f"NVML says: {error}", dead=error.value in _DEAD) from None
+        self._answered: set[str] = set()
         self.facts = dict(self._identity())
+        self.listed = 0  # how many GPUs the driver has, whatever torch makes of them
         self._others = list(self._like_gpus())
         self._events, self._no_events = None, ""
         try:
@@ -143,14 +146,15 @@ class Gpu:
         nvml = self._nvml
         with contextlib.suppress(*self._errors):
             own, model = self._get("Index"), self._get("Name")
-            for index in set(range(nvml.nvmlDeviceGetCount())) - {own}:
+            self.listed = nvml.nvmlDeviceGetCount()
+            for index in set(range(self.listed)) - {own}:
                 with contextlib.suppress(*self._errors):
                     other = nvml.nvmlDeviceGetHandleByIndex(index)
                     yield from [other] if nvml.nvmlDeviceGetName(other) == model else []
 
     def _ask(self, queries: _Queries) -> Signals:
         """A query gives the signal that it is named for, or several by their own names."""
-        values, unread, lost = dict[str, int](), {}, ""
+        values, unread, lost, fell_silent = dict[str, int](), {}, "", 0
         for name, query in queries.items():
             try:
                 answer = query()
@@ -158,7 +162,12 @@ class Gpu:
                 values |= {each: int(value) for each, value in answers.items()}
             except self._errors as error:
                 unread[name] = str(error)
-                lost = str(error) if getattr(error, "value", 0) in _DEAD else lost
+                code = getattr(error, "value", 0)
+                lost = str(error) if code in _DEAD else lost
+                fell_silent += code == _UNKNOWN and name in self._answered
+        self._answered |= values.keys()
+        if fell_silent >= _SILENT_SIGNALS:
+            lost = lost or "Unknown Error, where it had answered before"
         return Signals(values, unread, lost)
 
     def _under_load(self) -> _Queries:
@@ -206,6 +215,7 @@ class Gpu:
             "nvlinks": sum(1 << link for link in own),
             "nvlinks_up": sum(up << link for link, up in own.items()),
             "like_gpus": len(self._others),
+            "sxm": "SXM" in str(self._get("Name")),
             "nvlinks_of_like_gpus": max((sum(s.values()) for s in others), default=0),
             "nvswitch": any(self._leads_to_a_switch(gpu, each) for gpu, each in every),
         }

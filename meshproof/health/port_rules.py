@@ -1,4 +1,7 @@
-"""When an RDMA port's readings fail its node, and when they only warn."""
+"""When an RDMA port's readings fail its node, and when they only warn.
+
+A port that the run cannot open only ever warns, since it may be there for storage.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -31,7 +34,7 @@ def rdma_ports(period: Period, choice: str) -> Iterator[Finding]:
         else:
             never_up.append(port.name)
             continue
-        yield Finding(f"RDMA port {port.name} {why}", fatal=True, of_nic=True)
+        yield Finding(f"RDMA port {port.name} {why}", fatal=port.given, of_nic=True)
     if never_up:
         hint = "if they have no cable, leave them out with NCCL_IB_HCA"
         yield Finding(f"RDMA ports are down: {some_of(never_up, 8)} ({hint})", of_nic=True)
@@ -48,7 +51,8 @@ def rdma_errors(period: Period, _: str) -> Iterator[Finding]:
         if rises:
             fatal = rises.keys() & _FATAL_COUNTERS or rises.get("symbol_error", 0) > most_symbols
             listed = ", ".join(f"{name} +{rise}" for name, rise in rises.items())
-            yield Finding(f"RDMA port {port.name} counted errors: {listed}", bool(fatal), True)
+            text = f"RDMA port {port.name} counted errors: {listed}"
+            yield Finding(text, fatal=bool(fatal) and port.given, of_nic=True)
     if mute := [port.name for port in period.last.ports if port.active and not port.errors]:
         yield Finding(f"the error counters of {some_of(mute, 3)} were not read", of_nic=True)
 

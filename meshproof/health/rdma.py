@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -105,6 +105,12 @@ def for_nccl(every: Iterable[Port], choice: str = "") -> list[Port]:
     for port in sorted(found, key=lambda port: not port.active):
         once.setdefault((port.card or port.adapter, port.number), port)
     return [port for port in found if port in once.values()]
+
+
+def is_declined(environment: Mapping[str, str]) -> bool:
+    """Whether NCCL has been told to use none."""
+    network = environment.get("NCCL_NET", "").lower()
+    return environment.get("NCCL_IB_DISABLE") == "1" or network == "socket"
 
 
 def is_named(port: Port, choice: str) -> bool:

@@ -5,23 +5,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from meshproof.core.measurements import Measurements
-from meshproof.core.records import ErrorStats, Outcome, RankReady
+from meshproof.core.records import ErrorStats, InjectedFault, Outcome, RankReady, Scope
 from meshproof.core.serialization import from_data, to_data
 
 
 @dataclass(frozen=True)
 class Joined:
-    """First on each connection. A rank has two: its own, and its keeper's."""
+    """First on each connection. A rank has two: its own, and its wrapper's."""
 
     rank: int
     pid: int
-    keeper: bool
+    wrapper: bool
 
 
 @dataclass(frozen=True)
 class Collected:
     cases: tuple[str, ...]
     problem: str = ""
+    scopes: tuple[Scope, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ class Report:
     tally: ErrorStats | None = None
     notes: tuple[str, ...] = ()
     left_at: str = ""  # where an exception took it out of the check, if one did
-    spoilt: bool = False  # its groups or its device cannot be used again
+    unusable: bool = False  # its groups or its device cannot be used again
     groups: int = 0  # made so far; ranks that disagree on it can never meet in a new one
     ready: RankReady | None = None
     measures: Measurements | None = None
+    injected: InjectedFault | None = None
 
 
 @dataclass(frozen=True)

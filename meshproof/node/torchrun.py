@@ -41,7 +41,7 @@ def main() -> None:
     scratch, first = Scratch(Path(folder)), int(first_rank)
     ranks = range(first, first + RankConfig.from_environment().ranks_per_node)
     listeners = [] if listener == "-" else [int(listener)]
-    prefork.prepare(map(scratch.standby, ranks), lambda: split(scratch), unshared=listeners)
+    prefork.prepare(map(scratch.preforked, ranks), lambda: split(scratch), unshared=listeners)
     threading.Thread(target=_exit_with_supervisor, daemon=True).start()
     _stores = list(map(_serve_store, listeners))
     run.main(arguments)

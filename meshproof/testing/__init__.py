@@ -1,1 +1,14 @@
-"""What checks stand on: fixtures, the reference and the comparison."""
+"""The public API for checks: the types of the fixtures. Every submodule is private.
+
+from meshproof.testing import Mesh2D, Parity
+
+def test_my_model(mesh: Mesh2D, parity: Parity) -> None: ...
+"""
+
+from meshproof.testing.evidence import Evidence
+from meshproof.testing.training.mesh import Mesh2D
+from meshproof.testing.training.parity import Parity
+from meshproof.testing.training.task import Task
+from meshproof.testing.world import World
+
+__all__ = ["Evidence", "Mesh2D", "Parity", "Task", "World"]

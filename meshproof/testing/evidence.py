@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from meshproof.core import stragglers
 from meshproof.core.measurements import BadPaths, Curve, Finding, Measurements, Reading
-from meshproof.core.records import ErrorStats
+from meshproof.core.records import ErrorStats, InjectedFault
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,15 @@ class KnownFault:
 
 
 class Evidence:
+    """The `evidence` fixture. `require` and `note` are public, and the rest serves the suite."""
+
     def __init__(self, step: Callable[[], None] = lambda: None) -> None:
         self.step = step  # starts the case's clock again, in a case whose length follows the world
         self.tally: ErrorStats | None = None
         self.mismatches: list[Mismatch] = []
         self.notes: list[str] = []
         self.known_fault: KnownFault | None = None
+        self.injected: InjectedFault | None = None  # in a selftest
         self.facts: dict[str, str] = {}
         self.figures: dict[str, float] = {}
         self.paths: list[BadPaths] = []
@@ -74,9 +77,9 @@ class Evidence:
         else:
             self.note(str(finding))
 
-    def compare_speed(self, name: str, figure: float, slow_below: float, if_slow: str = "") -> None:
-        """The fold holds it against those of like devices."""
-        self.figures[name] = stragglers.rounded(figure)
+    def compare_speed(self, name: str, metric: float, slow_below: float, if_slow: str = "") -> None:
+        """It is later held against those of the same model."""
+        self.figures[name] = stragglers.rounded(metric)
         self._slow_below, self._if_slow = slow_below, if_slow
 
     def measures(self, rank: int, model: str) -> Measurements | None:

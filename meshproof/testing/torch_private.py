@@ -206,7 +206,7 @@ def replicate_with_fsdp(model: nn.Module, mesh: DeviceMesh) -> None:
     replicate(model, mesh=mesh)
 
 
-# Where `selftest` plants its faults. Of two names, the second is that of torch 2.12 and earlier.
+# Where `selftest` injects its faults. Of two names, the second is that of torch 2.12 and earlier.
 _FUNCTIONAL = "torch.distributed._functional_collectives"
 _FSDP2_PARAMETER = "torch.distributed.fsdp._fully_shard._fsdp_param:FSDPParam"
 _SITES = {

@@ -1,4 +1,4 @@
-from tests.support import meshproof
+from tests.support import meshproof, staged
 
 
 def test_a_file_that_is_skipped_as_a_whole_is_refused_and_not_left_out(tmp_path):
@@ -19,3 +19,11 @@ def test_a_file_cannot_pass_for_a_family_that_the_reports_add(tmp_path):
     (tmp_path / "mine" / "nodes.py").write_text("def test_theirs(): pass\n")
     ran = meshproof("list", "--device=cpu", "--checks=mine/nodes.py", "-ktheirs", folder=tmp_path)
     assert ran.output.split() == ["mine/nodes::test_theirs"]
+
+
+def test_a_check_of_device_scope_runs_first_and_explains_a_training_mismatch(tmp_path):
+    world = ("--nodes=2", "--ranks-per-node=1")
+    ran = meshproof("run", *world, *staged("own_device"), folder=tmp_path)
+    found = [(case["scope"], case["culprits"]) for case in ran.results["cases"]]
+    assert found == [("device", [1]), ("training", [1]), ("training", [])], ran.output
+    assert [node["verdict"] for node in ran.results["nodes"]] == ["untested", "failed"]

@@ -1,12 +1,13 @@
 """Sick, dead and hung GPUs in real runs, on the stand-ins for the accelerator, NVML and /sys."""
 
 import os
+import socket
 
 import pytest
 
 from tests.standins import sysfs
 from tests.standins.nvml import NOT_SUPPORTED
-from tests.support import REPORTS, STAGED, meshproof
+from tests.support import NODE, REPORTS, STAGED, Running, meshproof
 
 TWO_BY_TWO = ("--nodes=2", "--ranks-per-node=2")
 ERROR_802 = (
@@ -21,14 +22,15 @@ def machines(tmp_path):
 
 
 @pytest.fixture
-def on_standins(standin, driver, machines, tmp_path):
-    def run(*arguments, **more):
-        paths = os.pathsep.join([str(STAGED / "site"), standin["PYTHONPATH"]])
-        staged = {"PYTHONPATH": paths, "STAGED_MACHINES": str(machines), "STANDIN_DEVICES": "4"}
-        environment = standin | driver.environment() | staged | more
-        return meshproof(*arguments, folder=tmp_path, env=environment)
+def staged(standin, driver, machines):
+    paths = os.pathsep.join([str(STAGED / "site"), standin["PYTHONPATH"]])
+    own = {"PYTHONPATH": paths, "STAGED_MACHINES": str(machines), "STANDIN_DEVICES": "4"}
+    return standin | driver.environment() | own
 
-    return run
+
+@pytest.fixture
+def on_standins(staged, tmp_path):
+    return lambda *arguments, **more: meshproof(*arguments, folder=tmp_path, env=staged | more)
 
 
 def verdicts(ran):
@@ -112,8 +114,8 @@ def test_selftest_shows_that_the_health_checks_can_fail(on_standins):
 
 
 def test_a_hung_device_is_pinned_to_its_rank_and_an_xid_outlives_it(on_standins):
-    staged = (f"--checks={STAGED / 'hung_device.py'}", "-k", "hung_device or [xid]")
-    ran = on_standins("run", "--ranks-per-node=2", *staged, "--case-timeout=5", "--max-restarts=4")
+    chosen = (f"--checks={STAGED / 'hung_device.py'}", "-k", "hung_device or [xid]")
+    ran = on_standins("run", "--ranks-per-node=2", *chosen, "--case-timeout=5", "--max-restarts=4")
 
     assert [case["culprits"] for case in ran.results["cases"]] == [[1]] * 5, ran.output
     assert "rank 1 hung in synchronize" in ran.case("[synchronize]")["message"]
@@ -157,12 +159,19 @@ def test_qualify_fails_dead_and_sick_nodes_and_keeps_the_warnings_of_the_rest(
     ]
 
 
-def test_too_little_locked_memory_stops_the_run_before_its_first_case(on_standins, machines):
+def test_too_little_locked_memory_stops_the_run_before_its_first_case(staged, machines, tmp_path):
     for node in ("node0", "node1"):
         sysfs.add_ports(machines / node, [sysfs.IB])
     allow_locking(machines / "node0")
     sysfs.write(machines / "node1", {"memlock": 65536})
-    ran = on_standins("run", *TWO_BY_TWO)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        world = ("--nodes=2", "--address=127.0.0.1", f"--port={free.getsockname()[1]}")
+    nodes = [
+        Running([*world, f"--node-rank={n}", f"--name=node{n}"], tmp_path / str(n), staged, NODE)
+        for n in range(2)
+    ]
+    assert [node.finish().code for node in nodes] == [3, 3]
+    ran = meshproof("report", *(node.log for node in nodes), folder=tmp_path)
     assert (ran.code, ran.cases, verdicts(ran)) == (3, {}, ["untested"] * 2), ran.output
     assert ran.results["reason"].startswith("node1: the locked-memory limit of 64 KiB is too low")
     assert "--lock-memory" in ran.results["reason"]

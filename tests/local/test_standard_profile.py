@@ -33,10 +33,15 @@ def listed(folder, *arguments):
     return meshproof("list", *WORLD, *arguments, folder=folder).output.splitlines()
 
 
-def test_it_passes_and_skips_only_what_four_ranks_cannot_hold(ran):
+def test_it_passes_and_skips_only_what_four_cpu_ranks_cannot_hold(ran):
     assert ran.code == 0, ran.output
     skipped = [name for name, status in ran.statuses().items() if status == "skipped"]
-    assert skipped == ["hybrid::test_hsdp_tp[no_mesh]"]
+    assert skipped == [
+        "health::test_before_load[no_device]",
+        "device::test_host_bandwidth",
+        "hybrid::test_hsdp_tp[no_mesh]",
+        "health::test_after_load[no_device]",
+    ]
     assert "three factors" in ran.case("hsdp_tp")["message"]
 
 
@@ -61,9 +66,9 @@ def test_each_comparison_records_its_error_well_within_its_bound(ran):
 
 def test_the_hardware_is_tested_first_and_its_figures_are_recorded(ran):
     families = list(dict.fromkeys(name.partition("::")[0] for name in ran.cases))
-    assert families[:2] == ["device", "fabric"]
+    assert families[:3] == ["health", "device", "fabric"]
     for rank in ran.results["ranks"]:
-        assert set(rank["figures"]) == set(METRICS) - {"rdma_rate"}
+        assert set(rank["figures"]) == set(METRICS) - {"rdma_rate", "host_bandwidth"}
         assert rank["facts"]["transport"] == "socket"
     assert len(ran.results["curves"]) == 14
     assert {curve["sizes"][-1] for curve in ran.results["curves"]} == {16 << 20}

@@ -2,19 +2,26 @@
 
 import pytest
 
+from tests.standins import nvml
 from tests.support import meshproof
 
 SKIPS = {
     "device::test_matmul[float8]": "does not compute in",
     "fabric::test_transport": "sccl did not say which transport",
     "hybrid::test_hsdp_tp[no_mesh]": "three factors",
+    "health::test_before_load[rdma_ports]": "no RDMA port",
+    "health::test_after_load[rdma_ports]": "no RDMA port",
+    "health::test_after_load[rdma_errors]": "no RDMA port",
 }
 
 
 @pytest.fixture(scope="module")
-def ran(tmp_path_factory, standin):
+def ran(tmp_path_factory, standin, nvml_library):
     folder = tmp_path_factory.mktemp("standin")
-    return meshproof("run", "--nodes=2", "--ranks-per-node=2", folder=folder, env=standin)
+    driver = nvml.Driver(folder / "nvml.txt", nvml_library)
+    driver.set(**nvml.HEALTHY)
+    environment = standin | driver.environment() | {"STANDIN_DEVICES": "4"}
+    return meshproof("run", "--nodes=2", "--ranks-per-node=2", folder=folder, env=environment)
 
 
 def test_it_passes_with_a_device_for_each_rank(ran):
@@ -23,14 +30,12 @@ def test_it_passes_with_a_device_for_each_rank(ran):
     assert [rank["device"] for rank in ranks] == [f"standin:{n}" for n in range(4)]
     assert [rank["facts"]["device_uuid"] for rank in ranks] == [f"standin-{n}" for n in range(4)]
     assert {rank["facts"]["backend"] for rank in ranks} == {"sccl"}
-    assert ran.results["suspects"] == []
+    assert ran.results["suspects"] == ran.results["caveats"] == []
 
 
 def test_it_skips_only_what_the_standin_or_four_ranks_cannot_do(ran):
     skipped = {
-        name: case["message"]
-        for name, case in ran.cases.items()
-        if case["status"] == "skipped" and not name.startswith("health::")
+        name: case["message"] for name, case in ran.cases.items() if case["status"] == "skipped"
     }
     assert set(skipped) == set(SKIPS)
     for name, why in SKIPS.items():

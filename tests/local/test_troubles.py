@@ -116,8 +116,8 @@ def test_a_rank_whose_own_device_failed_is_no_victim_of_the_watchdog(aftermath):
     assert "uncorrectable ECC error" in case["message"]
 
 
-def test_no_rank_outlives_its_keeper(aftermath):
-    assert aftermath.case("keeper_is_killed")["status"] == "error"
+def test_no_rank_outlives_its_wrapper(aftermath):
+    assert aftermath.case("wrapper_is_killed")["status"] == "error"
     (pid,) = re.findall(r"0\] orphan (\d+)", (aftermath.out / "logs" / "node-0.log").read_text())
     with contextlib.suppress(psutil.NoSuchProcess):
         assert psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE

@@ -36,7 +36,7 @@ def test_stand_in_for_the_watchdog_on_a_broken_device(world):
     dist.all_reduce(torch.ones(1))
 
 
-def test_keeper_is_killed(world):
+def test_wrapper_is_killed(world):
     if world.rank == 0:
         print(f"orphan {os.getpid()}")
         os.kill(os.getppid(), signal.SIGKILL)

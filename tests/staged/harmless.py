@@ -70,8 +70,8 @@ def test_groups_outlast_the_case_timeout(mesh):
 
 
 def test_everything_listens_on_loopback(mesh):
-    keeper = psutil.Process().parent()
-    torchrun = keeper.parent()
+    wrapper = psutil.Process().parent()
+    torchrun = wrapper.parent()
     sockets = [
         connection
         for process in (psutil.Process(), torchrun, torchrun.parent())

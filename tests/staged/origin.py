@@ -7,5 +7,5 @@ import sitecustomize
 
 def test_origin(world, evidence):
     assert os.environ["LOCAL_RANK"] == str(world.rank)
-    assert os.getpgrp() == os.getppid()  # the keeper leads the group that it kills in the end
+    assert os.getpgrp() == os.getppid()  # the wrapper leads the group that it kills in the end
     evidence.facts["started_in"] = str(sitecustomize.STARTED_IN)

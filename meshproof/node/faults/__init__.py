@@ -1,1 +1,1 @@
-"""What `meshproof selftest` plants in torch and its collectives, underneath the checks."""
+"""What `meshproof selftest` injects in torch and its collectives, underneath the checks."""

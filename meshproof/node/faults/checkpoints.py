@@ -25,7 +25,7 @@ def _lowest_bit_flipped(injection: Injection) -> None:
     def commit(real: Any, planner: Any, item: Any, tensor: Tensor) -> None:
         if (
             dist.get_rank() == 0
-            and not injection.struck
+            and not injection.triggered
             and item.dest_index.fqn.endswith("exp_avg")
         ):
             changed = tensor.clone()
@@ -49,7 +49,7 @@ def _saved_in_bfloat16(injection: Injection) -> None:
 
 def _not_staged(injection: Injection) -> None:
     def stage(_real: Any, _stager: Any, state_dict: Any, **_: Any) -> Any:
-        injection.struck = True
+        injection.triggered = True
         return state_dict
 
     injection.wrap(DefaultStager, "stage", stage)

@@ -30,7 +30,7 @@ def _disabled(site: str) -> Inject:
 
 def _local_norm(injection: Injection) -> None:
     def norm(real: Any, gradients: list[DTensor], *a: Any, **k: Any) -> Tensor:
-        injection.struck = dist.get_world_size() > 1
+        injection.triggered = dist.get_world_size() > 1
         local = real([gradient.to_local() for gradient in gradients], *a, **k)
         return DTensor.from_local(local, gradients[0].device_mesh)
 
@@ -39,7 +39,7 @@ def _local_norm(injection: Injection) -> None:
 
 def _placement_ignored(injection: Injection) -> None:
     def place(real: Any, own: Any, parameter: Any, device: Any, chooser: Any, *a: Any) -> None:
-        injection.struck |= chooser is not None
+        injection.triggered |= chooser is not None
         real(own, parameter, device, None, *a)
 
     injection.wrap_site("FSDP2 placement", place)
@@ -47,7 +47,7 @@ def _placement_ignored(injection: Injection) -> None:
 
 def _precision_ignored(injection: Injection) -> None:
     def make(real: Any, policy: MixedPrecisionPolicy, *_: Any, **__: Any) -> None:
-        injection.struck = True
+        injection.triggered = True
         real(policy)
 
     injection.wrap(MixedPrecisionPolicy, "__init__", make)
@@ -55,7 +55,7 @@ def _precision_ignored(injection: Injection) -> None:
 
 def _extension_forgotten(injection: Injection) -> None:
     def choose(real: Any, state: Any, mesh: Any) -> Any:
-        injection.struck = torch_private.fsdp1_extension(real(state, mesh)) is not None
+        injection.triggered = torch_private.fsdp1_extension(real(state, mesh)) is not None
         return real(state, None)
 
     injection.wrap_site("FSDP1 extension", choose)
@@ -63,7 +63,7 @@ def _extension_forgotten(injection: Injection) -> None:
 
 def _all_reduce_repeated(injection: Injection) -> None:
     def twice(real: Any, *a: Any, **k: Any) -> Any:
-        injection.struck = True
+        injection.triggered = True
         real(*a, **k).clone()  # the copy waits for it
         return real(*a, **k)
 
@@ -77,7 +77,7 @@ def _generator_not_rewound(injection: Injection) -> None:
 
 def _seed_differs(injection: Injection) -> None:
     def seed(real: Any, value: int) -> Any:
-        injection.struck = True
+        injection.triggered = True
         return real(value + (dist.get_rank() == dist.get_world_size() - 1))
 
     injection.wrap(torch, "manual_seed", seed)
@@ -85,7 +85,7 @@ def _seed_differs(injection: Injection) -> None:
 
 def _dropout_off(injection: Injection) -> None:
     def keep(_real: Any, values: Tensor, *_: Any, **__: Any) -> Tensor:
-        injection.struck = True
+        injection.triggered = True
         return values
 
     injection.wrap(torch.nn.functional, "dropout", keep)
@@ -94,16 +94,16 @@ def _dropout_off(injection: Injection) -> None:
 def _setting_scaled(name: str, factor: float) -> Inject:
     """In the optimizer's first group, on the first rank. The reference's optimizer is spared."""
 
-    def plant(injection: Injection) -> None:
+    def inject(injection: Injection) -> None:
         def before_step(optimizer: Optimizer, *_: Any) -> None:
             group = optimizer.param_groups[0]
             if dist.get_rank() == 0 and group.get(name) and not is_reference(group["params"][0]):
-                group[name] *= 1 if injection.struck else factor
-                injection.struck = True
+                group[name] *= 1 if injection.triggered else factor
+                injection.triggered = True
 
         injection.callback(register_optimizer_step_pre_hook(before_step).remove)
 
-    return plant
+    return inject
 
 
 FAULTS = (

@@ -1,4 +1,4 @@
-"""Faults of one device, one NIC or one link, planted under torch's operators and messages."""
+"""Faults of one device, one NIC or one link, injected under torch's operators and messages."""
 
 import importlib
 import itertools
@@ -20,6 +20,7 @@ from meshproof.node.faults.messages import (
     all_reduce,
     all_to_all,
     broadcast,
+    corrupting,
     flip_lowest_bit,
     if_over,
     on_rank,
@@ -28,7 +29,6 @@ from meshproof.node.faults.messages import (
     point_to_point,
     reduce_scatter,
     rotated,
-    spoiling,
     summed,
 )
 from meshproof.testing import devices, torch_private
@@ -41,7 +41,7 @@ _PRODUCTS = ("mm", "_scaled_mm")
 _COLLECTIVE = "fabric::test_collective"
 _MIB = 1 << 20
 
-Run = Callable[[Injection, Callable[[], Any]], Any]  # gets the call that it is to spoil
+Run = Callable[[Injection, Callable[[], Any]], Any]  # gets the call that it is to corrupt
 
 
 def _on_last_rank() -> bool:
@@ -51,14 +51,14 @@ def _on_last_rank() -> bool:
 def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Inject:
     """On the last rank, for the operators whose names begin so."""
 
-    def plant(injection: Injection) -> None:
+    def inject(injection: Injection) -> None:
         run = make()
         if _on_last_rank():
             injection.enter_context(
                 torch_private.intercept(names, lambda call: run(injection, call))
             )
 
-    return plant
+    return inject
 
 
 def _changed(change: Callable[[Tensor], object], only_call: int = 0) -> Run:
@@ -68,9 +68,9 @@ def _changed(change: Callable[[Tensor], object], only_call: int = 0) -> Run:
         result = call()
         if only_call in (0, next(calls)):
             values = result[0] if isinstance(result, tuple) else result
-            spoilt = values.clone(memory_format=torch.contiguous_format)
-            change(spoilt.view(-1))
-            injection.overwrite(values, spoilt)
+            corrupted = values.clone(memory_format=torch.contiguous_format)
+            change(corrupted.view(-1))
+            injection.overwrite(values, corrupted)
         return result
 
     return run
@@ -90,7 +90,7 @@ def _slowed(injection: Injection, call: Callable[[], Any]) -> Any:
         devices.synchronize(result.device)
     done = began + 5 * (time.perf_counter() - began)
     while time.perf_counter() < done:
-        injection.struck = True
+        injection.triggered = True
     return result
 
 
@@ -106,7 +106,7 @@ def _slow_messages(injection: Injection) -> None:
 def _link_down(injection: Injection) -> None:
     def exchange(real: Any, operations: list[dist.P2POp]) -> Any:
         if {dist.get_rank(), operations[0].peer} == {0, 1}:
-            injection.struck = True
+            injection.triggered = True
             raise dist.DistNetworkError("connection reset")
         return real(operations)
 
@@ -114,7 +114,7 @@ def _link_down(injection: Injection) -> None:
 
 
 def _seeming_rdma(network: str, ports_down: int) -> Inject:
-    def plant(injection: Injection) -> None:
+    def inject(injection: Injection) -> None:
         states = ["DOWN"] * ports_down * _on_last_rank() + ["ACTIVE"] * 8
         ports = [
             Port(f"mlx5_{number}/1", state, "400 Gb/sec (4X NDR)", "InfiniBand", True)
@@ -124,15 +124,15 @@ def _seeming_rdma(network: str, ports_down: int) -> Inject:
         injection.disable(transport, "usable_ports", ports)
         injection.disable(transport, "chosen_ports", ports)
 
-    return plant
+    return inject
 
 
 def _nvml_says(call: str, answer: object) -> Inject:
-    def plant(injection: Injection) -> None:
+    def inject(injection: Injection) -> None:
         if _on_last_rank():
             injection.disable(importlib.import_module("pynvml"), call, answer)
 
-    return plant
+    return inject
 
 
 def _is_read(world: World, _: RankConfig) -> bool:
@@ -198,12 +198,12 @@ FAULTS = (
         _under((*_PRODUCTS, "copy_"), lambda: _slowed),
         ("device::test_matmul_throughput", "device::test_memory_bandwidth"),
         needs=several_ranks,
-        judged=lambda world, job: load_for(world, job).slow_device > 0,
+        judged=lambda world, rank_config: load_for(world, rank_config).slow_device > 0,
     ),
     Fault(
         "large-message-one-bit",
         "one bit is flipped in each message of over 1 MiB that the last rank receives",
-        spoiling(
+        corrupting(
             lambda: on_rank(-1, if_over(_MIB, one_bit())),
             *(all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, point_to_point),
         ),
@@ -216,19 +216,19 @@ FAULTS = (
     Fault(
         "all-to-all-one-bit-once",
         "one bit is flipped in the first rank's third all-to-all alone",
-        spoiling(lambda: on_rank(0, only_call(3, one_bit())), all_to_all),
+        corrupting(lambda: on_rank(0, only_call(3, one_bit())), all_to_all),
         (f"{_COLLECTIVE} all_to_all",),
     ),
     Fault(
         "all-to-all-swapped",
         "an all-to-all's pieces arrive in their neighbours' places",
-        spoiling(rotated, all_to_all),
+        corrupting(rotated, all_to_all),
         (f"{_COLLECTIVE} all_to_all",),
     ),
     Fault(
         "average-sums",
         "an all-reduce sums where it should average",
-        spoiling(summed, all_reduce),
+        corrupting(summed, all_reduce),
         (f"{_COLLECTIVE} average",),
     ),
     Fault(
@@ -237,7 +237,7 @@ FAULTS = (
         _slow_messages,
         ("fabric::test_pairs",),
         needs=lambda layout: layout.dp * layout.tp > 2,  # or its one pair has no peer
-        judged=lambda world, job: load_for(world, job).slow_link > 0,
+        judged=lambda world, rank_config: load_for(world, rank_config).slow_link > 0,
     ),
     Fault("link-down", "the first two ranks lose each other", _link_down, ("fabric::test_pairs",)),
     Fault(

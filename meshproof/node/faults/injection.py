@@ -20,7 +20,7 @@ class Injection(contextlib.ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.struck = False  # on this rank, the fault has changed something
+        self.triggered = False  # on this rank, the fault has changed something
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """`wrapper` gets the real function, and then that function's arguments."""
@@ -41,7 +41,7 @@ class Injection(contextlib.ExitStack):
 
     def disable(self, owner: object, name: str, result: object = None) -> None:
         def nothing(*_: Any, **__: Any) -> object:
-            self.struck = True
+            self.triggered = True
             return result
 
         self.wrap(owner, name, nothing)
@@ -49,7 +49,7 @@ class Injection(contextlib.ExitStack):
     @torch.no_grad()
     def overwrite(self, tensor: Tensor, values: Tensor) -> None:
         if not torch.equal(tensor, values):
-            self.struck = True
+            self.triggered = True
             tensor.data.copy_(values)  # unseen by autograd, as a bad link would be
 
 
@@ -72,10 +72,10 @@ def several_ranks(layout: Layout) -> bool:
 class Fault:
     name: str
     effect: str
-    plant: Inject
+    inject: Inject
     # A check's id each. Words after it pick the case whose parameters hold them.
     concerns: tuple[str, ...]
-    needs: Callable[[Layout], bool] = lambda _: True  # of the case's mesh; then it must strike
+    needs: Callable[[Layout], bool] = lambda _: True  # of the case's mesh; then it must trigger
     judged: Callable[[World, RankConfig], bool] = lambda *_: (
         True
     )  # in this world, its checks look for it

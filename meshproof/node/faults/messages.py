@@ -1,4 +1,4 @@
-"""Ways to get at what a collective delivers, and ways to spoil it. Any pair makes a fault."""
+"""Ways to get at what a collective delivers, and ways to corrupt it. Any pair makes a fault."""
 
 import itertools
 from collections.abc import Callable
@@ -20,26 +20,26 @@ class Message:
     ranks: int  # how many contributed, where the sizes tell
 
 
-Spoil = Callable[[Message], Tensor]  # gives what is delivered in place of the result
+Corruption = Callable[[Message], Tensor]  # gives what is delivered in place of the result
 Deliver = Callable[[Message], None]
 Tap = Callable[[Injection, Deliver], None]
 
 
-def spoiling(make: Callable[[], Spoil], *taps: Tap) -> Inject:
-    """`make` is called for each planting, so that a spoiler's memory starts empty."""
+def corrupting(make: Callable[[], Corruption], *taps: Tap) -> Inject:
+    """`make` is called for each injection, so that a corruption's memory starts empty."""
 
-    def plant(injection: Injection) -> None:
-        spoil = make()
+    def inject(injection: Injection) -> None:
+        corrupt = make()
 
         def deliver(message: Message) -> None:
             if message.result.is_floating_point() and message.result.numel():
                 with torch.no_grad():
-                    injection.overwrite(message.result, spoil(message))
+                    injection.overwrite(message.result, corrupt(message))
 
         for tap in taps:
             tap(injection, deliver)
 
-    return plant
+    return inject
 
 
 def _finished(work: dist.Work | None) -> dist.Work | None:
@@ -162,36 +162,36 @@ def point_to_point(injection: Injection, deliver: Deliver) -> None:
     injection.wrap(dist, "batch_isend_irecv", tapped)
 
 
-def summed() -> Spoil:
+def summed() -> Corruption:
     return lambda message: message.result * message.ranks
 
 
-def unreduced() -> Spoil:
+def unreduced() -> Corruption:
     return lambda message: message.own
 
 
-def scaled(factor: float) -> Spoil:
+def scaled(factor: float) -> Corruption:
     return lambda message: message.result * factor
 
 
-def rounded(dtype: torch.dtype) -> Spoil:
+def rounded(dtype: torch.dtype) -> Corruption:
     return lambda message: message.result.to(dtype).to(message.result.dtype)
 
 
-def rotated() -> Spoil:
+def rotated() -> Corruption:
     """Each rank's shard lands in its neighbour's place."""
     return lambda m: m.result.reshape(m.ranks, -1).roll(1, 0).reshape(m.result.shape)
 
 
-def one_element(factor: float) -> Spoil:
+def one_element(factor: float) -> Corruption:
     """The largest, since padding and true zeros would hide a factor."""
 
-    def spoil(message: Message) -> Tensor:
+    def corrupt(message: Message) -> Tensor:
         values = message.result.flatten().clone()
         values[values.abs().argmax()] *= factor
         return values.view(message.result.shape)
 
-    return spoil
+    return corrupt
 
 
 def flip_lowest_bit(values: Tensor) -> None:
@@ -199,20 +199,20 @@ def flip_lowest_bit(values: Tensor) -> None:
     values.view(torch.uint8)[len(values) // 2 * values.element_size()] ^= 1
 
 
-def one_bit() -> Spoil:
-    def spoil(message: Message) -> Tensor:
+def one_bit() -> Corruption:
+    def corrupt(message: Message) -> Tensor:
         values = message.result.flatten().clone()
         flip_lowest_bit(values)
         return values.view(message.result.shape)
 
-    return spoil
+    return corrupt
 
 
-def stale() -> Spoil:
+def stale() -> Corruption:
     """A message that differs only a little from an earlier one arrives as that one."""
     earlier: list[Tensor] = []
 
-    def spoil(message: Message) -> Tensor:
+    def corrupt(message: Message) -> Tensor:
         now = message.result
         for before in earlier:
             if before.shape == now.shape and (before - now).norm() < 0.2 * now.norm():
@@ -220,22 +220,22 @@ def stale() -> Spoil:
         earlier.append(now.clone())
         return now
 
-    return spoil
+    return corrupt
 
 
-def _only_if(holds: Callable[[Message], bool], spoil: Spoil) -> Spoil:
-    return lambda message: spoil(message) if holds(message) else message.result
+def _only_if(holds: Callable[[Message], bool], corrupt: Corruption) -> Corruption:
+    return lambda message: corrupt(message) if holds(message) else message.result
 
 
-def on_rank(rank: int, spoil: Spoil) -> Spoil:
+def on_rank(rank: int, corrupt: Corruption) -> Corruption:
     """Counted from the end if negative."""
-    return _only_if(lambda _: dist.get_rank() == rank % dist.get_world_size(), spoil)
+    return _only_if(lambda _: dist.get_rank() == rank % dist.get_world_size(), corrupt)
 
 
-def if_over(size_in_bytes: int, spoil: Spoil) -> Spoil:
-    return _only_if(lambda message: message.result.nbytes > size_in_bytes, spoil)
+def if_over(size_in_bytes: int, corrupt: Corruption) -> Corruption:
+    return _only_if(lambda message: message.result.nbytes > size_in_bytes, corrupt)
 
 
-def only_call(number: int, spoil: Spoil) -> Spoil:
+def only_call(number: int, corrupt: Corruption) -> Corruption:
     calls = itertools.count(1)
-    return _only_if(lambda _: next(calls) == number, spoil)
+    return _only_if(lambda _: next(calls) == number, corrupt)

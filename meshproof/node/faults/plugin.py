@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from meshproof.analysis.selftest import CHECK_FAMILY, DUE, FAULT_FAMILY, PLANTED, STRUCK, pair_id
+from meshproof.analysis.selftest import CHECK_FAMILY, FAULT_FAMILY, pair_id
 from meshproof.core.installation import SUITE
+from meshproof.core.records import InjectedFault
 from meshproof.node.faults import checkpoints, collectives, features, hardware
 from meshproof.node.faults.injection import Fault, Injection
 from meshproof.testing.fixtures import EVIDENCE, RANK_CONFIG, WORLD
@@ -16,12 +18,12 @@ from meshproof.testing.training.layouts import Layout
 
 FAULTS = (*hardware.FAULTS, *collectives.FAULTS, *features.FAULTS, *checkpoints.FAULTS)
 
-_MARKER = "planted_fault"  # the parameter, and what stands for it in a name until it is renamed
+_MARKER = "injected_fault"  # the parameter, and what stands for it in a name until it is renamed
 _CASE = pytest.StashKey[tuple[Path, str, str]]()
 
 
 @pytest.fixture(autouse=True)
-def planted_fault() -> None:
+def injected_fault() -> None:
     """Only there to be parametrized."""
 
 
@@ -61,24 +63,27 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     fault = _fault_of(item)
     if fault is None:
         return (yield)
-    item.stash[EVIDENCE].note(PLANTED + fault.effect)
+    evidence = item.stash[EVIDENCE]
+    evidence.note(f"injected: {fault.effect}")
+    evidence.injected = injected = InjectedFault(fault.name, fault.effect)
     if item.path.parent == SUITE:
-        job = item.config.stash[RANK_CONFIG]
-        layout = _parameter(item, "mesh_layout") or Layout(job.nodes, job.ranks_per_node)
+        rank_config = item.config.stash[RANK_CONFIG]
+        layout = _parameter(item, "mesh_layout") or Layout(
+            rank_config.nodes, rank_config.ranks_per_node
+        )
         if not fault.needs(layout):
-            pytest.skip(f"{layout} gives the fault nothing to spoil")
-        if not fault.judged(item.config.stash[WORLD], job):
+            pytest.skip(f"{layout} gives the fault nothing to corrupt")
+        if not fault.judged(item.config.stash[WORLD], rank_config):
             pytest.skip("the check does not judge this on these devices")
         # -k may have left only cases that the fault does not concern.
         if any(_fit(item.stash[_CASE][2], words) == len(words) for words in _wishes(fault, item)):
-            item.stash[EVIDENCE].note(DUE)
+            injected = replace(injected, due=True)
     with Injection() as injection:
-        fault.plant(injection)
+        fault.inject(injection)
         try:
             return (yield)
         finally:
-            if injection.struck:
-                item.stash[EVIDENCE].note(STRUCK)
+            evidence.injected = replace(injected, triggered=injection.triggered)
 
 
 def _pairs(one_check: Sequence[pytest.Item]) -> Iterator[pytest.Item]:

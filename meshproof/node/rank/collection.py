@@ -16,25 +16,23 @@ import pytest
 
 from meshproof.core.installation import SUITE
 from meshproof.core.rank_config import RankConfig
+from meshproof.core.records import Scope
 from meshproof.core.text import some_of
 from meshproof.node.messages import Collected
 from meshproof.node.rank.own_checks import OwnChecks
 from meshproof.testing.fixtures import RANK_CONFIG
 
 CASE_ID = pytest.StashKey[str]()
+SCOPE = pytest.StashKey[Scope]()
 
 _PACKAGE = "meshproof_suite"  # as which the suite is loaded, so that no name of a user's is taken
-# The hardware's own families come first, so that a failed training case can point at a suspect.
-_FAMILIES = sorted(
-    (file for file in SUITE.glob("*.py") if not file.name.startswith("_")),
-    key=lambda file: (file.stem != "health", file.stem not in ("device", "fabric"), file.name),
-)
+_FAMILIES = sorted(file for file in SUITE.glob("*.py") if not file.name.startswith("_"))
 _FIXTURES = (
     "meshproof.testing.fixtures",
     "meshproof.testing.training.fixtures",
     "meshproof.testing.hardware.fixtures",
 )
-_MADE_BY_THE_FOLD = ("baseline", "expect", "nodes")  # families that no file may pass for
+_DERIVED_FAMILIES = ("baseline", "expect", "nodes")  # families that no file may pass for
 _SELFTEST = "meshproof.node.faults.plugin"
 _PYTESTS_FRAMES = re.compile(r'  File ".*/_pytest/.*\n(    .*\n)*')
 
@@ -47,8 +45,8 @@ class _Family(pytest.Module):
 class Collection:
     """A pytest plugin that names the cases, selects them and says what went wrong."""
 
-    def __init__(self, job: RankConfig) -> None:
-        self._job = job
+    def __init__(self, rank_config: RankConfig) -> None:
+        self._rank_config = rank_config
         self._errors: list[str] = []
         self._files: set[Path] = set()
         self._found = 0
@@ -62,8 +60,8 @@ class Collection:
             *("-c", str(Path(__file__).with_name("pytest.ini")), "--rootdir", str(SUITE.parent)),
             f"--confcutdir={SUITE}",
             *(argument for plugin in _FIXTURES for argument in ("-p", plugin)),
-            *(("-p", _SELFTEST) if self._job.selftest else ()),
-            *("-k", self._job.keyword, "-m", self._job.marks),
+            *(("-p", _SELFTEST) if self._rank_config.selftest else ()),
+            *("-k", self._rank_config.keyword, "-m", self._rank_config.marks),
             *map(str, _FAMILIES),
         ]
         # The supervisor reports; pytest's own account would only repeat it once per rank.
@@ -76,7 +74,7 @@ class Collection:
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[RANK_CONFIG] = self._job
+        config.stash[RANK_CONFIG] = self._rank_config
         sys.modules[_PACKAGE] = package = types.ModuleType(_PACKAGE)
         package.__path__ = [str(SUITE)]
         # Users' checks may carry marks of their own, which nothing here has registered.
@@ -89,7 +87,7 @@ class Collection:
 
     def pytest_collection(self, session: pytest.Session) -> bool:
         session.perform_collect()
-        if own := [Path(path) for path in self._job.checks]:
+        if own := [Path(path) for path in self._rank_config.checks]:
             OwnChecks(session, own).collect()
         for path in own:
             if not any(file.is_relative_to(path) for file in self._files):
@@ -97,12 +95,8 @@ class Collection:
                     f"--checks {path} holds no check: name the files test_*.py and the "
                     "functions test_*"
                 )
-        session.items.sort(key=self._is_last)
+        session.items.sort(key=_place_in_the_plan)
         return True
-
-    @staticmethod
-    def _is_last(item: pytest.Item) -> bool:
-        return item.path in _FAMILIES and item.get_closest_marker("last") is not None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -123,6 +117,7 @@ class Collection:
         for item in items:
             inner = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
             item.stash[CASE_ID] = "::".join([families[item.path], *inner, item.name])
+            item.stash[SCOPE] = _scope_of(item)
             item.extra_keyword_matches.add(item.stash[CASE_ID])
             if item.path.stem.isidentifier() and not item.path.stem.startswith("_"):
                 item.add_marker(item.path.stem)
@@ -131,8 +126,8 @@ class Collection:
 
     def _in_profile(self, item: pytest.Item) -> bool:
         if item.get_closest_marker("burn_in"):
-            return self._job.profile == "burn-in"
-        if self._job.profile == "smoke" and item.path in _FAMILIES:
+            return self._rank_config.profile == "burn-in"
+        if self._rank_config.profile == "smoke" and item.path in _FAMILIES:
             # With an argument, the mark takes only the cases whose parameters end so.
             mark = item.get_closest_marker("smoke")
             return mark is not None and all(
@@ -147,19 +142,31 @@ class Collection:
         if twice := [case for case, count in Counter(cases).items() if count > 1]:
             return Collected((), f"two cases are called {some_of(twice)}: rename one")
         if not cases:
-            given = (("-k", self._job.keyword), ("-m", self._job.marks))
+            given = (("-k", self._rank_config.keyword), ("-m", self._rank_config.marks))
             selection = " ".join(f"{flag} '{value}'" for flag, value in given if value)
             return Collected(
                 (),
                 f"{selection} matches none of the {self._found} cases of the "
-                f"{self._job.profile} profile: `meshproof list` prints their ids",
+                f"{self._rank_config.profile} profile: `meshproof list` prints their ids",
             )
-        return Collected(cases)
+        return Collected(cases, scopes=tuple(item.stash[SCOPE] for item in items))
+
+
+def _scope_of(item: pytest.Item) -> Scope:
+    """A user's checks may have a mark of that name which means something else."""
+    named = [argument for mark in item.iter_markers("scope") for argument in mark.args[:1]]
+    return next((each for name in named for each in Scope if each.value == name), Scope.TRAINING)
+
+
+def _place_in_the_plan(item: pytest.Item) -> tuple[bool, int]:
+    """The hardware's own checks come first, so that a training mismatch can point at a part."""
+    last = item.path in _FAMILIES and item.get_closest_marker("last") is not None
+    return last, list(Scope).index(item.stash[SCOPE])
 
 
 def _family_names(files: set[Path]) -> dict[Path, str]:
     """A file's name; for a user's file that shares it with another, its folder's too."""
-    stems = Counter(file.stem for file in files | set(_FAMILIES)) + Counter(_MADE_BY_THE_FOLD)
+    stems = Counter(file.stem for file in files | set(_FAMILIES)) + Counter(_DERIVED_FAMILIES)
     return {
         file: file.stem
         if stems[file.stem] == 1 or file in _FAMILIES

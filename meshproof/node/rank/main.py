@@ -1,7 +1,7 @@
-"""Splits torchrun's worker into the rank and a keeper that outlives it.
+"""Splits torchrun's worker into the rank and a wrapper that outlives it.
 
 torchrun ends every worker as soon as one dies, and with them the evidence of who died first.
-It sees only keepers, which stay until the supervisor has looked at the other ranks.
+It sees only wrappers, which stay until the supervisor has looked at the other ranks.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from meshproof.node.rank.link import Link
 def main() -> None:
     scratch = Scratch(Path(sys.argv[1]))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    if (waiting := scratch.standby(int(os.environ["RANK"]))).exists():
+    if (waiting := scratch.preforked(int(os.environ["RANK"]))).exists():
         prefork.hand_over(waiting)
     split(scratch)
 
@@ -38,7 +38,7 @@ def split(scratch: Scratch) -> NoReturn:
     os.dup2(output, 1)
     os.dup2(output, 2)
     if pid := os.fork():
-        _keep(scratch, rank, pid)
+        _wrap(scratch, rank, pid)
     try:
         _be_rank(scratch, rank)
     except BaseException:
@@ -52,18 +52,18 @@ def _be_rank(scratch: Scratch, rank: int) -> None:
     stack = os.open(scratch.stack(rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(signal.SIGUSR2, stack, all_threads=False)
     os.environ[SCRATCH_VARIABLE] = str(scratch.folder)
-    link = Link(scratch.socket, Joined(rank, os.getpid(), keeper=False))
+    link = Link(scratch.socket, Joined(rank, os.getpid(), wrapper=False))
 
-    job = RankConfig.from_environment()
-    if job.shares_device:
+    rank_config = RankConfig.from_environment()
+    if rank_config.shares_device:
         os.environ["NCCL_HOSTID"] = f"rank{rank}"  # NCCL refuses two ranks of one host a GPU
-    if job.device == "cpu":
+    if rank_config.device == "cpu":
         _let_threads_finish_their_turn()
     gc.disable()  # until the checks are loaded, as in boot.py
 
     from meshproof.node.rank.session import serve  # only now, since torch may start threads
 
-    serve(job, link)
+    serve(rank_config, link)
 
 
 def _let_threads_finish_their_turn() -> None:
@@ -73,14 +73,14 @@ def _let_threads_finish_their_turn() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def _keep(scratch: Scratch, rank: int, pid: int) -> NoReturn:
+def _wrap(scratch: Scratch, rank: int, pid: int) -> NoReturn:
     def report_death() -> None:
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         with contextlib.suppress(OSError):
             link.send(Died(code))
 
     try:
-        link = Link(scratch.socket, Joined(rank, pid, keeper=True))
+        link = Link(scratch.socket, Joined(rank, pid, wrapper=True))
         reaper = threading.Thread(target=report_death, daemon=True)
         reaper.start()
         link.wait_until_closed()

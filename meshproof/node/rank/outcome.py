@@ -20,24 +20,24 @@ _MOST_MISMATCHES_SHOWN = 8
 def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: float) -> Report:
     outcome = _of_mismatches(rank, evidence)
     messages = [str(mismatch.message) for mismatch in evidence.mismatches]
-    left_at, spoilt = "", False
+    left_at, unusable = "", False
     if error is not None:
         raised = of_exception(rank, error)
         if raised.ending in (RankStatus.FAILED, RankStatus.RAISED):
             messages.append(raised.message)
             frames = stacks.own_frames(traceback.extract_tb(error.__traceback__))
             left_at = f"{type(error).__name__} {[(f.name, f.lineno) for f in frames]}"
-        spoilt = raised.victim or isinstance(error, BrokenDevice)
+        unusable = raised.victim or isinstance(error, BrokenDevice)
         if (raised.ending is RankStatus.RAISED and not raised.victim) or not evidence.mismatches:
             outcome = raised
     notes = list(map(str, evidence.notes))
     if fault := evidence.known_fault:
         notes.append(f"torch fault '{fault.name}' is expected here: a pass means it did not show")
-        if messages and not spoilt and fault.explains(messages):
+        if messages and not unusable and fault.explains(messages):
             message = f"known torch fault '{fault.name}': {messages[0]}"
             outcome = Outcome((rank,), RankStatus.KNOWN, message)
     groups = dist.get_pg_count()
-    return Report(outcome, seconds, evidence.tally, tuple(notes), left_at, spoilt, groups)
+    return Report(outcome, seconds, evidence.tally, tuple(notes), left_at, unusable, groups)
 
 
 def _of_mismatches(rank: int, evidence: Evidence) -> Outcome:

@@ -1,7 +1,7 @@
 """Loads torch once for all of a node's ranks.
 
-Before torchrun starts a thread, its process loads what every rank needs and forks a standby for
-each. torchrun's worker then only hands its environment to that standby, and waits for its end.
+Before torchrun starts a thread, its process loads what every rank needs and forks a process for
+each. torchrun's worker then only hands its environment to that process, and waits for its end.
 """
 
 import contextlib
@@ -31,26 +31,26 @@ _NO_DRIVERS = ("/dev/null", "/dev/random", "/dev/urandom")
 
 
 def prepare(sockets: Iterable[Path], work: Callable[[], None], unshared: Iterable[int]) -> None:
-    """Fork a standby behind each socket, or none at all. `unshared` descriptors stay here."""
+    """Fork a process behind each socket, or none at all. `unshared` descriptors stay here."""
     if sys.platform != "linux":
         return
     if why := _load() or _bar_to_forking():
         print(f"each rank loads torch by itself, since {why}", file=sys.stderr)
         return
-    parent_is_gone, lifeline = os.pipe()
+    parent_is_gone, parent_end = os.pipe()
     for path in sockets:
         with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
             if not os.fork():
-                _stand_by(listener, parent_is_gone, (lifeline, *unshared), work)
+                _await_worker(listener, parent_is_gone, (parent_end, *unshared), work)
     os.close(parent_is_gone)
 
 
 def hand_over(path: Path) -> NoReturn:
-    with socket.socket(socket.AF_UNIX) as standby:
-        standby.connect(str(path))
-        standby.sendall(json.dumps(dict(os.environ)).encode() + b"\n")
+    with socket.socket(socket.AF_UNIX) as preforked:
+        preforked.connect(str(path))
+        preforked.sendall(json.dumps(dict(os.environ)).encode() + b"\n")
         with contextlib.suppress(ConnectionError):
-            standby.recv(1)
+            preforked.recv(1)
     os._exit(1)
 
 
@@ -85,7 +85,7 @@ def _bar_to_forking() -> str:
     return "torch might refuse a forked process its devices" if os.waitpid(trial, 0)[1] else ""
 
 
-def _stand_by(
+def _await_worker(
     listener: socket.socket, parent_is_gone: int, unshared: Iterable[int], work: Callable[[], None]
 ) -> NoReturn:
     try:

@@ -15,24 +15,24 @@ import torch
 import torch.distributed as dist
 
 from meshproof.core.rank_config import RankConfig
-from meshproof.core.records import Outcome, RankStatus
+from meshproof.core.records import Outcome, RankStatus, Scope
 from meshproof.node.messages import Collected, Look, Message, Report, RunCase, Seen, Stepped
 from meshproof.node.rank import outcome, stacks
-from meshproof.node.rank.collection import Collection
+from meshproof.node.rank.collection import SCOPE, Collection
+from meshproof.node.rank.joining import introduce, join
 from meshproof.node.rank.link import Link
 from meshproof.testing import devices, torch_private
 from meshproof.testing.errors import BrokenDevice
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.fixtures import EVIDENCE, SEED, WORLD
 from meshproof.testing.hardware.sensors import monitor_of
-from meshproof.testing.world import introduce, join
 
 _SECONDS_BETWEEN_STEPS = 0.2  # that the supervisor hears of
 
 
-def serve(job: RankConfig, link: Link) -> None:
-    collection = Collection(job)
-    session = _Session(job, link, collection)
+def serve(rank_config: RankConfig, link: Link) -> None:
+    collection = Collection(rank_config)
+    session = _Session(rank_config, link, collection)
     complaint = collection.run(session)
     if session.began:
         print(complaint, end="", file=sys.stderr)
@@ -42,12 +42,14 @@ def serve(job: RankConfig, link: Link) -> None:
 
 
 class _Session:
-    def __init__(self, job: RankConfig, link: Link, collection: Collection) -> None:
-        self._job, self._link, self._collection = job, link, collection
+    def __init__(self, rank_config: RankConfig, link: Link, collection: Collection) -> None:
+        self._rank_config, self._link, self._collection = rank_config, link, collection
         self._errors: list[BaseException] = []
         self._called, self._stepped_at = False, 0.0
         self._seed: int | None = None
-        self._unrecorded = job.device != "cpu"  # the flight recorder may miss its collectives
+        self._unrecorded = (
+            rank_config.device != "cpu"
+        )  # the flight recorder may miss its collectives
         self.began = False
         self.orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -77,9 +79,9 @@ class _Session:
 
     def _join(self, config: pytest.Config) -> Report:
         try:
-            world = config.stash[WORLD] = join(self._job)
+            world = config.stash[WORLD] = join(self._rank_config)
             self._unrecorded &= not torch_private.is_flight_recorded(world.device)
-            ready = introduce(world, monitor_of(world).facts)
+            ready = introduce(world, monitor_of(world))
             return Report(Outcome((world.rank,), RankStatus.PASSED), ready=ready)
         except Exception as error:
             return outcome.report(self._link.rank, Evidence(), error, 0.0)
@@ -110,7 +112,11 @@ class _Session:
         if errors := monitor.new_uncorrected_errors():
             evidence.require(False, errors, own=True)
         report = outcome.report(rank, evidence, first_error, time.monotonic() - started)
-        return replace(report, measures=evidence.measures(rank, devices.model(device)))
+        ended = report.outcome
+        if item.stash[SCOPE] is Scope.DEVICE and ended.ending is RankStatus.FAILED:
+            ended = replace(ended, own=True)  # nothing was communicated
+        measures = evidence.measures(rank, devices.model(device))
+        return replace(report, outcome=ended, measures=measures, injected=evidence.injected)
 
     def _step(self) -> None:
         if time.monotonic() - self._stepped_at > _SECONDS_BETWEEN_STEPS:

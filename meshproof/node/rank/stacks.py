@@ -98,7 +98,8 @@ def collectives(
 def device_is_behind(groups: Mapping[str, list[int]], records: Sequence[_Record]) -> bool:
     """A host queues collectives ahead of its device, so a hung one has issued all that its peers
     have. But their devices have started the next one, and its own has not."""
-    unfinished = [record for each in _unfinished(groups, records).values() for record in each]
+    every = (record for each in _unfinished(groups, records).values() for record in each)
+    unfinished = [record for record in every if record.get("state") != "completed"]
     of_nccl = [record for record in records if _backend(record) == "nccl"]
     if not unfinished or not of_nccl:
         return False
@@ -115,13 +116,14 @@ def _unfinished(
     for record in records:
         if not (label := _label(record, labels)):
             continue
-        on_device = _backend(record) != "gloo"
-        if not record["retired"] and not (on_device and record.get("state") == "completed"):
-            found.setdefault(label, []).append(record)
-        elif on_device:
-            # It finishes in order, and never retires the single parts of a batch.
-            found.pop(label, None)
-    return found
+        unfinished = found.setdefault(label, [])
+        if _backend(record) != "gloo" and (record["retired"] or record.get("state") == "completed"):
+            # The single parts of a batch are never retired. But sends to different peers end in
+            # any order, so one that has started is still under way.
+            unfinished[:] = [each for each in unfinished if each.get("state") == "started"]
+        if not record["retired"]:  # it also seems completed while NCCL is still connecting
+            unfinished.append(record)
+    return {label: each for label, each in found.items() if each}
 
 
 def _labels(groups: Mapping[str, list[int]]) -> dict[str, str]:

@@ -26,7 +26,7 @@ _NEVER_PASSED = ("PYTHONOPTIMIZE", "NCCL_DEBUG_FILE", "MESHPROOF_TOKEN")
 
 
 def rank_environment(
-    own: Mapping[str, str], job: RankConfig, interface: str | None
+    own: Mapping[str, str], rank_config: RankConfig, interface: str | None
 ) -> dict[str, str]:
     inherited = {
         name: value
@@ -38,9 +38,9 @@ def rank_environment(
         if interface
         else {}
     )
-    named = {"MESHPROOF_NODE_NAME": job.node_name, **_nccl_log(own)}
-    forced = _FORCED | (_SHARING if job.shares_device else {})
-    return {**_DEFAULTS, **chosen, **inherited, **forced, **named, **job.as_environment()}
+    named = {"MESHPROOF_NODE_NAME": rank_config.node_name, **_nccl_log(own)}
+    forced = _FORCED | (_SHARING if rank_config.shares_device else {})
+    return {**_DEFAULTS, **chosen, **inherited, **forced, **named, **rank_config.as_environment()}
 
 
 def wants_nccl_info(own: Mapping[str, str]) -> bool:

@@ -75,7 +75,7 @@ class NodeLog:
             self.record(Heartbeat(round(quiet)))
 
     def unshared(self) -> list[str]:
-        """The records since the last call, for node 0 to fold."""
+        """The records since the last call, for node 0 to judge."""
         lines, self._unshared = self._unshared, []
         return lines
 

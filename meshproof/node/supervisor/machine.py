@@ -22,7 +22,8 @@ class Machine:
     obstacle: str = ""  # why no case between nodes could pass
 
 
-def inspect(job: RankConfig, environment: Mapping[str, str]) -> Machine:
+def inspect(rank_config: RankConfig, environment: Mapping[str, str], shared: bool) -> Machine:
+    """`shared`: all nodes are on this machine, so NCCL needs no network between them."""
     lock_limit, (usable, hidden) = _raise_lock_limit(), rdma.adapters()
     unlimited = lock_limit == resource.RLIM_INFINITY
     limit = "unlimited" if unlimited else f"{lock_limit >> 10} KiB"
@@ -33,7 +34,7 @@ def inspect(job: RankConfig, environment: Mapping[str, str]) -> Machine:
     }
     # Only the launcher knows of accelerators that this container was not given.
     warnings = [environment["MESHPROOF_CAVEAT"]] if environment.get("MESHPROOF_CAVEAT") else []
-    if not _wants_rdma(job, environment):
+    if shared or not _wants_rdma(rank_config, environment):
         return Machine(facts, tuple(warnings))
     if hidden and not usable:
         warnings.append(
@@ -49,10 +50,9 @@ def inspect(job: RankConfig, environment: Mapping[str, str]) -> Machine:
     return Machine(facts, tuple(warnings), obstacle if blocked else "")
 
 
-def _wants_rdma(job: RankConfig, environment: Mapping[str, str]) -> bool:
-    network = environment.get("NCCL_NET", "").lower()
-    declined = environment.get("NCCL_IB_DISABLE") == "1" or network == "socket"
-    return job.device != "cpu" and job.nodes > 1 and job.backend != "gloo" and not declined
+def _wants_rdma(rank_config: RankConfig, environment: Mapping[str, str]) -> bool:
+    declined = rank_config.backend == "gloo" or rdma.is_declined(environment)
+    return rank_config.device != "cpu" and rank_config.nodes > 1 and not declined
 
 
 def _raise_lock_limit() -> int:

@@ -166,7 +166,7 @@ class _Node:
             if work.cancel():  # before Python 3.12, `wait_for` can swallow a cancellation
                 loop.call_later(0.2, cancel, number)
 
-        def watch_lifeline() -> None:
+        def watch_standard_input() -> None:
             with contextlib.suppress(OSError):
                 while os.read(0, 4096):
                     pass
@@ -176,4 +176,4 @@ class _Node:
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, cancel, number)
         if self._options.lifeline:
-            threading.Thread(target=watch_lifeline, daemon=True).start()
+            threading.Thread(target=watch_standard_input, daemon=True).start()

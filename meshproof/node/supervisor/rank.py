@@ -22,7 +22,6 @@ _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 _PLUMBING = re.compile(r'File ".*/(_pytest|pluggy|meshproof/node(?!/faults))/|^Extension modules:')
 _LAST_LINES = 25
-_MUTE = "without answering"
 
 
 def memory_kills() -> int:
@@ -60,6 +59,7 @@ class Rank:
         self.seen: Outcome | None = None
         self.death: Outcome | None = None
         self._answered = asyncio.Event()
+        self._no_answer = Outcome((number,), RankStatus.UNFINISHED, "without answering")
         self._aborted_as_victim, self._own_error = False, ""
         self._warning: NcclWarning | None = None
         self._paths = nccl_log.Paths()
@@ -88,7 +88,10 @@ class Rank:
                 told.with_suffix(".new").write_text(json.dumps(to_data(self._paths)))
                 told.with_suffix(".new").replace(told)
         if not nccl_log.is_chatter(line):
-            self._warning = self._warning or nccl_log.warning_in(line)
+            # One that names an adapter is a cause. Those before it may be harmless.
+            warning = nccl_log.warning_in(line)
+            if warning and (not self._warning or (warning.adapter and not self._warning.adapter)):
+                self._warning = warning
             self._aborted_as_victim |= bool(library_errors.ABORTED_AS_VICTIM.search(line))
             # The watchdog may only have happened on a fault of the rank's own machine.
             if not self._own_error and (found := library_errors.OWN_MACHINE.search(line)):
@@ -137,7 +140,7 @@ class Rank:
         self._answered.set()
 
     def kill(self) -> None:
-        """For when its keeper cannot. The keeper's group also holds whatever a check started."""
+        """For when its wrapper cannot. The wrapper's group also holds whatever a check started."""
         with contextlib.suppress(OSError):
             if self.pid and (group := os.getpgid(self.pid)) != os.getpgrp():
                 os.killpg(group, signal.SIGKILL)
@@ -152,7 +155,7 @@ class Rank:
             await asyncio.wait_for(self._answered.wait(), seconds)
         except asyncio.TimeoutError:
             # One that answered a moment ago is short of CPU time, not frozen.
-            self.seen = self.seen or Outcome((self.number,), RankStatus.UNFINISHED, _MUTE)
+            self.seen = self.seen or self._no_answer
 
     async def last_outcome(self) -> Outcome:
         """Of a case that is cut short. A rank that does not answer can still dump its stack.
@@ -160,7 +163,7 @@ class Rank:
         The signal for that may wake a blocked call, so it is sent only once all is decided.
         """
         outcome = self.outcome()
-        if outcome.message == _MUTE and self.pid:
+        if self.running and self.seen is self._no_answer and self.pid:
             with contextlib.suppress(OSError):
                 os.kill(self.pid, signal.SIGUSR2)
                 await asyncio.sleep(0.3)

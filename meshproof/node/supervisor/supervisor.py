@@ -36,7 +36,7 @@ class Supervisor:
         self._options, self._coordinator, self._log = options, coordinator, log
         # No step between two rounds may take so long that the others think this node is lost.
         self._patience = options.silence_timeout / 3
-        self._job: RankConfig
+        self._rank_config: RankConfig
         self._environment: dict[str, str] = {}
         self._world: LocalWorld | None = None
         self._plan: Plan | None = None
@@ -76,16 +76,16 @@ class Supervisor:
             await self._coordinator.meet()  # or the others would wait out the start timeout
             await self._coordinator.agree(_UNUSABLE)
             raise Stop(_UNUSABLE) from None
-        self._job = layout.make_job(self._options, chosen)
+        self._rank_config = layout.make_job(self._options, chosen)
         await self._coordinator.meet()
         interface = network.interface_of(self._coordinator.address)
-        self._environment = rank_environment(os.environ, self._job, interface)
+        self._environment = rank_environment(os.environ, self._rank_config, interface)
         facts = {
             "address": self._coordinator.address,
             "gloo_interface": self._environment.get("GLOO_SOCKET_IFNAME", "automatic"),
             "nccl_interface": self._environment.get("NCCL_SOCKET_IFNAME", "automatic"),
         }
-        found = machine.inspect(self._job, self._environment)
+        found = machine.inspect(self._rank_config, self._environment, self._options.shared_machine)
         layout_and_facts = (chosen.device, chosen.ranks_per_node, facts | found.facts)
         self._log.record(NodeSetup(*layout_and_facts, found.warnings, found.obstacle))
         if obstacles := await self._coordinator.agree(*[_OBSTACLE] * bool(found.obstacle)):
@@ -114,7 +114,9 @@ class Supervisor:
 
     async def _start_world(self) -> LocalWorld:
         coordinator, options = self._coordinator, self._options
-        world = self._world = LocalWorld(self._job, options.node_rank, self._log, self._health)
+        world = self._world = LocalWorld(
+            self._rank_config, options.node_rank, self._log, self._health
+        )
         with contextlib.ExitStack() as opened:
             listener, offer = None, []
             if options.node_rank == 0:
@@ -130,7 +132,7 @@ class Supervisor:
     async def _record_start(self, world: LocalWorld, watched: Watched, meeting: str) -> None:
         collected = [rank.collected for rank in world.ranks if rank.collected]
         if not self._plan and collected and collected[0].cases:
-            self._plan = Plan(collected[0].cases, meeting)
+            self._plan = Plan(collected[0].cases, meeting, collected[0].scopes)
             self._log.record(self._plan)
             for report in watched.reports:
                 if report.ready:
@@ -159,7 +161,7 @@ class Supervisor:
             # Hours of repeats must not outgrow the log, and one bad repeat decides a case.
             newly_red = watched.red and case not in self._red_cases
             record = _case_record(case, watched, repeat, seed)
-            # Figures at ever wider intervals, since a device may slow down as it heats up.
+            # Metrics at ever wider intervals, since a device may slow down as it heats up.
             readings = record.measures.readings if record.measures else ()
             measured = readings and repeat.bit_count() == 1
             warnings = sum(len(each.findings) for each in readings)
@@ -192,6 +194,7 @@ class Supervisor:
 def _case_record(case: str, watched: Watched, repeat: int, seed: int) -> CaseEnded:
     tallies = [report.tally for report in watched.reports if report.tally]
     measures = [report.measures for report in watched.reports if report.measures]
+    injected = [report.injected for report in watched.reports if report.injected]
     return CaseEnded(
         case,
         watched.seconds,
@@ -203,4 +206,5 @@ def _case_record(case: str, watched: Watched, repeat: int, seed: int) -> CaseEnd
         repeat=repeat,
         seed=seed,
         measures=sum(measures[1:], measures[0]) if measures else None,
+        injected=max(injected, key=lambda each: each.triggered, default=None),
     )

@@ -78,12 +78,14 @@ def require_working(found: Survey, environment: Mapping[str, str]) -> None:
     """GPUs that are there and cannot be used must never make for a run on the CPU."""
     hiding = {name: environment[name] for name in _HIDING if name in environment}
     present = found.present
+    if not found.count and {"", "-1"} & set(hiding.values()):
+        return
     if found.complaint and not found.count:
         hint = _OLDER_CUDA if "too old" in found.complaint else ""
         raise Unusable(found.complaint.rstrip(".") + hint)
     if present.dead and not hiding:
         raise Unusable(present.complaint)
-    if found.count or not present.gpus or {"", "-1"} & set(hiding.values()):
+    if found.count or not present.gpus:
         return
     gpus = counted(present.gpus, "GPU")
     if not found.torch_can:

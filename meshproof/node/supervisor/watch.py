@@ -19,7 +19,7 @@ STEPPED = "stepped"  # finished a step, which starts the clock again
 RED = "red"
 LEFT = "left"  # an exception took it out of the check, so others may be waiting for it
 RAISED = "raised"
-SPOILT = "spoilt"
+UNUSABLE = "unusable"
 CRASHED = "crashed"
 OVERDUE = "overdue"
 ABANDON = "abandon"
@@ -52,7 +52,7 @@ class Watched:
         return (
             (RAISED not in self.words or self._agree_on(ENDED_AT))
             and (EARLY not in self.words or self._agree_on(GROUPS))
-            and self.words.isdisjoint((SPOILT, CRASHED))
+            and self.words.isdisjoint((UNUSABLE, CRASHED))
             and not self.cut
         )
 
@@ -174,8 +174,8 @@ def _words_of(report: Report) -> Iterator[str]:
             yield LEFT
     if ending is not RankStatus.FAILED and report.left_at:
         yield RAISED
-    if report.spoilt:
-        yield SPOILT
+    if report.unusable:
+        yield UNUSABLE
 
 
 def _grouped(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:

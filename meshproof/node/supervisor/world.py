@@ -28,22 +28,24 @@ _LONGEST_SOCKET_FOLDER = 70  # a Unix socket's whole path must stay near 100 byt
 
 class LocalWorld:
     def __init__(
-        self, job: RankConfig, node: int, log: NodeLog, health: Mapping[int, bytes]
+        self, rank_config: RankConfig, node: int, log: NodeLog, health: Mapping[int, bytes]
     ) -> None:
-        self._job, self._node, self._log = job, node, log
+        self._rank_config, self._node, self._log = rank_config, node, log
         roomy = len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER
         self._scratch = Scratch(Path(tempfile.mkdtemp("", "meshproof-", None if roomy else "/tmp")))
         for rank, saved in health.items():
             self._scratch.health(rank).write_bytes(saved)
         self._wants_nccl_info = wants_nccl_info(os.environ)
         self._changed = asyncio.Event()
-        self._keepers: list[asyncio.StreamWriter] = []
+        self._wrappers: list[asyncio.StreamWriter] = []
         self._outputs: list[Output] = []
         self._server: asyncio.AbstractServer | None = None
         self._torchrun: asyncio.subprocess.Process | None = None
         self._watcher: asyncio.Task[None] | None = None
-        first = node * job.ranks_per_node
-        self._ranks = {n: self._new_rank(n) for n in range(first, first + job.ranks_per_node)}
+        first = node * rank_config.ranks_per_node
+        self._ranks = {
+            n: self._new_rank(n) for n in range(first, first + rank_config.ranks_per_node)
+        }
 
     @property
     def ranks(self) -> list[Rank]:
@@ -73,7 +75,7 @@ class LocalWorld:
         listener: socket.socket | None,
         environment: Mapping[str, str],
     ) -> None:
-        job = self._job
+        rank_config = self._rank_config
         self._server = await asyncio.start_unix_server(
             self._serve, self._scratch.socket, limit=_LONGEST_MESSAGE
         )
@@ -82,14 +84,14 @@ class LocalWorld:
             str(self._scratch.folder),
             str(min(self._ranks)),
             str(listener.fileno()) if listener else "-",
-            f"--nnodes={job.nodes}",
-            f"--nproc-per-node={job.ranks_per_node}",
+            f"--nnodes={rank_config.nodes}",
+            f"--nproc-per-node={rank_config.ranks_per_node}",
             f"--node-rank={self._node}",
             f"--master-addr={f'[{store[0]}]' if ':' in store[0] else store[0]}",
             f"--master-port={store[1]}",
             f"--local-addr={address}",
             "--rdzv-backend=static",
-            f"--rdzv-conf=timeout={job.group_timeout:.0f}",
+            f"--rdzv-conf=timeout={rank_config.group_timeout:.0f}",
             "--max-restarts=0",
             f"--log-dir={self._scratch.folder}",
             "--no-python",
@@ -124,8 +126,8 @@ class LocalWorld:
         with contextlib.suppress(OSError, ValueError, asyncio.CancelledError):
             joined: Joined = unpack(await reader.readline())
             rank = self._ranks[joined.rank]
-            if joined.keeper:
-                self._keepers.append(writer)
+            if joined.wrapper:
+                self._wrappers.append(writer)
             else:
                 rank.pid, rank.writer = joined.pid, writer
             try:
@@ -136,11 +138,11 @@ class LocalWorld:
                 rank.lose(f"sent a report that cannot be read: {error}", True, rank.output)
                 self._changed.set()
             finally:
-                if joined.keeper:
+                if joined.wrapper:
                     if not rank.death:
                         rank.kill()
-                    self._keepers.remove(writer)
-                    rank.lose("was killed, with the process that kept it", False, rank.output)
+                    self._wrappers.remove(writer)
+                    rank.lose("was killed, with its wrapper process", False, rank.output)
                     self._changed.set()
         writer.close()
 
@@ -165,7 +167,7 @@ class LocalWorld:
         await self.until(lambda: all(rank.death for rank in self.ranks), seconds)
 
     async def close(self, seconds: float) -> None:
-        """End whatever is left. Each keeper kills its rank when its connection closes."""
+        """End whatever is left. Each wrapper kills its rank when its connection closes."""
         if self._watcher:
             self._watcher.cancel()
         if self._server:
@@ -175,10 +177,10 @@ class LocalWorld:
         for output in self._outputs:
             output.close()  # what ranks say as their peers are killed is noise
         self._outputs = []
-        for keeper in self._keepers:
+        for wrapper in self._wrappers:
             with contextlib.suppress(OSError):
-                keeper.write_eof()
-        await self.until(lambda: not self._keepers, seconds)
+                wrapper.write_eof()
+        await self.until(lambda: not self._wrappers, seconds)
         if self._torchrun:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._torchrun.wait(), 1)

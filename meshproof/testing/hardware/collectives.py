@@ -24,7 +24,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Party:
+class Participant:
     """One rank's side of the collectives of a group."""
 
     group: dist.ProcessGroup
@@ -55,13 +55,13 @@ class Party:
         return self.row.new_full((rows, len(self.row)), math.nan)
 
 
-def all_reduce_sum(p: Party) -> Call:
+def all_reduce_sum(p: Participant) -> Call:
     values = p.row + p.keys(p.own)
     expected = (p.row * p.size)[None].add_(p.sum_of_keys())
     return Call(lambda: dist.all_reduce(values[0], group=p.group), values, expected)
 
 
-def all_reduce_average(p: Party) -> Call:
+def all_reduce_average(p: Participant) -> Call:
     values = p.row + p.keys(p.own)
     expected = p.row + p.sum_of_keys() / p.size
     # NCCL multiplies each term by 1/n first, which is exact only for a power of two.
@@ -74,7 +74,7 @@ def all_reduce_average(p: Party) -> Call:
     )
 
 
-def all_gather(p: Party) -> Call:
+def all_gather(p: Participant) -> Call:
     piece, whole = (p.row + p.keys(p.own))[0], p.blank(p.size)
     gather = torch_private.function("all-gather")
     return Call(
@@ -85,7 +85,7 @@ def all_gather(p: Party) -> Call:
     )
 
 
-def reduce_scatter(p: Party) -> Call:
+def reduce_scatter(p: Participant) -> Call:
     whole, piece = (p.row + (p.keys(p.everyone) + p.keys(p.own))).view(-1), p.blank(1)
     scatter = torch_private.function("reduce-scatter")
     return Call(
@@ -95,7 +95,7 @@ def reduce_scatter(p: Party) -> Call:
     )
 
 
-def all_to_all(p: Party) -> Call:
+def all_to_all(p: Participant) -> Call:
     sent, received = (p.row + p.keys(p.own * p.size + p.everyone)).view(-1), p.blank(p.size)
     return Call(
         lambda: dist.all_to_all_single(received.view(-1), sent, group=p.group),
@@ -105,7 +105,7 @@ def all_to_all(p: Party) -> Call:
     )
 
 
-def broadcast(p: Party) -> Call:
+def broadcast(p: Participant) -> Call:
     root = (p.size - 1 + p.repeat) % p.size
     expected = p.row + p.keys(torch.tensor([root]))
     values = expected.clone() if p.group.rank() == root else p.blank(1)
@@ -114,7 +114,9 @@ def broadcast(p: Party) -> Call:
     )
 
 
-def send_receive(p: Party, wait: Callable[[dist.Work], object] = lambda work: work.wait()) -> Call:
+def send_receive(
+    p: Participant, wait: Callable[[dist.Work], object] = lambda work: work.wait()
+) -> Call:
     """Round a ring."""
     after, before = ((p.group.rank() + step) % p.size for step in (1, -1))
     sent, received = (p.row + p.keys(p.own))[0], p.blank(1)
@@ -133,7 +135,7 @@ def send_receive(p: Party, wait: Callable[[dist.Work], object] = lambda work: wo
 @dataclass(frozen=True)
 class Collective:
     name: str
-    prepare: Callable[[Party], Call]
+    prepare: Callable[[Participant], Call]
     bus_factor: Callable[[int], float]
     in_pieces: bool = False  # a message is a piece for each rank
     adds: bool = False

@@ -11,7 +11,7 @@ from meshproof.core.measurements import BadPaths, Curve, Defect
 from meshproof.core.text import name_ranks
 from meshproof.testing import devices
 from meshproof.testing.evidence import Evidence
-from meshproof.testing.hardware.collectives import Call, Collective, Party
+from meshproof.testing.hardware.collectives import Call, Collective, Participant
 from meshproof.testing.hardware.load import GIB, LoadProfile
 from meshproof.testing.hardware.patterns import Patterns
 from meshproof.testing.hardware.store_exchange import StoreExchange
@@ -79,7 +79,7 @@ class Fabric:
             row, size = patterns.row(length), length * pieces * _WORD
             for repeat in range(self.load_profile.repeats):
                 call = None  # its buffers make room for the next one's
-                call = collective.prepare(Party(group, patterns, row, repeat + length % 97))
+                call = collective.prepare(Participant(group, patterns, row, repeat + length % 97))
                 call.issue()
                 self.verify(f"{size} bytes, repeat {repeat + 1}", call, ranks, direct=False)
                 self.evidence.step()

@@ -20,25 +20,27 @@ from meshproof.testing.world import World
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A case for each health rule. And one over the world, and one within each node."""
-    job = metafunc.config.stash[RANK_CONFIG]
+    rank_config = metafunc.config.stash[RANK_CONFIG]
     if "monitor" in metafunc.fixturenames and (
         mark := metafunc.definition.get_closest_marker("rules")
     ):
         none = pytest.param("no_device", marks=pytest.mark.skip(reason="CPU ranks have no sensors"))
-        metafunc.parametrize("rule", [none] if job.device == "cpu" else mark.args[0])
+        metafunc.parametrize("rule", [none] if rank_config.device == "cpu" else mark.args[0])
     if "within_node" in metafunc.fixturenames:
-        ways = [True, False] if job.nodes > 1 and job.ranks_per_node > 1 else [False]
+        ways = (
+            [True, False] if rank_config.nodes > 1 and rank_config.ranks_per_node > 1 else [False]
+        )
         metafunc.parametrize("within_node", ways, ids=lambda way: "node" if way else "world")
 
 
 @pytest.fixture
-def job(pytestconfig: pytest.Config) -> RankConfig:
+def rank_config(pytestconfig: pytest.Config) -> RankConfig:
     return pytestconfig.stash[RANK_CONFIG]
 
 
 @pytest.fixture
-def load_profile(world: World, job: RankConfig) -> Iterator[LoadProfile]:
-    yield load_for(world, job)
+def load_profile(world: World, rank_config: RankConfig) -> Iterator[LoadProfile]:
+    yield load_for(world, rank_config)
     devices.release(world.device)  # NCCL allocates outside torch's cache
 
 
@@ -63,9 +65,9 @@ def fabric(
     evidence: Evidence,
     store_exchange: StoreExchange,
     load_profile: LoadProfile,
-    job: RankConfig,
+    rank_config: RankConfig,
     seed: int,
 ) -> Fabric:
     if world.size == 1:
         pytest.skip("one rank has nobody to talk to")
-    return Fabric(world, evidence, store_exchange, load_profile, seed, job.max_bytes)
+    return Fabric(world, evidence, store_exchange, load_profile, seed, rank_config.max_bytes)

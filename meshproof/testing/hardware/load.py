@@ -22,7 +22,7 @@ class LoadProfile:
     most_bytes: int  # in a message, without --max-bytes
     size_step: int  # the factor between message sizes
     timed_bytes: int  # in a timed copy, and in a timed message of the pair sweep
-    slow_device: float  # a figure under this share of its like peers' may be slow
+    slow_device: float  # a metric under this share of its peers' may be slow
     slow_link: float
     slow_host: float  # of copies from the host
 
@@ -60,18 +60,18 @@ _ACCELERATOR = LoadProfile(
 _SECONDS_TO_HEAT = 120
 
 
-def load_for(world: World, job: RankConfig) -> LoadProfile:
+def load_for(world: World, rank_config: RankConfig) -> LoadProfile:
     if world.device.type == "cpu":
         return _CPU
     load_profile = _ACCELERATOR
-    if job.selftest:  # its profile is burn-in for the checks, each of which runs many times
+    if rank_config.selftest:  # its profile is burn-in for the checks, each of which runs many times
         load_profile = replace(load_profile, load_seconds=1, memory_share=0.05, most_bytes=64 * MIB)
     elif world.profile == "burn-in":
         load_profile = replace(
             load_profile, side=8192, repeats=40, memory_share=0.9, most_bytes=8 * GIB
         )
         load_profile = replace(load_profile, load_seconds=_SECONDS_TO_HEAT)
-    elif job.sustained:  # most of a --duration should be spent under load
+    elif rank_config.sustained:  # most of a --duration should be spent under load
         load_profile = replace(load_profile, load_seconds=_SECONDS_TO_HEAT)
     elif world.profile == "smoke":
         load_profile = replace(load_profile, load_seconds=1)

@@ -1,7 +1,7 @@
 """The pair sweep: each rank with its own node's others, and along its rail with every node.
 
 Each pair has a group of its own. NCCL's PXN sends through another GPU of the same group and node,
-so in such a group it is off, and a rank's figure is that of its own NIC.
+so in such a group it is off, and a rank's metric is that of its own NIC.
 """
 
 import re
@@ -17,7 +17,7 @@ from meshproof.core.text import one_line
 from meshproof.testing import devices
 from meshproof.testing.errors import lost_its_peers
 from meshproof.testing.hardware import schedule
-from meshproof.testing.hardware.collectives import Party, send_receive
+from meshproof.testing.hardware.collectives import Participant, send_receive
 from meshproof.testing.hardware.fabric import Fabric
 from meshproof.testing.hardware.load import MIB
 from meshproof.testing.hardware.schedule import Pair
@@ -117,8 +117,10 @@ class PairSweep:
             # Only `wait` times out in this group, and NCCL's synchronous calls never make it.
             wait(dist.all_to_all_single(hello[0], hello[1], group=group, async_op=True))
             for size in sorted({1024, timed, largest}):
-                party = Party(group, self._patterns, self._patterns.row(size // 4), sum(ranks))
-                call = send_receive(party, wait)
+                participant = Participant(
+                    group, self._patterns, self._patterns.row(size // 4), sum(ranks)
+                )
+                call = send_receive(participant, wait)
                 call.issue()
                 fabric.verify(f"{size} bytes", call, ranks, direct=True)
                 if size == timed:

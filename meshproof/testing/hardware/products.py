@@ -18,7 +18,7 @@ class Precision:
     name: str
     dtype: torch.dtype
     bits: int  # integers up to this many are exact in the inputs' products and their sums
-    bound: float  # on a dense product's worst element, relative to the root mean square
+    tolerance: float  # on a dense product's worst element, relative to the root mean square
 
     @property
     def result(self) -> torch.dtype:

@@ -1,9 +1,10 @@
 """This rank's health monitor."""
 
 import functools
+import os
 
 from meshproof.core.scratch import Scratch
-from meshproof.health import nvml
+from meshproof.health import nvml, rdma
 from meshproof.health.monitor import Monitor
 from meshproof.testing import devices
 from meshproof.testing.hardware import transport
@@ -12,9 +13,8 @@ from meshproof.testing.world import World
 
 @functools.cache
 def monitor_of(world: World) -> Monitor:
-    return Monitor(
-        _gpu(world), transport.nic_choice(world), Scratch.of_this_rank().health(world.rank)
-    )
+    nics = None if rdma.is_declined(os.environ) else transport.nic_choice(world)
+    return Monitor(_gpu(world), nics, Scratch.of_this_rank().health(world.rank))
 
 
 def _gpu(world: World) -> nvml.Gpu | nvml.Unavailable:

@@ -26,7 +26,7 @@ class SlowPairs:
             fabric.evidence,
             fabric.store_exchange,
         )
-        self._yardsticks: dict[str, Pair] = {}  # of each kind, a typical pair
+        self._typical: dict[str, Pair] = {}  # of each kind, a typical pair
         self._slow: list[Pair] = []
         self._tried: set[tuple[int, ...]] = set()
         self._hubs: set[int] = set()  # slow to most peers, which need not each be tried again
@@ -63,12 +63,12 @@ class SlowPairs:
         typical = self._store_exchange.decide(
             own, lambda every: schedule.typical_pairs(_joined(every))
         )
-        self._yardsticks = {pair.like: pair for pair in _joined([typical])}
+        self._typical = {pair.like: pair for pair in _joined([typical])}
         suspects = [pair for pair in pairs if self._share_of(pair) < _WIDER * self._share]
         return [] if alone and len(suspects) < len(pairs) else suspects
 
     def _share_of(self, pair: Pair) -> float:
-        return pair.bandwidth / self._yardsticks[pair.like].bandwidth
+        return pair.bandwidth / self._typical[pair.like].bandwidth
 
     def _is_open(self, pair: Pair) -> bool:
         return ends_of(pair) not in self._tried and self._hubs.isdisjoint(pair[:2])
@@ -91,12 +91,12 @@ class SlowPairs:
         left = [pair for pair in offered if hubs.isdisjoint(pair[:2])]
         # With none left, the ranks may only have offered their pairs with a new hub.
         pairs = left or offered[:1]
-        return sorted(hubs), schedule.to_measure_again(pairs, self._yardsticks)
+        return sorted(hubs), schedule.to_measure_again(pairs, self._typical)
 
     def _still_slow(self, pairs: list[Pair], topic: str) -> list[Pair]:
-        """One at a time, after a typical pair of each kind, which keeps its best figure."""
+        """One at a time, after a typical pair of each kind, which keeps its best metric."""
         me, measured = self._world.rank, []
-        turns = [*dict.fromkeys(self._yardsticks[pair.like] for pair in pairs), *pairs]
+        turns = [*dict.fromkeys(self._typical[pair.like] for pair in pairs), *pairs]
         for turn, pair in enumerate(turns):
             if me in pair[:2]:
                 if turn:
@@ -105,9 +105,9 @@ class SlowPairs:
                 self._store_exchange.post(f"{topic}/done{turn}")
         every = _joined([self._store_exchange.decide(measured, _joined)])
         now = {ends_of(p): p for p in sorted(every, key=lambda p: -p.bandwidth)}  # its slower end
-        for like, pair in self._yardsticks.items():
+        for like, pair in self._typical.items():
             again = now.get(ends_of(pair), pair)
-            self._yardsticks[like] = max(pair, again, key=lambda each: each.bandwidth)
+            self._typical[like] = max(pair, again, key=lambda each: each.bandwidth)
         latest = (now.get(ends_of(pair), pair) for pair in pairs)
         return [pair for pair in latest if self._share_of(pair) < self._share]
 
@@ -119,7 +119,7 @@ class SlowPairs:
             self._evidence.paths.append(BadPaths(Defect.SLOW, tuple(sorted(peers))))
             message = (
                 f"slow to {name_ranks(peers)}: {own[0].bandwidth:.3g} GB/s, where like pairs have "
-                f"{self._yardsticks[own[0].like].bandwidth:.3g}, also when measured again alone"
+                f"{self._typical[own[0].like].bandwidth:.3g}, also when measured again alone"
             )
             self._evidence.require(False, message)
 

@@ -50,17 +50,17 @@ class DeviceVerifier:
         self._require(what, flaw, self._repeats)
 
     def close(
-        self, what: str, compute: Callable[[], Tensor], expected: Tensor, bound: float
+        self, what: str, compute: Callable[[], Tensor], expected: Tensor, tolerance: float
     ) -> None:
-        """Each element, within `bound` of the answer's root mean square."""
+        """Each element, within `tolerance` of the answer's root mean square."""
         scale = float(expected.square().mean().sqrt())
 
         def flaw() -> str:
             found = compute().cpu().double()
             if found.shape == expected.shape:
                 error = float((found - expected).abs().max().nan_to_num(1e30, 1e30)) / scale
-                self._evidence.count(ErrorStats(found.numel(), found.numel(), error, bound))
-            return difference(found, expected, bound * scale)
+                self._evidence.count(ErrorStats(found.numel(), found.numel(), error, tolerance))
+            return difference(found, expected, tolerance * scale)
 
         self._require(what, flaw, 1)
 

@@ -12,9 +12,9 @@ from meshproof.core.text import some_of
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.training.shards import Shard
 
-# Constants, so that no device can widen its own. docs/checks.md has the measurements behind them.
-FLOAT32_BOUND = 5e-5
-BOUNDS = {torch.float32: FLOAT32_BOUND, torch.bfloat16: 0.15}
+# Constants, so that no device can widen its own. docs/reference/checks.md has the measurements.
+FLOAT32_TOLERANCE = 5e-5
+TOLERANCES = {torch.float32: FLOAT32_TOLERANCE, torch.bfloat16: 0.15}
 
 _NO_NUMBER = 1e30  # stands for NaN and infinity in records, which are JSON
 _ROUNDING_ONLY = 1e-9  # a reference this far below its fellows is a true zero
@@ -50,21 +50,21 @@ def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0
 
 
 def compare(
-    evidence: Evidence, what: str, shard: Shard, whole: Tensor, bound: float, scale: float = 0.0
+    evidence: Evidence, what: str, shard: Shard, whole: Tensor, tolerance: float, scale: float = 0.0
 ) -> None:
     expected = shard.slice_of(whole)
     share = whole.numel() / shard.pieces
     if shard.values.shape != expected.shape and (shard.values.numel() or expected.numel()):
-        evidence.count(ErrorStats(0, share, 0.0, bound))
+        evidence.count(ErrorStats(0, share, 0.0, tolerance))
         found, wanted = tuple(shard.values.shape), tuple(expected.shape)
         evidence.require(False, f"{what}: shape {found}, where the reference's is {wanted}")
         return
     # Widened only on the CPU, so that the device under test takes no part in the comparison.
     actual = shard.values.detach().cpu().double().reshape(expected.shape)
     error = error_of(actual, expected, whole, scale)
-    evidence.count(ErrorStats(expected.numel(), share, min(error, _NO_NUMBER), bound))
-    message = f"{what}: error {error:.1e}, limit {bound:.1e}"
-    if error <= bound:
+    evidence.count(ErrorStats(expected.numel(), share, min(error, _NO_NUMBER), tolerance))
+    message = f"{what}: error {error:.1e}, limit {tolerance:.1e}"
+    if error <= tolerance:
         evidence.require(True, message)
     elif not actual.any():
         evidence.require(False, f"{message}, and every value is zero")
@@ -77,7 +77,7 @@ def compare_named(
     what: str,
     shards: Mapping[str, Shard],
     reference: Mapping[str, Tensor],
-    bound: float,
+    tolerance: float,
     elsewhere: Collection[str] = (),
 ) -> None:
     """`what` has a `{}` for each name. A name on one side only is a mismatch.
@@ -90,7 +90,7 @@ def compare_named(
     scale = scale_of(reference.values())
     for name, whole in reference.items():
         if name in shards:
-            compare(evidence, what.format(name), shards[name], whole, bound, scale)
+            compare(evidence, what.format(name), shards[name], whole, tolerance, scale)
         else:
             evidence.require(name in elsewhere, f"{what.format(name)}: missing")
 

@@ -21,13 +21,16 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A case for each layout that the check's `layouts` mark finds, with the shape in its id."""
     if "mesh_layout" not in metafunc.fixturenames:
         return
-    job, mark = (
+    rank_config, mark = (
         metafunc.config.stash[RANK_CONFIG],
         metafunc.definition.get_closest_marker("layouts"),
     )
     find = mark.kwargs["of"] if mark else layouts.usual
     try:
-        cases = [pytest.param(each, id=str(each)) for each in find(job.size, job.ranks_per_node)]
+        cases = [
+            pytest.param(each, id=str(each))
+            for each in find(rank_config.size, rank_config.ranks_per_node)
+        ]
     except NoLayout as why:
         cases = [pytest.param(None, id="no_mesh", marks=pytest.mark.skip(reason=str(why)))]
     metafunc.parametrize("mesh_layout", cases)

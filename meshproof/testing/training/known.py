@@ -1,4 +1,4 @@
-"""Faults of torch's own, which say nothing of the hardware. docs/torch-faults.md reproduces each.
+"""Faults of torch's own, which say nothing of the hardware. The manual reproduces each.
 
 A symptom must match every mismatch of a case. Anything else that goes wrong there still fails it.
 """

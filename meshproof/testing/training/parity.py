@@ -8,7 +8,12 @@ from torch import Tensor, nn
 
 from meshproof.core.records import ErrorStats
 from meshproof.testing.evidence import Evidence
-from meshproof.testing.training.comparison import BOUNDS, FLOAT32_BOUND, compare, compare_named
+from meshproof.testing.training.comparison import (
+    FLOAT32_TOLERANCE,
+    TOLERANCES,
+    compare,
+    compare_named,
+)
 from meshproof.testing.training.mesh import Mesh2D, place_in
 from meshproof.testing.training.reference import reference_for
 from meshproof.testing.training.shards import LocalShards, Shard, shard_of
@@ -18,7 +23,9 @@ from meshproof.testing.training.task import DataSplit, MakeOptimizer, Task, sgd
 class Parity:
     def __init__(self, mesh: Mesh2D, evidence: Evidence, seed: int) -> None:
         self._mesh, self._evidence, self._seed = mesh, evidence, seed
-        evidence.count(ErrorStats(bound=FLOAT32_BOUND))  # so that a check that never compares fails
+        evidence.count(
+            ErrorStats(bound=FLOAT32_TOLERANCE)
+        )  # so that a check that never compares fails
 
     def task(
         self,
@@ -39,9 +46,13 @@ class Parity:
         precision: torch.dtype = torch.float32,
     ) -> "Training":
         """Compare the output, the loss, every gradient and every parameter, at each step."""
-        if precision not in BOUNDS:
-            raise ValueError(f"there are bounds for {list(BOUNDS)}, and none for {precision}")
-        training = Training(task, model, optimizer, self._mesh, self._evidence, BOUNDS[precision])
+        if precision not in TOLERANCES:
+            raise ValueError(
+                f"there are tolerances for {list(TOLERANCES)}, and none for {precision}"
+            )
+        training = Training(
+            task, model, optimizer, self._mesh, self._evidence, TOLERANCES[precision]
+        )
         training.run(steps)
         return training
 
@@ -60,7 +71,7 @@ class Training:
         make_optimizer: MakeOptimizer,
         mesh: Mesh2D,
         evidence: Evidence,
-        bound: float,
+        tolerance: float,
     ) -> None:
         self.task, self.model, self.evidence, self.device = task, model, evidence, mesh.device
         self.split = DataSplit(mesh.dp.size(), place_in(mesh.dp))
@@ -68,7 +79,7 @@ class Training:
         self.holdings, self.optimizer = LocalShards(model), make_optimizer(model.parameters())
         self.number = 0  # of the latest step
         self.elsewhere: Collection[str] = ()  # parameters of other stages of a pipeline
-        self.bound = bound
+        self.tolerance = tolerance
 
     def run(self, steps: int) -> None:
         for step in self.steps(steps):
@@ -86,12 +97,12 @@ class Training:
         return self.split.weight * self.task.loss(output, targets)
 
     def compare(self, what: str, tensor: Tensor, whole: Tensor) -> None:
-        compare(self.evidence, what, shard_of(tensor), whole, self.bound)
+        compare(self.evidence, what, shard_of(tensor), whole, self.tolerance)
 
     def compare_named(
         self, what: str, shards: Mapping[str, Shard], reference: Mapping[str, Tensor]
     ) -> None:
-        compare_named(self.evidence, what, shards, reference, self.bound, self.elsewhere)
+        compare_named(self.evidence, what, shards, reference, self.tolerance, self.elsewhere)
 
 
 class Step:
@@ -99,7 +110,7 @@ class Step:
 
     def __init__(self, training: Training) -> None:
         self._training, self._name = training, f"step {training.number}"
-        self.truth = training.reference.step(training.number)
+        self.expected = training.reference.step(training.number)
         batch = training.task.data(training.number, training.split.batch)
         self.inputs, self.targets = (tensor.to(training.device) for tensor in batch)
 
@@ -107,8 +118,8 @@ class Step:
         """Compare the output and the loss. Returns the loss to call `backward` on."""
         output = self._training.model(self.inputs)
         loss = self._training.task.loss(output, self.targets)
-        self.compare("output", output, self.truth.output)
-        self.compare("loss", loss, self.truth.loss)
+        self.compare("output", output, self.expected.output)
+        self.compare("loss", loss, self.expected.loss)
         return self._training.split.weight * loss
 
     def update(self) -> None:
@@ -123,12 +134,14 @@ class Step:
     def compare_gradients(self, shards: Mapping[str, Shard] | None = None) -> None:
         shards = self._training.holdings.gradients() if shards is None else shards
         what = f"{self._name}, gradient of {{}}"
-        self._training.compare_named(what, shards, self.truth.gradients)
+        self._training.compare_named(what, shards, self.expected.gradients)
 
     def compare_parameters(self) -> None:
         shards, what = self._training.holdings.parameters(), f"{self._name}, parameter {{}}"
-        self._training.compare_named(what, shards, self.truth.parameters)
-        if self._training.bound > FLOAT32_BOUND:  # so loose that no update at all would pass it
+        self._training.compare_named(what, shards, self.expected.parameters)
+        if (
+            self._training.tolerance > FLOAT32_TOLERANCE
+        ):  # so loose that no update at all would pass it
             self._compare_changes(shards)
 
     def _compare_changes(self, shards: Mapping[str, Shard]) -> None:
@@ -137,5 +150,5 @@ class Step:
         for name, shard in shards.items():
             if name in first and shard.values.shape == (was := shard.slice_of(first[name])).shape:
                 changes[name] = replace(shard, values=shard.values.detach().cpu().double() - was)
-        truth = {name: now - first[name] for name, now in self.truth.parameters.items()}
-        self._training.compare_named(f"{self._name}, change of {{}}", changes, truth)
+        expected = {name: now - first[name] for name, now in self.expected.parameters.items()}
+        self._training.compare_named(f"{self._name}, change of {{}}", changes, expected)

@@ -1,4 +1,4 @@
-"""The truth: the same training in one process, on the CPU, in float64, with no communication."""
+"""The same training in one process, on the CPU, in float64, with no communication."""
 
 import functools
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _KEPT_BYTES = 256 << 20  # on each rank, of references that no case is using
 
 
 @dataclass(frozen=True)
-class Truth:
+class ReferenceStep:
     """One step."""
 
     output: Tensor  # for this rank's batch
@@ -26,7 +26,7 @@ class Truth:
 
 
 class Reference:
-    """`dtype` is float64 except to calibrate the bounds."""
+    """`dtype` is float64 except to calibrate the tolerances."""
 
     def __init__(
         self,
@@ -39,9 +39,9 @@ class Reference:
         self._model = task.build().to(dtype)
         self._named = dict(self._model.named_parameters())
         self._optimizer = make_optimizer(self._model.parameters())
-        self._steps: list[Truth] = []
+        self._steps: list[ReferenceStep] = []
 
-    def step(self, number: int) -> Truth:
+    def step(self, number: int) -> ReferenceStep:
         """Steps count from 1. Each is computed once."""
         while len(self._steps) < number:
             self._steps.append(self._train(len(self._steps) + 1))
@@ -61,7 +61,7 @@ class Reference:
         """Roughly: a parameter, its gradient and two moments, live and for each step."""
         return 4 * (len(self._steps) + 1) * sum(p.nbytes for p in self._named.values())
 
-    def _train(self, number: int) -> Truth:
+    def _train(self, number: int) -> ReferenceStep:
         for parameter in self._named.values():
             parameter.grad = None
         seen = []
@@ -81,7 +81,9 @@ class Reference:
         gradients = _copied(gradients)
         self._optimizer.step()
         output, loss = seen[self._split.batch]
-        return Truth(output, loss, norm, gradients, _copied(self._named), self._optimizer_state())
+        return ReferenceStep(
+            output, loss, norm, gradients, _copied(self._named), self._optimizer_state()
+        )
 
     def _optimizer_state(self) -> dict[str, dict[str, Tensor]]:
         kinds: dict[str, dict[str, Tensor]] = {}

@@ -48,9 +48,9 @@ def compare_model_state(training: Training, what: str, state: Mapping[str, Any])
 
 def compare_optimizer_state(training: Training, what: str, state: Mapping[str, Any]) -> None:
     by_name = state.get("state", {})
-    for kind, truth in training.reference.step(training.number).optimizer.items():
+    for kind, expected in training.reference.step(training.number).optimizer.items():
         shards = {name: shard_of(each[kind]) for name, each in by_name.items() if kind in each}
-        training.compare_named(f"{what}, {kind} of {{}}", shards, truth)
+        training.compare_named(f"{what}, {kind} of {{}}", shards, expected)
 
 
 class Snapshot:

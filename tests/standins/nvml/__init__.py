@@ -21,7 +21,7 @@ HEALTHY = {
     **dict.fromkeys(("hardware_thermal_ns", "power_brake_ns"), 0),
     **dict.fromkeys(("nvlink_recoveries", "nvlink_crc_errors"), 0),
     **dict.fromkeys(("fabric_status", "clique", "cluster"), 0),
-    **dict.fromkeys(("degraded_bandwidth", "unhealthy_route"), 0),
+    **dict.fromkeys(("degraded_bandwidth", "unhealthy_route", "too_few_links", "no_partition"), 0),
 }
 
 

@@ -95,7 +95,9 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned length) {
-  snprintf(name, length, "stand-in");
+  number sxm = 0;
+  look_up(device->index, "sxm", -1, &sxm);
+  snprintf(name, length, sxm == 1 ? "stand-in SXM" : "stand-in");
   return NVML_SUCCESS;
 }
 
@@ -182,17 +184,24 @@ nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t one, nvmlDevice_t other,
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t* given) {
   nvmlGpuFabricInfo_v2_t* info = (nvmlGpuFabricInfo_v2_t*)given;
   if (info->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-  number degraded, unhealthy;
+  number degraded, unhealthy, misconfigured, unassigned;
   READ(device->index, "fabric_state", info->state);
   READ(device->index, "fabric_status", info->status);
   READ(device->index, "clique", info->cliqueId);
   READ(device->index, "cluster", info->clusterUuid[NVML_GPU_FABRIC_UUID_LEN - 1]);
   READ(device->index, "degraded_bandwidth", degraded);
   READ(device->index, "unhealthy_route", unhealthy);
+  READ(device->index, "too_few_links", misconfigured);
+  READ(device->index, "no_partition", unassigned);
 #define HEALTH(what, holds)                                                                      \
   (holds ? NVML_GPU_FABRIC_HEALTH_MASK_##what##_TRUE : NVML_GPU_FABRIC_HEALTH_MASK_##what##_FALSE) \
       << NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_##what
   info->healthMask = HEALTH(DEGRADED_BW, degraded) | HEALTH(ROUTE_UNHEALTHY, unhealthy);
+  info->healthMask |= HEALTH(PARTITION_ASSIGNED, !unassigned);
+  info->healthMask |=
+      (misconfigured ? NVML_GPU_FABRIC_HEALTH_MASK_INCORRECT_CONFIGURATION_INSUFFICIENT_NVLINKS
+                     : NVML_GPU_FABRIC_HEALTH_MASK_INCORRECT_CONFIGURATION_NONE)
+      << NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_INCORRECT_CONFIGURATION;
   return NVML_SUCCESS;
 }
 

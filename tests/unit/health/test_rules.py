@@ -69,6 +69,10 @@ SICK = [
     ("fabric_manager", {"fabric_status": 999}, FATAL, "status 999"),
     ("fabric_manager", {"degraded_bandwidth": 1}, FATAL, "degraded bandwidth"),
     ("fabric_manager", {"unhealthy_route": 1}, FATAL, "unhealthy route"),
+    ("fabric_manager", {"too_few_links": 1}, FATAL, "an incorrect configuration"),
+    ("fabric_manager", {"no_partition": 1}, FATAL, "in no partition"),
+    ("nvlink", {"nvlink_count": 17}, FATAL, "17 of 18"),
+    ("pcie_link", {"pcie_generation": 4}, FATAL, "generation 4 of 5"),
     ("xid", {"xid": 79}, FATAL, "Xid 79 during the run, fell off the bus"),
     ("xid", {"xid": 61}, FATAL, "Xid 61"),
     ("xid", {"xid": 94}, WARNING, "contained ECC error"),
@@ -115,6 +119,7 @@ HEALTHY = {
     "cards with no NVLink at all": ({**NO_SWITCH, "nvlink_count": NOT_SUPPORTED}, {}),
     "cards whose bridges use 12 of 18 links": ({**NO_SWITCH, "nvlinks_up": 0xFFF}, {}),
     "a virtual machine with one GPU": ({"nvlinks_up": 0, "fabric_state": 2, "count": 2}, "alone"),
+    "a fabric that says it is not supported": ({"fabric_status": 3}, {}),
     "MIG": ({"mig": 1, "nvlinks_up": 0}, {}),
     "Grace, with one PCIe lane": ({"c2c": 1, "pcie_width": 1, "pcie_generation": 4}, {}),
     "Blackwell's counters": ({"nvlink_replays": NOT_SUPPORTED, "blackwell_recoveries": 9}, {}),
@@ -148,8 +153,9 @@ def test_a_link_that_rests_when_idle_is_judged_under_load(driver, watch):
     assert monitor.facts["pcie_width"] == "16"
 
 
-def test_half_the_lanes_of_a_pcie_card_may_be_by_design(driver, watch):
-    driver.set(**PCIE_CARD, pcie_width=8)
+@pytest.mark.parametrize("link", [{"pcie_width": 8}, {"pcie_generation": 4}], ids=str)
+def test_half_the_speed_of_a_pcie_card_may_be_by_design(driver, watch, link):
+    driver.set(**PCIE_CARD, **link)
     load(monitor := watch())
     assert [each.fatal for each in monitor.judge("pcie_link").findings] == [WARNING]
 
@@ -167,8 +173,9 @@ def test_a_bridge_that_drops_during_the_run_fails_even_if_both_ends_agree(driver
     assert "down: 8, 9, 10, 11" in monitor.judge("nvlink").findings[0].text
 
 
-def test_a_board_with_no_link_up_warns(driver, watch):
-    driver.set(nvlinks_up=0)
+@pytest.mark.parametrize("board", [{}, {"fabric_state": 0, "sxm": 1}], ids=["H100", "A100"])
+def test_a_board_with_no_link_up_warns(driver, watch, board):
+    driver.set(nvlinks_up=0, **board)
     assert [each.fatal for each in watch().judge("nvlink").findings] == [WARNING]
 
 
@@ -227,6 +234,22 @@ def test_a_reading_that_cannot_be_had_is_said(driver, watch, rule, keys):
     judged = monitor.judge(rule)
     assert judged.skipped == f"the health rule {rule} was not read: Not Supported"
     assert [(each.text, each.fatal) for each in judged.findings] == [(judged.skipped, False)]
+
+
+def test_a_gpu_that_falls_silent_is_lost_and_one_query_that_fails_is_not(driver, watch):
+    monitor = watch()
+    driver.set(1, pcie_replays="error 999")
+    assert not monitor.judge("driver").findings
+    driver.set(1, **{"*": "error 999"})
+    assert [each.fatal for each in monitor.judge("driver").findings] == [FATAL]
+    assert presence.nvidia().dead
+
+
+def test_a_port_that_the_run_cannot_open_only_warns(root, watch):
+    sysfs.add_ports(root, [IB, {**DOWN, "link_downed": 1}], given=False)
+    load(monitor := watch())
+    sysfs.set_port(root, 0, link_downed=1)
+    assert {each.fatal for every in found(monitor).values() for each in every} == {WARNING}
 
 
 def test_without_the_library_every_rule_of_the_gpu_says_so(root, tmp_path):

@@ -19,10 +19,10 @@ TOO_OLD = "The NVIDIA driver on your system is too old (found version 12080)."
 
 @pytest.fixture
 def inspect(monkeypatch, root):
-    def with_limit(limit=8 << 20, environment=None, **job):
+    def with_limit(limit=8 << 20, environment=None, shared=False, **job):
         monkeypatch.setattr(machine, "_raise_lock_limit", lambda: limit)
         job = SimpleNamespace(**{"device": "cuda", "nodes": 2, "backend": ""} | job)
-        return machine.inspect(job, environment or {})
+        return machine.inspect(job, environment or {}, shared)
 
     return with_limit
 
@@ -41,7 +41,13 @@ def test_a_limit_that_does_not_matter_is_no_obstacle(inspect, root):
     assert not inspect().obstacle
     sysfs.add_ports(root, [IB])
     for harmless in (
-        *({"limit": resource.RLIM_INFINITY}, {"nodes": 1}, {"device": "cpu"}, {"backend": "gloo"}),
+        *(
+            {"limit": resource.RLIM_INFINITY},
+            {"nodes": 1},
+            {"shared": True},
+            {"device": "cpu"},
+            {"backend": "gloo"},
+        ),
         *({"environment": {"NCCL_IB_DISABLE": "1"}}, {"environment": {"NCCL_NET": "Socket"}}),
     ):
         assert not inspect(**harmless).obstacle, harmless
@@ -81,6 +87,7 @@ def test_gpus_that_cannot_be_used_never_make_a_cpu_run(found, environment, error
     ("found", "environment"),
     [
         (Survey(torch_can=True), {}),
+        (Survey(complaint=TOO_OLD), {"CUDA_VISIBLE_DEVICES": "-1"}),
         (Survey(present=Presence(0, "Driver Not Loaded"), torch_can=True), {}),
         (Survey("cuda", 8, Presence(8), True), {}),
         (Survey(present=Presence(8), torch_can=True), {"CUDA_VISIBLE_DEVICES": ""}),

@@ -66,6 +66,7 @@ def queued(*states, backend="nccl", first=0):
         (queued("scheduled"), True),
         (queued("retired", "started", "scheduled"), False),
         (queued("retired", "completed"), False),
+        (queued("started", "retired", "scheduled"), False),
         (queued("scheduled", "scheduled", first=5000), False),
         (queued("retired", "scheduled") + queued("scheduled", backend="gloo"), False),
         (queued("scheduled", backend="gloo"), False),
@@ -76,3 +77,8 @@ def test_a_device_is_behind_only_if_it_has_started_none_of_the_collectives_that_
     records, behind
 ):
     assert device_is_behind(GROUPS, records) is behind
+
+
+@pytest.mark.parametrize("states", [("started", "retired"), ("completed",)])
+def test_a_send_that_is_overtaken_and_a_collective_that_is_connecting_are_awaited(states):
+    assert collectives(GROUPS, queued(*states))[1] == {"0/0/nccl": 1}

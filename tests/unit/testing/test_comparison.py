@@ -10,7 +10,7 @@ from meshproof.core.records import CaseEnded, Outcome, RankStatus
 from meshproof.core.results import Status
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.training import known
-from meshproof.testing.training.comparison import FLOAT32_BOUND, compare, compare_named
+from meshproof.testing.training.comparison import FLOAT32_TOLERANCE, compare, compare_named
 from meshproof.testing.training.shards import Chunk, Shard, Window
 
 RANKS = 512
@@ -22,14 +22,14 @@ def random(*shape):
 
 def compared(values, whole, *cuts):
     evidence = Evidence()
-    compare(evidence, "weight", Shard(values, cuts), whole, FLOAT32_BOUND)
+    compare(evidence, "weight", Shard(values, cuts), whole, FLOAT32_TOLERANCE)
     return evidence
 
 
 def named(shards, reference, what="gradient of {}", **options):
     evidence = Evidence()
     shards = {name: Shard(values) for name, values in shards.items()}
-    compare_named(evidence, what, shards, reference, FLOAT32_BOUND, **options)
+    compare_named(evidence, what, shards, reference, FLOAT32_TOLERANCE, **options)
     return [mismatch.message for mismatch in evidence.mismatches]
 
 
@@ -116,7 +116,7 @@ def test_a_value_that_is_no_number_fails_and_is_recorded_as_one(value):
     held[2] = value
     evidence = compared(held, whole)
     assert "1 of 5 values are NaN or infinite" in evidence.mismatches[0].hint
-    assert FLOAT32_BOUND < evidence.tally.error < math.inf
+    assert FLOAT32_TOLERANCE < evidence.tally.error < math.inf
 
 
 def test_a_reference_that_is_no_number_fails():

@@ -17,7 +17,7 @@ from meshproof.testing.hardware import fabric, schedule, verification
 from meshproof.testing.hardware.collectives import (
     Call,
     Collective,
-    Party,
+    Participant,
     all_reduce_average,
     all_reduce_sum,
     reduce_scatter,
@@ -49,18 +49,18 @@ def test_one_slow_nic_does_not_crowd_out_a_slow_link_when_pairs_are_measured_aga
     assert chosen == [*nic[:3], link]
 
 
-def parties(size, length=5):
+def participants(size, length=5):
     """Stand-ins for the ranks of a group far larger than can be started here."""
     patterns = Patterns(3, size, CPU)
     groups = [types.SimpleNamespace(size=lambda: size, rank=lambda r=r: r) for r in range(size)]
-    return [Party(group, patterns, patterns.row(length), 2) for group in groups]
+    return [Participant(group, patterns, patterns.row(length), 2) for group in groups]
 
 
 @pytest.mark.parametrize("size", [3, 61, 4096])
 def test_sums_are_exact_in_any_order_and_averages_within_their_rounding(size):
-    sums = [all_reduce_sum(party) for party in parties(size)]
+    sums = [all_reduce_sum(participant) for participant in participants(size)]
     assert len({tuple(call.result[0].tolist()) for call in sums}) == min(size, 1024)
-    average = all_reduce_average(parties(size)[0])
+    average = all_reduce_average(participants(size)[0])
     for order in (sums, sums[::-1]):
         assert torch.equal(sum(call.result for call in order), sums[0].expected)
         premultiplied = sum(call.result * (1 / size) for call in order)
@@ -68,7 +68,7 @@ def test_sums_are_exact_in_any_order_and_averages_within_their_rounding(size):
 
 
 def test_each_rank_of_a_reduce_scatter_expects_another_piece():
-    assert len({tuple(reduce_scatter(p).expected[0].tolist()) for p in parties(8)}) == 8
+    assert len({tuple(reduce_scatter(p).expected[0].tolist()) for p in participants(8)}) == 8
 
 
 def test_the_clock_starts_again_between_the_largest_messages(monkeypatch):
@@ -77,8 +77,12 @@ def test_the_clock_starts_again_between_the_largest_messages(monkeypatch):
     monkeypatch.setattr(devices, "meet", lambda *_: None)
     events = []
 
-    def prepare(party):
-        return Call(lambda: events.append("x" * (party.row.nbytes == 4096)), party.row, party.row)
+    def prepare(participant):
+        return Call(
+            lambda: events.append("x" * (participant.row.nbytes == 4096)),
+            participant.row,
+            participant.row,
+        )
 
     world = World(0, 2, 0, 2, CPU, "gloo", "smoke")
     evidence, load_profile = Evidence(lambda: events.append(" ")), load_for(world, None)

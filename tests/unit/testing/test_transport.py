@@ -1,6 +1,7 @@
 """The real check and fold, on NCCL's lines in their public formats and a stand-in for /sys."""
 
 import json
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,7 @@ from meshproof.core.results import Status, Verdict
 from meshproof.core.scratch import Scratch
 from meshproof.core.serialization import from_data
 from meshproof.health import nccl_log
+from meshproof.node.messages import Died
 from meshproof.node.rank import outcome
 from meshproof.node.supervisor.rank import Rank
 from meshproof.testing import devices
@@ -24,7 +26,7 @@ from meshproof.testing.world import World
 from suite import fabric
 from tests.standins import sysfs
 from tests.standins.sysfs import DOWN, EFA, FRONT, IB, ROCE
-from tests.streams import fold_streams, opening
+from tests.streams import aggregate_streams, opening
 
 CASE = "fabric::test_transport"
 CHANNEL = "Channel 00/0 : 1[0] -> 0[0]"
@@ -65,7 +67,7 @@ def run(tmp_path, monkeypatch):
             ended = CaseEnded(CASE, 1, tuple(outcomes), measures=sum(measures[1:], measures[0]))
             hello = NodeStarted("0.1.0", f"node{node}", 3, 1.7e9, expect=tuple(expect))
             streams[node] = [hello, *opening(node, 3, [CASE], per_node)[1:], ended, End()]
-        return fold_streams(streams)
+        return aggregate_streams(streams)
 
     return of_three_nodes
 
@@ -126,7 +128,7 @@ def test_a_choice_of_adapters_that_matches_none_does_not_excuse_sockets(run, mon
 def test_a_node_with_a_weak_port_fails_and_the_port_is_named(run, port, said):
     results = run(["Using network IB"], [IB] * 8, last_ports=[port] + [IB] * 7)
     assert [node.name for node in results.nodes if node.verdict == "failed"] == ["node2"]
-    assert f"where like ones have 3200: mlx5_0/1 {said} (rank 2)" in results.reason
+    assert f"have 3200: mlx5_0/1 {said} (rank 2)" in results.reason
 
 
 def test_only_the_ports_that_nccl_lists_add_up(run):
@@ -203,3 +205,12 @@ def test_any_log_gives_facts(parts):
     for line in (*parts, "".join(parts)):
         paths.read(f"a NCCL INFO {line}")
     assert all(transport.between_nodes(paths).values())
+
+
+def test_a_harmless_warning_neither_blames_the_rank_nor_hides_the_cause(tmp_path):
+    rank = Rank(0, SimpleNamespace(drain=lambda: None, recent=[]), Scratch(tmp_path))
+    rank.printed("a:1:2 [0] misc/ibvwrap.cc:9 NCCL WARN Call to ibv_open_device failed")
+    rank.printed("a:1:2 [0] net_ib.cc:9 NCCL WARN Got completion from peer 192.0.2.1<4> hca mlx5_3")
+    rank.printed("Process group watchdog thread terminated with exception")
+    rank.hear(Died(-signal.SIGABRT))
+    assert (rank.outcome().victim, rank.outcome().warning.adapter) == (True, "mlx5_3")

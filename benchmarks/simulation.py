@@ -1,4 +1,4 @@
-"""A simulated fleet. Only the nodes are made up: what they print goes through the real fold,
+"""A simulated fleet. Only the nodes are made up: what they print goes through the real analysis,
 planner and verdicts.
 
     python -m benchmarks.simulation
@@ -42,6 +42,7 @@ from meshproof.core.records import (
     RankStatus,
     Record,
     RunStarted,
+    Scope,
     Waiver,
 )
 from meshproof.core.results import NodeVerdict, Results
@@ -57,6 +58,7 @@ MISHAPS = ("unstarted", "evicted")  # no fault of the node's
 DEVICE, SPEED = "device::test_matmul[float32]", "device::test_matmul_throughput"
 PAIRS, TRAINING = "fabric::test_pairs", "fsdp2_tp::test_mlp_parity[dim17]"
 CASES = (DEVICE, SPEED, PAIRS, TRAINING)
+SCOPES = {DEVICE: Scope.DEVICE, SPEED: Scope.DEVICE, PAIRS: Scope.LINK}
 SIZES = (*range(1, 18), 31, 61, 64, 127, 232, 509, 1021, 4093, 4096)
 
 _RANKS = 2  # on each node, of which the first is the bad one
@@ -88,7 +90,7 @@ class Fleet:
     def qualify(self, earlier: Results | None = None, rules: Rules | None = None) -> Results:
         rules = rules or planner.rules_of(Settings(), earlier, None)
         members = tuple(self.members)
-        if not any(each.proven for each in members):  # a site has yet to say which are
+        if not any(each.proven for each in members):  # a pool has yet to say which are
             proven = previous.proven(earlier)
             members = tuple(replace(each, proven=each.name in proven) for each in members)
         own: list[Record] = [RunStarted("0", "simulation", 0, 0, waivers=self.waivers)]
@@ -104,9 +106,9 @@ class Fleet:
                 self.logs.append(
                     log := _record_set(run, _World(self, number, group, rules).streams())
                 )
-                tried = GroupFinished(run, number, group.nodes, log.record_count(), group.timed)
-                own.append(tried)
-                self.group_runs.append(GroupRun.of(tried, log))
+                finished = GroupFinished(run, number, group.nodes, log.record_count(), group.timed)
+                own.append(finished)
+                self.group_runs.append(GroupRun.of(finished, log))
         self.logs.append(_record_set("mp", {RUNNER: [*own, End()]}))
         return aggregate_fleet(self.logs[-1], self.group_runs)
 
@@ -168,7 +170,8 @@ class _World:
 
     def _run(self, node: int) -> Iterator[Record]:
         ranks, gone = _ranks_of(node), self._with["crash"] | self._with["evicted"]
-        yield from (NodeSetup("cuda", _RANKS), Plan(self._cases))
+        scopes = tuple(SCOPES.get(case, Scope.TRAINING) for case in self._cases)
+        yield from (NodeSetup("cuda", _RANKS), Plan(self._cases, scopes=scopes))
         yield from (RankReady(rank, f"cuda:{rank % _RANKS}") for rank in ranks)
         if gone:
             yield CaseBegun(DEVICE)
@@ -186,8 +189,8 @@ class _World:
         yield replace(_ended(SPEED, ranks, ()), measures=Measurements(tuple(readings)))
         yield self._pairs(node)
         sources = ("wrong", "subtle", *(("nic", "subtle nic") if len(self._names) > 1 else ()))
-        spoilt = self._links["corrupting"] or any(self._with[kind] for kind in sources)
-        yield _ended(TRAINING, ranks, ranks if spoilt else ())
+        corrupted = self._links["corrupting"] or any(self._with[kind] for kind in sources)
+        yield _ended(TRAINING, ranks, ranks if corrupted else ())
         yield End(repeats=1, seconds=self._seconds)
 
     def _pairs(self, node: int) -> CaseEnded:
@@ -264,15 +267,15 @@ def _by_chance(dice: random.Random, chance: float) -> Shows:
 
 def score(drawn: Drawn) -> Counter[str]:
     results = drawn.fleet.qualify()
-    tally = Counter({"fleets": 1, "over three rounds": int(results.rounds > 3)})
+    counts = Counter({"fleets": 1, "over three rounds": int(results.rounds > 3)})
     for node in results.nodes:
         truth = "intermittent" if node.name in drawn.intermittent else "healthy"
         if node.name in drawn.steady:
             # With no peer, nothing can judge its network or its speed, and its verdict says so.
             unseen = drawn.fleet.faults[node.name].kind in _NEED_A_PEER and node.caveat == ALONE
             truth = "bad network or speed, and no peer" if unseen else "steadily bad"
-        tally.update([truth, f"{truth}: {node.verdict.value}"])
-    return tally
+        counts.update([truth, f"{truth}: {node.verdict.value}"])
+    return counts
 
 
 def catch_rate(kind: str, chance: float, fleets: int, count: int = 64) -> tuple[float, float]:
@@ -292,11 +295,11 @@ def main() -> None:
     parser.add_argument("--fleets", type=int, default=100, help="for each catch rate")
     options = parser.parse_args()
     for hostile, title in ((False, "steady node faults, from 16 nodes"), (True, "all faults")):
-        tally: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
         for count in (count for count in SIZES if hostile or count >= 16):
             for seed in range(min(options.seeds, max(2, 64 * options.seeds // count))):
-                tally.update(score(draw(count, seed, hostile)))
-        print(f"{title}:", *(f"  {tally[key]:>7}  {key}" for key in sorted(tally)), sep="\n")
+                counts.update(score(draw(count, seed, hostile)))
+        print(f"{title}:", *(f"  {counts[key]:>7}  {key}" for key in sorted(counts)), sep="\n")
     print("one intermittent node of 64: not qualified (failed), by its chance to show in a run")
     for kind in ("wrong", "nic", "subtle") if options.fleets else ():
         rates = {p: catch_rate(kind, p, options.fleets) for p in (0.1, 0.5, 0.9)}

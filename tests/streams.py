@@ -1,4 +1,4 @@
-"""Record streams as nodes would print them, for tests of the fold and the reports."""
+"""Record streams as nodes would print them, for tests of the analysis and the reports."""
 
 from meshproof.analysis.aggregate import aggregate
 from meshproof.analysis.record_set import RecordSet
@@ -12,8 +12,17 @@ from meshproof.core.records import (
     Plan,
     RankReady,
     RankStatus,
+    Scope,
     encode,
 )
+from meshproof.core.results import family_of
+
+_SCOPES = {"health": Scope.HEALTH, "device": Scope.DEVICE, "fabric": Scope.LINK}
+
+
+def scope_of(case):
+    """The scope that the built-in checks of its family declare."""
+    return _SCOPES.get(family_of(case), Scope.TRAINING)
 
 
 def opening(node, nodes, cases, ranks_per_node=2, name=None):
@@ -21,7 +30,7 @@ def opening(node, nodes, cases, ranks_per_node=2, name=None):
     return [
         NodeStarted("0.1.0", name or f"gpu-{node}", nodes, 1.7e9),
         NodeSetup("cuda", ranks_per_node),
-        Plan(tuple(cases)),
+        Plan(tuple(cases), scopes=tuple(map(scope_of, cases))),
         *(RankReady(rank, f"cuda:{rank % ranks_per_node}") for rank in ranks),
     ]
 

@@ -7,6 +7,7 @@ from meshproof.core import measurements
 from meshproof.core.measurements import Curve
 from meshproof.core.results import (
     Case,
+    CaseKind,
     Node,
     NodeVerdict,
     Rank,
@@ -18,7 +19,7 @@ from meshproof.core.results import (
     Verdict,
 )
 
-FIGURES = {
+TYPICAL_METRICS = {
     measurements.HOST: 55.0,
     measurements.MATMUL: 680,
     measurements.MEMORY: 2900,
@@ -47,7 +48,7 @@ def healthy(nodes=4, per_node=8, prefix="gpu", noise=0):
             names[rank // per_node],
             f"cuda:{rank % per_node}",
             facts=FACTS | {"device_uuid": f"GPU-{draw.getrandbits(144):036x}"},
-            figures={name: about(value) for name, value in FIGURES.items()},
+            figures={name: about(value) for name, value in TYPICAL_METRICS.items()},
         )
         for rank in range(nodes * per_node)
     )
@@ -110,7 +111,12 @@ def faulty(results):
 def as_fleet(results):
     statuses = {NodeVerdict.QUALIFIED: Status.PASSED, NodeVerdict.UNTESTED: Status.NOT_RUN}
     per_node = (
-        Case(f"nodes::{node.name}", statuses.get(node.verdict, Status.FAILED), message=node.why)
+        Case(
+            f"nodes::{node.name}",
+            statuses.get(node.verdict, Status.FAILED),
+            message=node.why,
+            kind=CaseKind.NODE,
+        )
         for node in results.nodes
     )
     return replace(results, of_fleet=True, rounds=3, cases=(*results.cases, *per_node))

@@ -1,4 +1,4 @@
-"""A ledger of records in, the results out."""
+"""Turns one run's records into its results."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,8 +28,9 @@ from meshproof.core.records import (
     Plan,
     RankReady,
     RunStarted,
+    Scope,
 )
-from meshproof.core.results import SCHEMA, Case, Node, Rank, Results, Status, Verdict
+from meshproof.core.results import SCHEMA, Case, CaseKind, Node, Rank, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, some_of
 
 
@@ -39,13 +40,13 @@ def aggregate(record_set: RecordSet) -> Results:
     found = incidents(record_set)
     if runner_end and runner_end.told_to_stop:
         found = [incident for incident in found if not incident.removed]
-    troubles = problems(record_set, found)
+    run_problems = problems(record_set, found)
     parts: dict[str, list[CaseEnded]] = defaultdict(list)
     for _, part in record_set.every(CaseEnded):
         parts[part.case].append(part)
     ranks = metrics.with_readings(_ranks(record_set, names), record_set)
     cases = health.with_unusable(
-        _cases(record_set, parts, found, troubles[0] if troubles else ""), record_set
+        _cases(record_set, parts, found, run_problems[0] if run_problems else ""), record_set
     )
     cases += expectation_cases.cases(
         [each for _, h in record_set.every(NodeStarted) for each in h.expect], ranks
@@ -55,7 +56,7 @@ def aggregate(record_set: RecordSet) -> Results:
     cases = [waivers.waive(case, granted, today) for case in cases]
     diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node, Reported(record_set, ranks))
     cases = diagnosis.cases
-    verdict, reason = _verdict(cases, troubles)
+    verdict, reason = _verdict(cases, run_problems)
     verdicts = [diagnosis.node_verdict(node, verdict, reason) for node in range(len(names))]
     facts = {node: setup.facts for node, setup in record_set.every(NodeSetup)}
     warnings = health.warnings(parts, ranks_per_node, granted, today)
@@ -72,6 +73,8 @@ def aggregate(record_set: RecordSet) -> Results:
         for node, (own, why) in enumerate(verdicts)
     )
     ends = [end for writer, end in record_set.every(End) if writer != RUNNER]
+    of_setup = tuple(setup_caveats(record_set))
+    of_waivers = tuple(waivers.caveats(cases, granted, today))
     results = Results(
         schema=SCHEMA,
         run=record_set.run,
@@ -83,14 +86,9 @@ def aggregate(record_set: RecordSet) -> Results:
         nodes=nodes,
         curves=tuple(metrics.curves(record_set)),
         sweeps=tuple(metrics.sweeps(record_set, names)),
-        problems=tuple(troubles),
-        caveats=(
-            *_caveats(record_set),
-            *metrics.unused_devices(ranks),
-            *health.caveats(nodes),
-            *metrics.odd_versions(ranks),
-            *waivers.caveats(cases, granted, today),
-        ),
+        problems=tuple(run_problems),
+        caveats=(*of_setup, *hardware_caveats(ranks, nodes), *of_waivers),
+        lasting_caveats=(*of_setup, *of_waivers),
         waivers=granted,
         signal=runner_end.signal if runner_end else 0,
         repeats=min((end.repeats for end in ends), default=0),
@@ -109,17 +107,24 @@ def _cases(
     found: Sequence[Incident],
     first_problem: str,
 ) -> list[Case]:
-    planned = [case for _, plan in record_set.every(Plan) for case in plan.cases]
+    plans = [plan for _, plan in record_set.every(Plan)]
+    planned = [case for plan in plans for case in plan.cases]
+    scopes = dict(pair for plan in plans for pair in zip(plan.cases, plan.scopes, strict=False))
     world_size = record_set.node_count() * record_set.ranks_per_node()
     cases = {
-        case_id: judge_repeats(case_id, parts.get(case_id, ()), world_size)
+        case_id: replace(
+            judge_repeats(case_id, parts.get(case_id, ()), world_size),
+            scope=scopes.get(case_id, Scope.TRAINING),
+        )
         for case_id in dict.fromkeys([*planned, *parts])
     }
     for incident in reversed(found):
-        if incident.kind and (struck := _struck_case(record_set, incident)) in cases:
-            case = cases[struck]
+        if incident.kind and (interrupted := _interrupted_case(record_set, incident)) in cases:
+            case = cases[interrupted]
             if not case.culprits and case.status is not Status.FAILED:
-                cases[struck] = replace(case, status=Status.ERROR, message=one_line(incident.why))
+                cases[interrupted] = replace(
+                    case, status=Status.ERROR, message=one_line(incident.why)
+                )
     return [
         replace(case, message=first_problem or case.message or "no result")
         if case.status is Status.NOT_RUN
@@ -128,7 +133,7 @@ def _cases(
     ]
 
 
-def _struck_case(record_set: RecordSet, incident: Incident) -> str:
+def _interrupted_case(record_set: RecordSet, incident: Incident) -> str:
     """The case that was under way when a node or a link failed."""
     for node in range(record_set.node_count()):
         ended = record_set.of(CaseEnded, node)
@@ -143,7 +148,7 @@ def _struck_case(record_set: RecordSet, incident: Incident) -> str:
     return next((part.case for part in last if any(o.victim for o in part.outcomes)), "")
 
 
-def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, str]:
+def _verdict(cases: Sequence[Case], run_problems: Sequence[str]) -> tuple[Verdict, str]:
     counts = Counter(case.status for case in cases)
     total = counted(len(cases), "case")
     if red := [case for case in cases if case.status.red]:
@@ -151,8 +156,8 @@ def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, s
         where = f" [on {some_of(red[0].faulty_nodes)}]" * bool(red[0].faulty_nodes)
         first = f"{'first, ' if len(red) > 1 else ''}{red[0].id}: {red[0].message}{where}"
         return Verdict.FAIL, one_line(f"{len(red)} of {total} failed{unrun}; {first}")
-    if troubles:
-        return Verdict.INCOMPLETE, troubles[0]
+    if run_problems:
+        return Verdict.INCOMPLETE, run_problems[0]
     if counts[Status.NOT_RUN]:
         unrun = next(case.message for case in cases if case.status is Status.NOT_RUN)
         return Verdict.INCOMPLETE, f"{counts[Status.NOT_RUN]} of {total} gave no result: {unrun}"
@@ -161,9 +166,7 @@ def _verdict(cases: Sequence[Case], troubles: Sequence[str]) -> tuple[Verdict, s
         for status in (Status.SKIPPED, Status.KNOWN)
         if counts[status]
     )
-    if not any(
-        case.status is Status.PASSED and case.family != expectation_cases.FAMILY for case in cases
-    ):
+    if not any(case.status is Status.PASSED and case.kind is CaseKind.CHECK for case in cases):
         why = f": {cases[0].message}" if cases else ""
         return Verdict.INCOMPLETE, f"no case passed{others}{why}"
     return Verdict.PASS, f"{counts[Status.PASSED]} of {total} passed{others}"
@@ -182,7 +185,14 @@ def _ranks(record_set: RecordSet, names: Sequence[str]) -> list[Rank]:
     return [ranks[rank] for rank in sorted(ranks)]
 
 
-def _caveats(record_set: RecordSet) -> Iterator[str]:
+def hardware_caveats(ranks: Sequence[Rank], nodes: Sequence[Node]) -> Iterator[str]:
+    """These follow from the ranks and nodes, so they are never carried from run to run."""
+    yield from metrics.unused_devices(ranks)
+    yield from health.caveats(nodes)
+    yield from metrics.odd_versions(ranks)
+
+
+def setup_caveats(record_set: RecordSet) -> Iterator[str]:
     yield from dict.fromkeys(
         one_line(w) for _, each in record_set.every(NodeSetup) for w in each.warnings
     )
@@ -199,16 +209,16 @@ def _caveats(record_set: RecordSet) -> Iterator[str]:
 
 def _with_origin(results: Results, record_set: RecordSet) -> Results:
     """Add when, how and with what the run was made."""
-    hello, launched = record_set.any(NodeStarted), record_set.first(RunStarted, RUNNER)
-    if hello:
+    started, launched = record_set.any(NodeStarted), record_set.first(RunStarted, RUNNER)
+    if started:
         results = replace(
             results,
-            started=_timestamp(hello.started),
-            image=hello.image,
-            profile=hello.profile,
-            seed=hello.seed,
+            started=_timestamp(started.started),
+            image=started.image,
+            profile=started.profile,
+            seed=started.seed,
             selftest=any(each.selftest for _, each in record_set.every(NodeStarted)),
-            versions={"suite": hello.suite},
+            versions={"suite": started.suite},
         )
     if launched:
         results = replace(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from meshproof.core.records import Change, Comparison
-from meshproof.core.results import Case, Results, Status, Verdict
+from meshproof.core.results import Case, CaseKind, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, printable
 
 CASE = "baseline::no_regression"
@@ -36,6 +36,7 @@ def with_comparison(results: Results, compared: Comparison) -> Results:
         case = Case(CASE, Status.FAILED, message=message, detail=detail)
     elif compared.obstacle:
         case = Case(CASE, Status.NOT_RUN, message=line)
+    case = replace(case, kind=CaseKind.BASELINE)
     results = replace(results, cases=(*results.cases, case), comparison=compared)
     if verdict not in (Verdict.PASS, results.verdict) and results.verdict is not Verdict.FAIL:
         return replace(results, verdict=verdict, reason=case.message)

@@ -1,4 +1,4 @@
-"""From what each rank saw to who is at fault. Those who only waited are never named."""
+"""Finds the ranks at fault from what each rank saw. One that only waited is never named."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from meshproof.analysis.blame import blame, describe
 from meshproof.analysis.health import with_findings
 from meshproof.analysis.metrics import slowness
-from meshproof.core.records import CaseEnded, ErrorStats, Outcome, RankStatus
+from meshproof.core.records import CaseEnded, ErrorStats, InjectedFault, Outcome, RankStatus
 from meshproof.core.results import Case, Status
 from meshproof.core.text import name_ranks, one_line, printable
 
@@ -21,16 +21,17 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
     if not parts:
         return Case(case_id, Status.NOT_RUN)
     outcomes = [outcome for part in parts for outcome in part.outcomes]
-    tallies = [part.tally for part in parts if part.tally]
-    tally = sum(tallies[1:], tallies[0]) if tallies else None
+    of_nodes = [part.tally for part in parts if part.tally]
+    stats = sum(of_nodes[1:], of_nodes[0]) if of_nodes else None
     notes = dict.fromkeys(one_line(note) for part in parts for note in part.notes)
     case = Case(
         case_id,
         Status.PASSED,
         seconds=max(part.seconds for part in parts),
-        error=tally.error if tally and tally.compared else None,
-        bound=tally.bound if tally and tally.compared else None,
+        error=stats.error if stats and stats.compared else None,
+        bound=stats.bound if stats and stats.compared else None,
         notes=tuple(notes)[:_MOST_NOTES],
+        injected=combined_injection(part.injected for part in parts),
     )
     cut = next((part.cut for part in parts if part.cut), None)
     advancing = any(part.advancing for part in parts)
@@ -46,13 +47,21 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
             seed=parts[0].seed,
         )
     else:
-        status, message = _without_fault(outcomes, tally, world_size)
+        status, message = _without_fault(outcomes, stats, world_size)
         case = replace(case, status=status, message=one_line(message))
     return with_findings(case, parts)
 
 
+def combined_injection(parts: Iterable[InjectedFault | None]) -> InjectedFault | None:
+    """A fault has triggered if it did so in any of the parts."""
+    if not (every := list(filter(None, parts))):
+        return None
+    due, triggered = any(each.due for each in every), any(each.triggered for each in every)
+    return replace(every[0], due=due, triggered=triggered)
+
+
 def _without_fault(
-    outcomes: Sequence[Outcome], tally: ErrorStats | None, world_size: int
+    outcomes: Sequence[Outcome], stats: ErrorStats | None, world_size: int
 ) -> tuple[Status, str]:
     endings = {rank: outcome.ending for outcome in outcomes for rank in outcome.ranks}
     if silent := [rank for rank in range(world_size) if endings.get(rank) not in _FINISHED]:
@@ -65,12 +74,12 @@ def _without_fault(
         skippers = [rank for rank, ending in endings.items() if ending is RankStatus.SKIPPED]
         where = f" ({name_ranks(skippers)})" if len(skippers) < world_size else ""
         return Status.SKIPPED, messages[RankStatus.SKIPPED] + where
-    if tally and not tally.compared:
+    if stats and not stats.compared:
         return Status.FAILED, "no rank compared anything with the reference"
-    if tally and not math.isclose(tally.compared, tally.share, rel_tol=1e-12, abs_tol=0.25):
+    if stats and not math.isclose(stats.compared, stats.share, rel_tol=1e-12, abs_tol=0.25):
         return Status.FAILED, (
-            f"the ranks together compared {tally.compared} values, where the reference "
-            f"has {tally.share:.0f} for them: shards are missing or overlap"
+            f"the ranks together compared {stats.compared} values, where the reference "
+            f"has {stats.share:.0f} for them: shards are missing or overlap"
         )
     return Status.PASSED, ""
 

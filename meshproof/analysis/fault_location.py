@@ -1,4 +1,4 @@
-"""From pairs of ranks that could not exchange data, or did so badly, to the part they share.
+"""Finds the part that is shared by pairs of ranks that exchanged data badly, or not at all.
 
 Rings relay data, so only what went from point to point is taken here.
 """
@@ -59,7 +59,7 @@ def locate(
 
 
 def _hub(rank: int, peers: set[int], nodes: int, ranks_per_node: int) -> SuspectKind | None:
-    """One bad pair could be either end. Most of a rank's pairs, and two at least, are its own."""
+    """One bad pair could be either end's fault. A rank is blamed if most of its pairs are bad."""
     near = sum(peer // ranks_per_node == rank // ranks_per_node for peer in peers)
     most_near, most_far = 2 * near > ranks_per_node - 1, 2 * (len(peers) - near) > nodes - 1
     if most_near and (near > 1 or most_far):

@@ -8,11 +8,10 @@ from meshproof.analysis import waivers
 from meshproof.analysis.metrics import readings
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.measurements import Finding
-from meshproof.core.records import CaseEnded, DevicesUnusable, StartFailed, Waiver
+from meshproof.core.records import CaseEnded, DevicesUnusable, Scope, StartFailed, Waiver
 from meshproof.core.results import Case, Node, Status
 from meshproof.core.text import counted, name_ranks, one_line, some_of
 
-FAMILY = "health"
 DRIVER_CASE = "health::test_before_load[driver]"  # which a node fails if its GPUs do not start
 
 _MOST_IN_A_MESSAGE = 4
@@ -22,7 +21,7 @@ _LONGEST_FINDING = 300
 
 
 def findings(parts: Iterable[CaseEnded]) -> list[tuple[int, Finding]]:
-    """Each with its rank."""
+    """Every finding, with the rank that reported it."""
     return [(reading.rank, each) for reading in readings(parts) for each in reading.findings]
 
 
@@ -74,6 +73,7 @@ def with_unusable(cases: Sequence[Case], record_set: RecordSet) -> list[Case]:
         message=one_line(found[min(found)][1]),
         culprits=tuple(rank for ranks, _ in found.values() for rank in ranks),
         detail="\n".join(one_line(f"{names[node]}: {why}") for node, (_, why) in found.items()),
+        scope=Scope.HEALTH,
     )
     others = [case for case in cases if case.id != DRIVER_CASE]
     # A crash that came before is still the first thing that went wrong.
@@ -84,7 +84,7 @@ def with_unusable(cases: Sequence[Case], record_set: RecordSet) -> list[Case]:
 def warnings(
     parts: Mapping[str, Sequence[CaseEnded]], per_node: int, granted: Sequence[Waiver], today: str
 ) -> dict[int, tuple[str, ...]]:
-    """By node. A waiver of a case takes its warnings too."""
+    """Each node's warnings. The waiver of a case also covers its warnings."""
     found: dict[int, dict[str, None]] = defaultdict(dict)
     for case_id, each_part in parts.items():
         if not waivers.holding(granted, case_id, today):

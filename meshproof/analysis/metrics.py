@@ -1,4 +1,4 @@
-"""What the ranks measured: facts, figures, curves and sweeps, and who is slower than its peers."""
+"""What the ranks measured: facts, metrics, curves and sweeps, and who is slower than its peers."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,24 +20,24 @@ def readings(parts: Iterable[CaseEnded]) -> list[Reading]:
 
 
 def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
-    """Each figure is the best of several passes, so one that is slow was so in all of them."""
+    """Each metric is the best of several passes, so one that is slow was so in all of them."""
     kinds: dict[tuple[str, str], list[tuple[float, Reading]]] = defaultdict(list)
     for reading in readings(parts):
-        for name, figure in reading.figures.items():
+        for name, value in reading.figures.items():
             if reading.slow_below and name in METRICS:
-                kinds[name, reading.like].append((figure, reading))
+                kinds[name, reading.like].append((value, reading))
     slow: dict[int, str] = {}
     for (name, _), found in kinds.items():
-        figures, quantity = [figure for figure, _ in found], METRICS[name]
-        limit, usual = (
-            stragglers.slow_limit(figures, found[0][1].slow_below),
-            stragglers.typical(figures),
+        values, metric = [value for value, _ in found], METRICS[name]
+        limit, typical = (
+            stragglers.slow_limit(values, found[0][1].slow_below),
+            stragglers.typical(values),
         )
         slow |= {
-            reading.rank: f"{quantity.title} of {figure:g} {quantity.unit} at best, "
-            f"where like ones have {usual:g}{f': {reading.if_slow}' * bool(reading.if_slow)}"
-            for figure, reading in found
-            if figure < limit
+            reading.rank: f"{metric.title} of {value:g} {metric.unit} at best, "
+            f"where they have {typical:g}{f': {reading.if_slow}' * bool(reading.if_slow)}"
+            for value, reading in found
+            if value < limit
         }
     if not slow:
         return None
@@ -46,14 +46,14 @@ def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
 
 
 def with_readings(ranks: Sequence[Rank], record_set: RecordSet) -> list[Rank]:
-    """Of several repeats, the latest facts and the worst figures."""
+    """Of several repeats, the latest facts and the worst metrics."""
     facts: dict[int, dict[str, str]] = defaultdict(dict)
-    figures: dict[int, dict[str, float]] = defaultdict(dict)
+    values: dict[int, dict[str, float]] = defaultdict(dict)
     for reading in readings(part for _, part in record_set.every(CaseEnded)):
         facts[reading.rank] |= reading.facts
-        own = figures[reading.rank]
+        own = values[reading.rank]
         own |= {name: min(now, own.get(name, now)) for name, now in reading.figures.items()}
-    return [replace(r, facts=r.facts | facts[r.rank], figures=figures[r.rank]) for r in ranks]
+    return [replace(r, facts=r.facts | facts[r.rank], figures=values[r.rank]) for r in ranks]
 
 
 def curves(record_set: RecordSet) -> list[Curve]:

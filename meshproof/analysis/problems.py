@@ -85,7 +85,7 @@ def _disagreements(record_set: RecordSet) -> Iterator[str]:
         yield "the nodes planned different cases: do they all run one image?"
     elif any(plan.meeting != plans[0].meeting for plan in plans):
         yield "the logs come from different runs"
-    if len({hello.nodes for _, hello in record_set.every(NodeStarted)}) > 1:
+    if len({started.nodes for _, started in record_set.every(NodeStarted)}) > 1:
         yield "the nodes were given different node counts"
 
 
@@ -93,7 +93,7 @@ def _misplacements(record_set: RecordSet) -> Iterator[str]:
     """A patch or a webhook can undo the placement, and a pass would then speak of other nodes."""
     if not (launched := record_set.first(RunStarted, RUNNER)):
         return
-    names = Counter(hello.node for _, hello in record_set.every(NodeStarted))
+    names = Counter(started.node for _, started in record_set.every(NodeStarted))
     if launched.allowed and (strangers := sorted(set(names) - set(launched.allowed))):
         yield f"it ran on {some_of(strangers)}, which --node did not name"
     if shared := [name for name, pods in names.items() if pods > 1]:

@@ -74,7 +74,7 @@ class RecordSet:
 
     @contextlib.contextmanager
     def supposing(self, entry: Entry) -> Iterator[None]:
-        """With one more record, for a while."""
+        """Adds a record for as long as the `with` block lasts."""
         self.add(entry)
         try:
             yield

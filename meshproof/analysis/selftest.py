@@ -1,4 +1,4 @@
-"""The results of a run in which faults were planted: a case for each fault, and for each check.
+"""The results of a selftest: one case for each injected fault, and one for each check.
 
 The suite runs `CASE` as a healthy control, and then `CASE+FAULT` for each fault that concerns it.
 """
@@ -9,18 +9,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from meshproof.core.results import Case, NodeVerdict, Results, Status, Verdict, check_of
+from meshproof.analysis.cases import combined_injection
+from meshproof.core.results import Case, CaseKind, NodeVerdict, Results, Status, Verdict, check_of
 from meshproof.core.text import counted, one_line, some_of
-
-# The notes that ranks leave on a pair.
-PLANTED = "planted: "
-STRUCK = "the fault struck"
-DUE = "the fault must strike in this case"
 
 FAULT_FAMILY, CHECK_FAMILY = "faults", "checks"  # the families of a selftest's results
 
+_CAVEAT = "faults were injected on purpose, so this says nothing of the hardware"
 _PAIR = re.compile(r"(.+)\+([a-z0-9-]+)")
-_CAUGHT_BY = "caught by "
 
 
 class InjectionResult(str, Enum):
@@ -28,8 +24,8 @@ class InjectionResult(str, Enum):
 
     CAUGHT = "caught"
     MISSED = "missed"
-    UNREACHED = "unreached"  # this world gives the fault nothing to spoil
-    BYPASSED = "bypassed"  # it had to strike, but this torch or device takes another path
+    UNREACHED = "unreached"  # this world gives the fault nothing to act on
+    BYPASSED = "bypassed"  # it had to trigger, but this torch or device takes another path
     BROKEN = "broken"  # it raised or hung, or fails with no fault as well: that proves nothing
     NOT_RUN = "not run"
 
@@ -39,7 +35,7 @@ class _Pair:
     case: Case
     case_id: str
     fault: str
-    trial: InjectionResult
+    result: InjectionResult
 
 
 def pair_id(case_id: str, fault: str) -> str:
@@ -59,23 +55,24 @@ def result_of(pair: Case, control: Case | None) -> InjectionResult:
         return InjectionResult.BROKEN
     if pair.status is Status.SKIPPED:
         return InjectionResult.UNREACHED
-    if STRUCK not in pair.notes:
-        idle = InjectionResult.BYPASSED if DUE in pair.notes else InjectionResult.UNREACHED
+    if not (pair.injected and pair.injected.triggered):
+        due = pair.injected and pair.injected.due
+        idle = InjectionResult.BYPASSED if due else InjectionResult.UNREACHED
         return InjectionResult.BROKEN if pair.status.red else idle
     return InjectionResult.CAUGHT if pair.status is Status.FAILED else InjectionResult.MISSED
 
 
 def catches(results: Results) -> dict[str, list[str]]:
-    """For each fault that was planted, the ids of the cases that caught it."""
+    """For each fault that was injected, the ids of the cases that caught it."""
     return {
-        case.name: [n.removeprefix(_CAUGHT_BY) for n in case.notes if n.startswith(_CAUGHT_BY)]
+        case.name: list(case.caught_by)
         for case in results.cases
-        if case.family == FAULT_FAMILY and case.status is not Status.SKIPPED
+        if case.kind is CaseKind.FAULT and case.status is not Status.SKIPPED
     }
 
 
 def as_selftest(results: Results) -> Results:
-    """It neither qualifies nor condemns a node."""
+    """A selftest neither qualifies nor fails a node."""
     controls = {case.id: case for case in results.cases if not split_pair(case.id)[1]}
     by_fault: dict[str, list[_Pair]] = defaultdict(list)
     by_check: dict[str, list[_Pair]] = {check_of(case_id): [] for case_id in controls}
@@ -98,35 +95,36 @@ def as_selftest(results: Results) -> Results:
         cases=(*faults, *checks),
         suspects=(),
         nodes=tuple(replace(node, verdict=NodeVerdict.UNTESTED) for node in results.nodes),
-        caveats=(
-            "faults were planted on purpose, so this says nothing of the hardware",
-            *results.caveats,
-        ),
+        caveats=(_CAVEAT, *results.caveats),
+        lasting_caveats=(_CAVEAT, *results.lasting_caveats),
     )
 
 
-def _with(trial: InjectionResult, pairs: Iterable[_Pair]) -> list[_Pair]:
-    return [pair for pair in pairs if pair.trial is trial]
+def _with(result: InjectionResult, pairs: Iterable[_Pair]) -> list[_Pair]:
+    return [pair for pair in pairs if pair.result is result]
 
 
 def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
     caught, missed = _with(InjectionResult.CAUGHT, pairs), _with(InjectionResult.MISSED, pairs)
-    effects = dict.fromkeys(n for pair in pairs for n in pair.case.notes if n.startswith(PLANTED))
+    injected = combined_injection(pair.case.injected for pair in pairs)
     case = Case(
         f"{FAULT_FAMILY}::{name}",
         Status.PASSED,
         seconds=round(sum(pair.case.seconds for pair in pairs), 3),
-        detail="\n".join(f"{p.case_id}: {p.trial.value} {p.case.message}".rstrip() for p in pairs),
+        detail="\n".join(f"{p.case_id}: {p.result.value} {p.case.message}".rstrip() for p in pairs),
         notes=(
-            *effects,
-            *(_CAUGHT_BY + pair.case_id for pair in caught),
+            *([f"injected: {injected.effect}"] if injected else []),
+            *(f"caught by {pair.case_id}" for pair in caught),
             *(f"missed by {pair.case_id}" for pair in missed),
         ),
+        kind=CaseKind.FAULT,
+        injected=injected,
+        caught_by=tuple(pair.case_id for pair in caught),
     )
     if bypassed := _with(InjectionResult.BYPASSED, pairs):
-        message = f"never struck in {bypassed[0].case_id}: this torch or device goes round it"
+        message = f"never triggered in {bypassed[0].case_id}: this torch or device bypasses it"
         return replace(case, status=Status.ERROR, message=one_line(message))
-    if caught:  # with the error that came nearest to slipping under its bound
+    if caught:  # with the error that came nearest to slipping under its tolerance
         beyond = [p.case for p in caught if (p.case.error or 0) > (p.case.bound or 0)]
         least = min(beyond, key=lambda c: (c.error or 0) / (c.bound or 1), default=case)
         return replace(case, error=least.error, bound=least.bound)
@@ -152,7 +150,7 @@ def _check_case(name: str, pairs: Sequence[_Pair], controls: Sequence[Case]) -> 
     every = [*controls, *(pair.case for pair in _with(InjectionResult.BROKEN, pairs))]
     if red := next((each for each in every if each.status.red), None):
         when = (
-            "did not end in a verdict" if split_pair(red.id)[1] else "fails with no fault planted"
+            "did not end in a verdict" if split_pair(red.id)[1] else "fails with no fault injected"
         )
         message = one_line(f"{red.id} {when}: {red.message}")
         return replace(case, status=Status.ERROR, message=message, detail=red.detail)
@@ -165,7 +163,7 @@ def _check_case(name: str, pairs: Sequence[_Pair], controls: Sequence[Case]) -> 
         return case
     if controls and all(control.status is Status.SKIPPED for control in controls):
         return replace(case, status=Status.SKIPPED, message=controls[0].message)
-    tried = some_of(dict.fromkeys(f"{pair.fault} ({pair.trial.value})" for pair in pairs))
+    tried = some_of(dict.fromkeys(f"{pair.fault} ({pair.result.value})" for pair in pairs))
     message = f"caught nothing: {tried or 'no fault concerns it'}"
     return replace(case, status=Status.FAILED, message=one_line(message))
 
@@ -189,5 +187,5 @@ def _verdict(faults: list[Case], checks: list[Case], run: Results) -> tuple[Verd
     if any(case.status is Status.NOT_RUN for case in run.cases):
         return Verdict.INCOMPLETE, f"{summary}; the rest gave no result"
     if not any(case.status is Status.PASSED for case in faults):
-        return Verdict.INCOMPLETE, "no fault could be planted in this world"
+        return Verdict.INCOMPLETE, "no fault could be injected in this world"
     return Verdict.PASS, summary

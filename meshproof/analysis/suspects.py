@@ -1,6 +1,7 @@
-"""From failed cases and incidents to suspects, and a verdict for each node.
+"""Turns failed cases and incidents into suspects, and a verdict for each node.
 
-Evidence of a part's own comes first. It then explains the cases whose values passed through it.
+Evidence against a single part comes first. A part that is found bad then explains the failures of
+the cases whose values passed through it.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from meshproof.analysis.incidents import MOST_LINKS, Incident
 from meshproof.analysis.metrics import readings
 from meshproof.analysis.reported_parts import NamedPart, Reported
 from meshproof.core.measurements import BadPaths, Defect, Finding
-from meshproof.core.records import CaseEnded
+from meshproof.core.records import CaseEnded, Scope
 from meshproof.core.results import Case, NodeVerdict, Status, Suspect, SuspectKind, Verdict
 from meshproof.core.text import counted, name_ranks, one_line
 
@@ -41,7 +42,7 @@ class Diagnosis:
         self._verdicts: dict[int, tuple[NodeVerdict, str]] = {}
         self._own_failures: set[int] = set()  # ranks that failed a case by themselves
         self._corrupt: dict[int, str] = {}  # ranks that make wrong values, and in which case
-        self._bad_link = self._bad_node = False  # either may have spoilt any case
+        self._bad_link = self._bad_node = False  # either may be why any other case failed
         self.suspects: list[Suspect] = []
         self._take_incidents(found)
         self._take_reported_parts(reported)
@@ -64,7 +65,7 @@ class Diagnosis:
         for incident in found:
             if incident.kind:
                 sure = incident.kind is SuspectKind.NODE
-                self._accuse(incident.kind, incident.nodes, (), incident.why, sure)
+                self._add_suspect(incident.kind, incident.nodes, (), incident.why, sure)
 
     def _take_reported_parts(self, reported: Reported) -> None:
         """One suspect for each part, with all that is said of it."""
@@ -83,14 +84,14 @@ class Diagnosis:
         for number, (part, found) in enumerate(said.items()):
             why = f"{found[0][0]}: {describe([finding for _, finding in found])}"
             listed = part.sure or number < MOST_LINKS
-            self._accuse(part.kind, part.nodes, part.ranks, why, part.sure, listed)
+            self._add_suspect(part.kind, part.nodes, part.ranks, why, part.sure, listed)
 
     def _take_own_evidence(self) -> None:
         own = [case for case in self._open.values() if case.culprits and not case.relayed]
-        self._accuse_ranks(own, sure=True)
+        self._add_rank_suspects(own, sure=True)
         for case in own:
             del self._open[case.id]
-            if case.status is Status.FAILED and case.family == "device":
+            if case.status is Status.FAILED and case.scope is Scope.DEVICE:
                 self._own_failures.update(case.culprits)
                 if not case.slow:
                     self._corrupt = dict.fromkeys(case.culprits, case.id) | self._corrupt
@@ -109,15 +110,17 @@ class Diagnosis:
     def _locate(self, case: Case, defect: Defect, paths: list[Path], named: set[int]) -> bool:
         """Adds to `named` the ranks that these paths single out."""
         known = self._own_failures
-        spots = locate(paths, len(self._names), self._ranks_per_node, known)
-        if spots is None:
+        locations = locate(paths, len(self._names), self._ranks_per_node, known)
+        if locations is None:
             return False
-        for number, spot in enumerate(spots):
-            why = f"{case.id}: {_DEFECTS[defect]} {self._where(spot)}"
-            listed = spot.kind is not SuspectKind.LINK or number < MOST_LINKS
-            self._accuse(spot.kind, spot.nodes, spot.ranks, why, len(spot.nodes) == 1, listed)
-        hubs = [s for s in spots if s.kind is not SuspectKind.LINK and len(s.nodes) == 1]
-        known.update(rank for spot in hubs for rank in spot.ranks)
+        for number, location in enumerate(locations):
+            why = f"{case.id}: {_DEFECTS[defect]} {self._where(location)}"
+            listed = location.kind is not SuspectKind.LINK or number < MOST_LINKS
+            self._add_suspect(
+                location.kind, location.nodes, location.ranks, why, len(location.nodes) == 1, listed
+            )
+        hubs = [s for s in locations if s.kind is not SuspectKind.LINK and len(s.nodes) == 1]
+        known.update(rank for location in hubs for rank in location.ranks)
         for receiver, sender in paths:
             ends = known & {receiver, sender}
             named |= ends or ({receiver} if defect is Defect.WRONG else set())
@@ -126,12 +129,12 @@ class Diagnosis:
                 self._corrupt = dict.fromkeys(ends, case.id) | self._corrupt
         return True
 
-    def _where(self, spot: FaultLocation) -> str:
-        if spot.kind is SuspectKind.LINK:
-            return f"between {name_ranks(spot.ranks)}"
-        if len(spot.nodes) > 1:
-            return f"on most of rail {spot.ranks[0] % self._ranks_per_node}: is it the switch?"
-        return f"between {name_ranks(spot.ranks)} and each of {counted(spot.peers, 'peer')}"
+    def _where(self, location: FaultLocation) -> str:
+        if location.kind is SuspectKind.LINK:
+            return f"between {name_ranks(location.ranks)}"
+        if len(location.nodes) > 1:
+            return f"on most of rail {location.ranks[0] % self._ranks_per_node}: is it the switch?"
+        return f"between {name_ranks(location.ranks)} and each of {counted(location.peers, 'peer')}"
 
     def _take_failures_within_nodes(self) -> None:
         """A collective that spans one node takes its wrong values from no other."""
@@ -141,7 +144,7 @@ class Diagnosis:
             within = any(curve and not curve.across_nodes for curve in curves)
             if within and 0 < len(nodes) < len(self._names):
                 self._bad_node = True
-                self._judge(nodes, NodeVerdict.FAILED, f"{case.id}: {case.message}")
+                self._set_verdict(nodes, NodeVerdict.FAILED, f"{case.id}: {case.message}")
 
     def _take_the_rest(self, incident: bool) -> None:
         rest = list(self._open.values())
@@ -152,12 +155,12 @@ class Diagnosis:
             for case in relayed:
                 self._cases[case.id] = replace(case, culprits=ranks, message=case.message + also)
         elif not self._bad_link:
-            self._accuse_ranks(self._with_sender_named(relayed), sure=False)
+            self._add_rank_suspects(self._with_sender_named(relayed), sure=False)
         spread = bool(self._corrupt) or self._bad_node
         for case in rest:
             if not (self._bad_link or (spread if case.relayed else incident)):
                 everyone = range(len(self._names))
-                self._judge(everyone, NodeVerdict.SUSPECT, f"{case.id}: {case.message}")
+                self._set_verdict(everyone, NodeVerdict.SUSPECT, f"{case.id}: {case.message}")
                 return
 
     def _with_sender_named(self, relayed: list[Case]) -> list[Case]:
@@ -174,7 +177,7 @@ class Diagnosis:
         parts = self._parts.get(case.id, ()) if case.status is Status.FAILED else ()
         return [(reading.rank, bad) for reading in readings(parts) for bad in reading.paths]
 
-    def _accuse_ranks(self, cases: Iterable[Case], sure: bool) -> None:
+    def _add_rank_suspects(self, cases: Iterable[Case], sure: bool) -> None:
         by_culprits: dict[tuple[int, ...], list[Case]] = defaultdict(list)
         for case in cases:
             if case.culprits:
@@ -186,9 +189,9 @@ class Diagnosis:
             self.suspects.append(
                 Suspect(SuspectKind.RANK, self._named(nodes), ranks, one_line(why))
             )
-            self._judge(nodes if sure else (), NodeVerdict.FAILED, why)
+            self._set_verdict(nodes if sure else (), NodeVerdict.FAILED, why)
 
-    def _accuse(
+    def _add_suspect(
         self,
         kind: SuspectKind,
         nodes: Sequence[int],
@@ -199,9 +202,9 @@ class Diagnosis:
     ) -> None:
         if listed:
             self.suspects.append(Suspect(kind, self._named(nodes), ranks, one_line(why)))
-        self._judge(nodes, NodeVerdict.FAILED if sure else NodeVerdict.SUSPECT, why)
+        self._set_verdict(nodes, NodeVerdict.FAILED if sure else NodeVerdict.SUSPECT, why)
 
-    def _judge(self, nodes: Iterable[int], verdict: NodeVerdict, why: str) -> None:
+    def _set_verdict(self, nodes: Iterable[int], verdict: NodeVerdict, why: str) -> None:
         """The first evidence stands, unless later evidence is graver."""
         why = one_line(why)
         for node in nodes:

@@ -1,4 +1,4 @@
-"""`--expect`: demands on what a run records. The pods read them too, so no pydantic here."""
+"""`--expect`: what a run must record. Nodes read these too, so they cannot use pydantic."""
 
 import difflib
 import math
@@ -39,8 +39,8 @@ class Expectation:
     @property
     def between_nodes(self) -> bool:
         """Whether it takes two nodes to tell."""
-        figure = METRICS.get(self.name)
-        return figure.between_nodes if figure else self.name in _BETWEEN_NODES
+        metric = METRICS.get(self.name)
+        return metric.between_nodes if metric else self.name in _BETWEEN_NODES
 
     def holds_for(self, found: str | float) -> bool:
         if not isinstance(found, str):

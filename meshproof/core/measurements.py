@@ -17,7 +17,7 @@ BUS, NODE_BUS = "bus_bandwidth", "node_bus_bandwidth"
 RDMA_RATE = "rdma_rate"
 SHARED_DEVICE = "shared_device"  # a fact of ranks that take turns on one, whose speeds mean nothing
 
-# The figures that each rank has, by the names that `--expect` and `results.json` use.
+# The metrics that each rank has, by the names that `--expect` and `results.json` use.
 METRICS = {
     MATMUL: Metric("matmul throughput", "TFLOP/s"),
     MEMORY: Metric("memory bandwidth", "GB/s"),
@@ -64,8 +64,8 @@ class Reading:
     figures: dict[str, float] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)
     paths: tuple[BadPaths, ...] = ()
-    slow_below: float = 0.0  # a figure under this share of its like peers' fails the case
-    like: str = ""  # what those peers have in common
+    slow_below: float = 0.0  # a metric under this share of its peer group's fails the case
+    like: str = ""  # what the peer group has in common
     if_slow: str = ""  # which part would explain it
     findings: tuple[Finding, ...] = ()
 

@@ -1,4 +1,4 @@
-"""The records that nodes print and that every report is folded from.
+"""The records that nodes print and that every report is made from.
 
 A record is one line, so it survives `kubectl logs` and its prefixes:
 
@@ -13,6 +13,7 @@ import zlib
 from dataclasses import dataclass, field
 from enum import Enum
 
+from meshproof.core import legacy
 from meshproof.core.measurements import Measurements
 from meshproof.core.serialization import from_data, to_data
 
@@ -78,7 +79,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class ErrorStats:
-    """How much was compared with the reference, and the error that came nearest its bound."""
+    """How much was compared with the reference, and the error that came nearest its tolerance."""
 
     compared: int = 0
     share: float = 0.0  # what `compared` would be if all shards were of equal size
@@ -87,10 +88,10 @@ class ErrorStats:
 
     def __post_init__(self) -> None:
         if self.bound <= 0:
-            raise ValueError("a bound must be above 0")
+            raise ValueError("a tolerance must be above 0")
 
     def __add__(self, other: "ErrorStats") -> "ErrorStats":
-        worst = max(self, other, key=lambda tally: (tally.error / tally.bound, tally.compared > 0))
+        worst = max(self, other, key=lambda each: (each.error / each.bound, each.compared > 0))
         compared, share = self.compared + other.compared, self.share + other.share
         return ErrorStats(compared, share, worst.error, worst.bound)
 
@@ -123,7 +124,7 @@ class NodeSetup:
 
 @dataclass(frozen=True)
 class DevicesUnusable:
-    """The node has accelerators, and their driver does not start. It stands in place of Setup."""
+    """The node has accelerators, and their driver does not start. It replaces NodeSetup."""
 
     why: str
 
@@ -132,7 +133,7 @@ class DevicesUnusable:
 class Plan:
     cases: tuple[str, ...]
     meeting: str = ""  # made up by node 0; tells apart two runs that have one name
-    scopes: tuple[Scope, ...] = ()  # of each case. The first release's images give none
+    scopes: tuple[Scope, ...] = ()  # of each case
 
 
 @dataclass(frozen=True)
@@ -247,7 +248,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The runner held the results against those of an earlier run."""
+    """The runner compared the results with those of an earlier run."""
 
     baseline: str  # that run's name
     changes: tuple[Change, ...] = ()
@@ -294,7 +295,7 @@ class FleetNode:
     kind: str = ""  # only nodes of one kind can form a world
     domain: str = ""  # its value of --topology-key
     obstacle: str = ""  # why no pod can go there
-    defect: str = ""  # what it lacks that its like peers have, or the cluster says is wrong
+    defect: str = ""  # what it lacks that its peer group has, or the cluster says is wrong
     proven: bool = False  # it qualified in the --previous run, and is here only as a partner
 
 
@@ -303,7 +304,7 @@ class QualificationStarted:
     """Marks the runner's log as a fleet's. Each of its groups is a run with logs of its own."""
 
     duration: float = 0.0
-    needs_peers: tuple[str, ...] = ()  # the demands that a node alone cannot meet
+    needs_peers: tuple[str, ...] = ()  # the expectations that a node alone cannot meet
     previous: str = ""  # the results.json of --previous, without its cases
 
 
@@ -407,7 +408,9 @@ def decode(line: str) -> Entry | None:
                 f"the image (meshproof {data.get('suite', 'of another version')}) writes records "
                 f"of protocol {marker[1]}"
             )
-        record = from_data(KINDS[name], data) if name in KINDS else None
+        record = (
+            from_data(KINDS[name], legacy.upgrade_record(name, data)) if name in KINDS else None
+        )
     except OtherProtocol:
         raise
     except (ValueError, RecursionError) as error:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
+from meshproof.core import legacy
 from meshproof.core.measurements import Curve
 from meshproof.core.records import Comparison, InjectedFault, Scope, Waiver
+from meshproof.core.serialization import from_data
 
 SCHEMA = 1
 
@@ -63,7 +65,7 @@ class Rank:
     device: str
     image_digest: str = ""
     facts: dict[str, str] = field(default_factory=dict)
-    figures: dict[str, float] = field(default_factory=dict)  # by the names in measures.FIGURES
+    figures: dict[str, float] = field(default_factory=dict)  # by the names in measurements.METRICS
     accelerators: int = 0  # that its machine has, used or not
 
 
@@ -80,7 +82,7 @@ class Case:
     notes: tuple[str, ...] = ()
     seed: int | None = None  # of the repeat that went wrong
     relayed: bool = False  # its wrong values came through collectives, perhaps from other ranks
-    slow: bool = False  # its numbers were right, and its culprits far below their like peers
+    slow: bool = False  # its numbers were right, and its culprits are stragglers
     waiver: str = ""  # the pattern of the waiver that made it `known`
     faulty_nodes: tuple[str, ...] = ()  # those with a part that a driver says is at fault
     warned: bool = False  # it gave some node a warning
@@ -91,7 +93,7 @@ class Case:
 
     @property
     def family(self) -> str:
-        return self.id.partition("::")[0]
+        return family_of(self.id)
 
     @property
     def name(self) -> str:
@@ -165,7 +167,7 @@ class Results:
     comparison: Comparison | None = None  # with --baseline
     versions: dict[str, str] = field(default_factory=dict)
     command: tuple[str, ...] = ()
-    selftest: bool = False  # faults were planted, so this says nothing of the hardware
+    selftest: bool = False  # faults were injected, so this says nothing of the hardware
     signal: int = 0  # that interrupted the run
 
     @property
@@ -179,6 +181,11 @@ class Results:
 
     def count(self, status: Status) -> int:
         return sum(case.status is status for case in self.cases)
+
+
+def results_from(data: object) -> Results:
+    """From the JSON data of this release or an earlier one. Raises ValueError."""
+    return from_data(Results, legacy.upgrade_results(data) if isinstance(data, dict) else data)
 
 
 def family_of(case_id: str) -> str:

@@ -53,7 +53,10 @@ def _read_number(data: Any) -> float:
 def _reader(kind: Any) -> Callable[[Any], Any]:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
-        present = _reader(arguments[0])
+        members = [member for member in arguments if member is not types.NoneType]
+        if len(members) > 1:
+            raise TypeError(f"{kind} cannot be read: the only union that can is `X | None`")
+        present = _reader(members[0])
         return lambda data: None if data is None else present(data)
     if origin is tuple:
         item = _reader(arguments[0])

@@ -4,14 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from meshproof.analysis import environment
+from meshproof.core.records import Scope
 from meshproof.core.results import CaseKind, NodeVerdict, Results, Status
 from meshproof.core.text import counted, one_line, some_of
 
 _MOST_REASONS = 6
-_HARDWARE = {
-    "health": "what the drivers say of devices and ports",
-    "device": "each device on its own",
-    "fabric": "the links and collectives on their own",
+_SCOPES = {
+    Scope.HEALTH: "what the drivers say of devices and ports",
+    Scope.DEVICE: "each device on its own",
+    Scope.LINK: "the links and collectives on their own",
+    Scope.TRAINING: "training",
 }
 
 
@@ -43,13 +45,11 @@ def untested(results: Results) -> Iterator[str]:
         away = [node.name for node in results.nodes if node.verdict is NodeVerdict.UNTESTED]
         yield from [f"{counted(len(away), 'node')}: {some_of(away)}"] if away else ()
     cases = results.check_cases
-    if chosen := {
-        case.family for case in cases if case.kind is CaseKind.CHECK and not results.selftest
-    }:
-        for family, what in _HARDWARE.items():
-            yield from [] if family in chosen else [f"{what}: no {family} case was chosen"]
-        if chosen <= _HARDWARE.keys():
-            yield "training: no case of it was chosen"
+    chosen = {case.scope for case in cases if case.kind is CaseKind.CHECK}
+    if chosen and not results.selftest:
+        for scope, what in _SCOPES.items():
+            if scope not in chosen:
+                yield f"{what}: no {scope.value} check was chosen"
     if unrun := sum(case.status is Status.NOT_RUN for case in cases):
         yield f"{counted(unrun, 'case')} gave no result"
     if known := sum(case.status is Status.KNOWN and not case.waiver for case in cases):

@@ -63,10 +63,10 @@ def _comparison(results: Results) -> str:
 
 
 def _speeds(results: Results) -> Iterable[Sequence[str]]:
-    for name, quantity in METRICS.items():
+    for name, metric in METRICS.items():
         if values := [rank.figures[name] for rank in results.ranks if name in rank.figures]:
             amounts = map(units.amount, (min(values), statistics.median(values)))
-            yield quantity.title, *amounts, quantity.unit
+            yield metric.title, *amounts, metric.unit
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

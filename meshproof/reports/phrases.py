@@ -13,7 +13,7 @@ _ROOM_FOR_DETAILS = 600_000  # characters in one report. results.json has them w
 
 
 def verdict_line(results: Results) -> str:
-    """Without the verdict itself."""
+    """The reason and the caveats, which follow the verdict on its line."""
     return one_line("; ".join((results.reason, *results.caveats)), 1400)
 
 
@@ -56,7 +56,7 @@ def margin(case: Case) -> str:
 
 
 def unqualified(results: Results) -> list[Node]:
-    """The worst first."""
+    """The nodes that did not qualify, the worst first."""
     worst_first = (NodeVerdict.FAILED, NodeVerdict.SUSPECT, NodeVerdict.UNTESTED)
     return [node for verdict in worst_first for node in results.nodes if node.verdict is verdict]
 

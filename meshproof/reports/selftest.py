@@ -6,13 +6,12 @@ from pathlib import Path
 from rich.text import Text
 
 from meshproof.analysis.selftest import (
-    FAULT_FAMILY,
     InjectionResult,
     catches,
     result_of,
     split_pair,
 )
-from meshproof.core.results import Case, Results, Status
+from meshproof.core.results import Case, CaseKind, Results, Status
 from meshproof.core.text import one_line
 from meshproof.reports import phrases
 from meshproof.reports.terminal import Terminal
@@ -39,14 +38,14 @@ class SelftestTerminal(Terminal):
             if case.status.red:
                 super().show_case(case)
             return
-        trial = result_of(case, self._controls.get(case_id))
-        label = (f"{trial.value:<10}", _STYLES.get(trial, "bold red"))
+        result = result_of(case, self._controls.get(case_id))
+        label = (f"{result.value:<10}", _STYLES.get(result, "bold red"))
         self.console.print(Text.assemble(label, fault, (f" in {one_line(case_id)}", "dim")))
 
     def conclude(self, results: Results, folder: Path) -> None:
         self.close()
         for case in results.cases:
-            if case.family == FAULT_FAMILY:
+            if case.kind is CaseKind.FAULT:
                 margin = phrases.margin(case)
                 heading = Text.assemble((case.name, "bold"), (f"  {margin}".rstrip(), "dim"))
                 self.console.print(Text("\n") + heading)

@@ -40,7 +40,7 @@ class Folder:
             raise UsageError(f"cannot write to --out {path}: {why}. Choose another.") from None
 
     def of_group(self, name: str) -> "Folder":
-        """The same, with its logs in the folder of one of a fleet's groups."""
+        """A view of this folder that writes its logs where one of a fleet's groups has them."""
         view = copy.copy(self)
         view._logs, view._begun = self._logs / name, set()
         return view

@@ -4,8 +4,8 @@ import json
 
 from meshproof import __version__
 from meshproof.core.errors import UsageError
-from meshproof.core.results import SCHEMA, Results, Status, Verdict
-from meshproof.core.serialization import from_data, to_data
+from meshproof.core.results import SCHEMA, Results, Status, Verdict, results_from
+from meshproof.core.serialization import to_data
 from meshproof.store.report import Report
 
 
@@ -24,7 +24,7 @@ def parse(text: str, source: str) -> Results:
                 f"{source} has schema {schema}, and meshproof {__version__} reads up to "
                 f"{SCHEMA}. Upgrade meshproof."
             )
-        results = from_data(Results, data)
+        results = results_from(data)
         passes = results.count(Status.PASSED) and not results.count(Status.NOT_RUN)
         if results.verdict is Verdict.PASS and (
             not passes or any(case.status.red for case in results.cases)

@@ -75,7 +75,7 @@ def read(names: Sequence[str]) -> Results:
 
 
 def _record_sets(logs: Sequence[Source], fleet: str) -> tuple[RecordSet, dict[str, RecordSet]]:
-    """The run's own, and if it is a fleet's, one for each of its groups."""
+    """The run's own records and, for a fleet, those of each of its groups."""
     own, groups = RecordSet(), defaultdict[str, RecordSet](RecordSet)
     of_group = re.compile(rf"@mp\d+ ({job_names.runs_of(fleet)}) |@mp\d+ {re.escape(fleet)} ")
     for source in logs:

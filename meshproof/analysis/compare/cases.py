@@ -9,7 +9,7 @@ STATUS, ERROR = "case", "error"
 
 _ABSENT = "absent"
 _ERROR_FACTOR = 10
-_ERROR_FLOOR = 0.01  # of the bound. Below it, one rounding more can be a factor of ten
+_ERROR_FLOOR = 0.01  # of the tolerance. Below it, one rounding more can be a factor of ten
 
 
 def comparable(results: Results) -> list[Case]:

@@ -16,7 +16,7 @@ SPEED = "speed"
 
 @dataclass(frozen=True)
 class _Band:
-    """As shares of the other run's figure."""
+    """As shares of the other run's value."""
 
     noise: float
     regression: float
@@ -28,14 +28,14 @@ _ON_CPUS = _Band(1 / 4, 1 / 50)  # whose cores other ranks and other work share
 
 def changes(old: Results, new: Results) -> Iterator[Change]:
     on_cpus = environment.device_kinds(new) == "cpu"
-    for name, subject, unit, was, now in (*_figures(old, new), *_peaks(old, new)):
+    for name, subject, unit, was, now in (*_metrics(old, new), *_peaks(old, new)):
         band = _ON_ONE_DEVICE if name in (MATMUL, MEMORY) else _BETWEEN_DEVICES
         band = _ON_CPUS if on_cpus and name != RDMA_RATE else band
         if min(was, now) < band.noise * max(was, now):
             amounts = (f"{units.amount(value)} {unit}" for value in (was, now))
             yield Change(SPEED, subject, next(amounts), next(amounts), now < band.regression * was)
     if _work(old) != _work(new) and any(rank.figures for rank in old.ranks):
-        yield Change(SPEED, "the ranks' figures, not compared", _work(old), _work(new))
+        yield Change(SPEED, "the ranks' metrics, not compared", _work(old), _work(new))
     if _span(old) != _span(new):
         before, after = (f"a world of {counted(_span(run), 'node')}" for run in (old, new))
         yield Change(SPEED, "bus bandwidth across nodes, not compared", before, after)
@@ -56,8 +56,8 @@ def _span(results: Results) -> int:
     return max(swept, default=len(results.nodes))
 
 
-def _figures(old: Results, new: Results) -> Iterator[_Pair]:
-    """The median rank of each model of device. One slow rank fails a case of its own run."""
+def _metrics(old: Results, new: Results) -> Iterator[_Pair]:
+    """The median rank of each model of device. A straggler fails a case of its own run."""
     if _work(old) != _work(new):
         return
     models = [{rank.facts.get("device_name", "") for rank in run.ranks} for run in (old, new)]

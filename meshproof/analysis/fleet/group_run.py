@@ -5,23 +5,33 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from meshproof.analysis import health
-from meshproof.analysis.aggregate import aggregate
+from meshproof.analysis.aggregate import aggregate, setup_caveats
 from meshproof.analysis.incidents import MOST_LINKS, incidents
 from meshproof.analysis.record_set import RecordSet
-from meshproof.core.records import RUNNER, End, GroupFinished, NodeStarted, StartFailed
+from meshproof.core.records import RUNNER, End, GroupFinished, NodeStarted, Scope, StartFailed
 from meshproof.core.results import NodeVerdict, Results, SuspectKind, Verdict, check_of
 from meshproof.core.text import counted, one_line, some_of
 
 LAST_ROUND = 3
-NO_CONNECTION = "the connection between nodes"  # as a symptom, beside the names of checks
-NO_START = "the start of the world"
 
 _LONGEST_WHY = 400
 
 
+@dataclass(frozen=True, order=True)
+class Symptom:
+    """What went wrong, in terms that are the same in a world of any size."""
+
+    name: str
+    scope: Scope
+
+
+_NO_CONNECTION = Symptom("the connection between nodes", Scope.LINK)
+_NO_START = Symptom("the start of the world", Scope.LINK)
+
+
 @dataclass(frozen=True)
 class UnattributedFailure:
-    """A failure that is one of these nodes' own, or their link's."""
+    """A failure that lies in one of these nodes, or in a link between them."""
 
     nodes: tuple[str, ...]
     kind: SuspectKind
@@ -42,21 +52,23 @@ class GroupRun:
     given_up: bool  # by the runner, as at the start timeout
     start_failed: bool  # the nodes met, and their ranks did not come up
     cut_widely: bool  # more links are cut than a run names, so the rest must not be cleared
+    setup_caveats: tuple[str, ...]
 
     @classmethod
-    def of(cls, tried: GroupFinished, record_set: RecordSet) -> "GroupRun":
+    def of(cls, finished: GroupFinished, record_set: RecordSet) -> "GroupRun":
         names, end = record_set.node_names(), record_set.first(End, RUNNER)
-        started = {hello.node for _, hello in record_set.every(NodeStarted)}
+        started = {each.node for _, each in record_set.every(NodeStarted)}
         found = incidents(record_set)
         removed = {names[n] for each in found if each.removed for n in each.nodes}
         return cls(
-            *(tried.run, tried.round, tried.nodes, tried.timed, aggregate(record_set)),
-            whole=record_set.record_count() == tried.records,
-            unstarted=frozenset(tried.nodes) - started,
-            removed=frozenset(tried.nodes) & removed,
+            *(finished.run, finished.round, finished.nodes, finished.timed, aggregate(record_set)),
+            whole=record_set.record_count() == finished.records,
+            unstarted=frozenset(finished.nodes) - started,
+            removed=frozenset(finished.nodes) & removed,
             given_up=bool(end and end.problem),
             start_failed=bool(record_set.any(StartFailed)),
             cut_widely=sum(each.kind is SuspectKind.LINK for each in found) >= MOST_LINKS,
+            setup_caveats=tuple(setup_caveats(record_set)),
         )
 
     @property
@@ -84,7 +96,7 @@ class GroupRun:
 
     @cached_property
     def with_bad_device(self) -> frozenset[str]:
-        cases = (c for c in self.results.cases if c.family == "device" and c.status.red)
+        cases = (c for c in self.results.cases if c.scope is Scope.DEVICE and c.status.red)
         ranks = {rank for case in cases if not case.relayed for rank in case.culprits}
         nodes = (rank.node for rank in self.results.ranks if rank.rank in ranks)
         named = (name for c in self.results.cases if c.status.red for name in c.faulty_nodes)
@@ -92,16 +104,16 @@ class GroupRun:
 
     @cached_property
     def sick(self) -> frozenset[str]:
-        """The nodes with a part that its own sensors condemn, which no software explains."""
+        """The nodes with a part that its own sensors call faulty. No software explains that."""
         red = (c for c in self.results.cases if c.status.red and c.id != health.DRIVER_CASE)
         return frozenset(self.failed_nodes).intersection(
             name for c in red for name in c.faulty_nodes
         )
 
     @cached_property
-    def doubts(self) -> tuple[UnattributedFailure, ...]:
-        """The failures that the run does not pin on a guilty node."""
-        named = tuple(self._named_doubts())
+    def unattributed(self) -> tuple[UnattributedFailure, ...]:
+        """The failures that the run does not attribute to a failed node."""
+        named = tuple(self._named_suspects())
         rest = set(self._with_verdict(NodeVerdict.SUSPECT)).difference(*(d.nodes for d in named))
         broken = self.start_failed or self.results.verdict is Verdict.FAIL
         if rest:
@@ -112,7 +124,7 @@ class GroupRun:
             return (UnattributedFailure(self.nodes, SuspectKind.NODE, self.why),)
         return named
 
-    def _named_doubts(self) -> Iterator[UnattributedFailure]:
+    def _named_suspects(self) -> Iterator[UnattributedFailure]:
         for suspect in self.results.suspects:
             nodes = tuple(name for name in suspect.nodes if name in self._members)
             # Ranks that saw wrong values first may have been sent them.
@@ -125,27 +137,27 @@ class GroupRun:
         """The nodes that account for all that went wrong. Empty if the evidence cannot say."""
         if not self.whole or self.cut_widely or self.results.signal:
             return frozenset()
-        doubted = (name for doubt in self.doubts for name in doubt.nodes)
-        return frozenset({*self.failed_nodes, *doubted, *self.unstarted, *self.removed})
+        implicated = (name for failure in self.unattributed for name in failure.nodes)
+        return frozenset({*self.failed_nodes, *implicated, *self.unstarted, *self.removed})
 
     @cached_property
-    def symptoms(self) -> frozenset[str]:
-        """What went wrong, in words that are the same at any size of world."""
+    def symptoms(self) -> frozenset[Symptom]:
         red = (case for case in self.results.cases if case.status.red)
-        checks = {c.id if c.family == health.FAMILY else check_of(c.id) for c in red}
-        if checks or not (self.doubts or self.failed_nodes):
+        checks = {
+            Symptom(c.id if c.scope is Scope.HEALTH else check_of(c.id), c.scope) for c in red
+        }
+        if checks or not (self.unattributed or self.failed_nodes):
             return frozenset(checks)
-        on_links = any(doubt.kind is SuspectKind.LINK for doubt in self.doubts)
-        return frozenset([NO_CONNECTION if on_links else NO_START])
+        on_links = any(failure.kind is SuspectKind.LINK for failure in self.unattributed)
+        return frozenset([_NO_CONNECTION if on_links else _NO_START])
 
     @property
     def in_network(self) -> bool:
         """Whether its links could be why it failed."""
-        others = (each.startswith(("fabric::", NO_START)) for each in self.symptoms)
-        return not self.alone and any(others)
+        return not self.alone and any(each.scope is Scope.LINK for each in self.symptoms)
 
     def setting(self, name: str) -> str:
-        """When, and in what company, a node ran."""
+        """Says in which round a node ran, and with which others."""
         if len(self.nodes) > 4:
             return f"in round {self.round}, among {counted(len(self.nodes), 'node')}"
         others = some_of(other for other in self.nodes if other != name)

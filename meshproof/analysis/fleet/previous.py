@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from meshproof.analysis import expectation_cases, health, waivers
+from meshproof.analysis import expectation_cases, waivers
 from meshproof.analysis.fleet.merge import FleetRanks, ranks_by_node, renumbered
-from meshproof.analysis.metrics import odd_versions, unused_devices
 from meshproof.core.errors import UsageError
 from meshproof.core.records import Waiver
 from meshproof.core.results import (
@@ -17,18 +16,16 @@ from meshproof.core.results import (
     Status,
     Suspect,
     SuspectKind,
+    results_from,
 )
-from meshproof.core.serialization import from_data, to_data
+from meshproof.core.serialization import to_data
 from meshproof.core.text import counted
 
 _MOST_REMEMBERED = 20
-_CARRIED = "had qualified by"
-_UNDER = " under "  # other terms than those of a later run
-_STILL = "; not tested again: "
 
 
 def pack(results: Results | None) -> str:
-    """As text for a record, so that the logs alone give the same results."""
+    """The results as text for a record, so that the logs alone give the same results."""
     if not results:
         return ""
     red = (replace(case, message="", detail="") for case in results.cases if case.status.red)
@@ -38,7 +35,7 @@ def pack(results: Results | None) -> str:
 
 def unpack(text: str) -> Results | None:
     try:
-        return from_data(Results, json.loads(text)) if text else None
+        return results_from(json.loads(text)) if text else None
     except ValueError as error:
         raise UsageError(f"the earlier results in this log cannot be read: {error}") from None
 
@@ -46,7 +43,7 @@ def unpack(text: str) -> Results | None:
 def held_to(
     earlier: Results, expect: Sequence[str], granted: Sequence[Waiver], today: str
 ) -> Results:
-    """A node has yet to qualify if its records do not meet a demand that is new."""
+    """A node has yet to qualify if its records do not meet a new expectation."""
     asked = {case.id for case in earlier.cases if not case.waiver}
     ranks = ranks_by_node(earlier)
 
@@ -72,20 +69,21 @@ def bad_links(earlier: Results | None) -> tuple[tuple[str, ...], ...]:
     return tuple(suspect.nodes for suspect in listed if suspect.kind is SuspectKind.LINK)
 
 
-def under(judged: Mapping[str, Node], earlier: Results | None) -> list[Node]:
+def merged(judged: Mapping[str, Node], earlier: Results | None) -> list[Node]:
     """A node that was bad stays so until a test says otherwise."""
     nodes = dict(judged)
     if not earlier:
         return list(nodes.values())
     for old in earlier.nodes:
-        history = (*old.history, EarlierVerdict(earlier.run, old.verdict, old.why))[
-            -_MOST_REMEMBERED:
-        ]
+        last = EarlierVerdict(earlier.run, old.verdict, old.why)
+        history = (*old.history, last)[-_MOST_REMEMBERED:]
         new = judged.get(old.name)
         if not new:
             nodes[old.name] = old
         elif new.verdict is NodeVerdict.UNTESTED and is_bad(old):
-            nodes[old.name] = replace(old, why=_still(old, earlier, new), history=history)
+            found = old.carried_from or last
+            why = f"{found.run}: {found.why}; not tested again: {new.why}"
+            nodes[old.name] = replace(old, why=why, history=history, carried_from=found)
         else:
             nodes[old.name] = replace(new, facts=old.facts, history=history)
     return list(nodes.values())
@@ -95,15 +93,10 @@ def is_bad(node: Node) -> bool:
     return node.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
 
 
-def _still(old: Node, earlier: Results, new: Node) -> str:
-    found = old.why.partition(_STILL)[0] if _STILL in old.why else f"{earlier.run}: {old.why}"
-    return f"{found}{_STILL}{new.why}"
-
-
 def suspects(
     earlier: Results | None, judged: Mapping[str, Node], ranks: FleetRanks
 ) -> Iterator[Suspect]:
-    """Those with a node that has no newer result."""
+    """The earlier suspects that name a node with no newer result."""
     if not earlier:
         return
     numbers = ranks.renumbering(earlier)
@@ -114,24 +107,18 @@ def suspects(
             yield replace(suspect, ranks=renumbered(suspect.ranks, numbers))
 
 
-def worked_out_anew(results: Results) -> set[str]:
-    """Those of a run's caveats that a fleet has to work out from all its ranks and nodes."""
-    ranks = results.ranks
-    return {*odd_versions(ranks), *unused_devices(ranks), *health.caveats(results.nodes)}
-
-
 def caveats(
     earlier: Results | None, judged: Mapping[str, Node], profile: str, duration: float
-) -> Iterator[str]:
-    """What the earlier run did not show is still not shown of the nodes that it qualified."""
+) -> dict[str, bool]:
+    """What the earlier run did not show is still not shown of the nodes that it qualified.
+
+    Each caveat comes with whether it lasts into the next run too."""
     if not earlier or not (carried := proven(earlier) - judged.keys()):
-        return
-    said = f"{counted(len(carried), 'node')} {_CARRIED} {earlier.run}"
+        return {}
+    terms = ""
     if earlier.profile not in ("", profile):
-        said += f"{_UNDER}the {earlier.profile} profile"
+        terms += f" under the {earlier.profile} profile"
     if earlier.repeats and earlier.seconds_tested < duration:
-        said += f"{_UNDER}a load of only {earlier.seconds_tested:g} s"
-    yield said
-    yield from (each for each in earlier.caveats if _CARRIED in each and _UNDER in each)
-    anew = {_CARRIED, *worked_out_anew(earlier), *(n.caveat for n in earlier.nodes if n.caveat)}
-    yield from (each for each in earlier.caveats if not any(part in each for part in anew))
+        terms += f" under a load of only {earlier.seconds_tested:g} s"
+    said = f"{counted(len(carried), 'node')} had qualified by {earlier.run}{terms}"
+    return {said: bool(terms)} | dict.fromkeys(earlier.lasting_caveats, True)

@@ -1,4 +1,4 @@
-"""Each node's verdict, with its evidence. Only passes qualify one, and only with nothing left."""
+"""Each node's verdict. A node qualifies only if it has passed, and nothing speaks against it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,70 +17,66 @@ ALONE = "ran only alone, so network and speed were not judged"
 class NodeClassifier:
     evidence: FleetEvidence
     asked: QualificationStarted
-    withheld: Mapping[str, str]  # from the last round, and why
+    unavailable: Mapping[str, str]  # from the last round, and why
     cut_short: str  # why the rounds were not all run, if they were not
     retest: RetestRequirements  # of the nodes that the --previous run found bad
 
     def verdict(self, name: str) -> Node | None:
         """None for a node of the --previous run whose verdict stands."""
-        node_evidence = self.evidence.of[name]
-        if node_evidence.member.defect:
-            return Node(name, NodeVerdict.FAILED, why=node_evidence.member.defect)
-        if charge := self.evidence.fault_of(name):
-            return Node(name, charge.verdict, why=charge.why)
-        if node_evidence.member.proven:
+        node = self.evidence.of[name]
+        if node.member.defect:
+            return Node(name, NodeVerdict.FAILED, why=node.member.defect)
+        if fault := self.evidence.fault_of(name):
+            return Node(name, fault.verdict, why=fault.why)
+        if node.member.proven:
             return None
-        if lack := self._lack(node_evidence):
-            return Node(name, NodeVerdict.UNTESTED, why=lack)
-        why = "passed " + " and ".join(
-            group_run.setting(name) for group_run in node_evidence.passes
-        )
-        for group_run in node_evidence.group_runs:
-            if group_run.symptoms and (others := self._at_fault(group_run)):
-                why += f"; the failure in round {group_run.round} is explained by {others}"
-        return Node(name, NodeVerdict.QUALIFIED, why=why, caveat=self._caveat(node_evidence))
+        if why := self._why_untested(node):
+            return Node(name, NodeVerdict.UNTESTED, why=why)
+        why = "passed " + " and ".join(run.setting(name) for run in node.passes)
+        for run in node.group_runs:
+            if run.symptoms and (others := self._at_fault(run)):
+                why += f"; the failure in round {run.round} is explained by {others}"
+        return Node(name, NodeVerdict.QUALIFIED, why=why, caveat=self._caveat(node))
 
-    def _lack(self, node_evidence: NodeEvidence) -> str:
+    def _why_untested(self, node: NodeEvidence) -> str:
         """Why a node that nothing speaks against has still not qualified."""
-        name, group_runs = node_evidence.member.name, node_evidence.group_runs
-        if node_evidence.member.obstacle:
-            return node_evidence.member.obstacle
-        if common := next(filter(None, map(self.evidence.common.get, group_runs)), ""):
-            return f"like the other nodes it fails {common}: blame the software or the settings"
-        if cut := [group_run for group_run in group_runs if not group_run.whole]:
+        name, runs = node.member.name, node.group_runs
+        if node.member.obstacle:
+            return node.member.obstacle
+        if common := next(filter(None, map(self.evidence.common.get, runs)), None):
+            return (
+                f"like the other nodes it fails {common.name}: blame the software or the settings"
+            )
+        if cut := [run for run in runs if not run.whole]:
             return f"the logs of {cut[0].run} are not all there"
         if self.cut_short:
-            passed = (
-                f"passed {node_evidence.passes[0].setting(name)}; " if node_evidence.passes else ""
-            )
+            passed = f"passed {node.passes[0].setting(name)}; " if node.passes else ""
             return passed + brief(self.cut_short)
-        if not node_evidence.passes:
-            return _no_result(name, group_runs[-1]) if group_runs else "it was in no group"
-        if name in self.withheld:
-            return f"{self.withheld[name]} before the last round"
-        for group_run in _spoilt_last_rounds(node_evidence):
-            if name in group_run.causes or not (
-                group_run.causes and node_evidence.passed_in_company
-            ):
-                return _no_result(name, group_run)
-        if node_evidence.slow:
-            return f"{node_evidence.slow.why}, and it could not be measured again"
-        if not node_evidence.has_endured(self.asked.duration):
+        if not node.passes:
+            return _no_result(name, runs[-1]) if runs else "it was in no group"
+        if name in self.unavailable:
+            return f"{self.unavailable[name]} before the last round"
+        for run in _failed_last_rounds(node):
+            if name in run.causes or not (run.causes and node.passed_in_company):
+                return _no_result(name, run)
+        if node.slow:
+            return f"{node.slow.why}, and it could not be measured again"
+        if not node.has_endured(self.asked.duration):
             return f"it was not under load for the whole {self.asked.duration:g} s"
-        if self.asked.needs_peers and not node_evidence.passed_in_company:
+        if self.asked.needs_peers and not node.passed_in_company:
             return f"it ran only alone, and {some_of(self.asked.needs_peers)} takes two nodes"
-        return self.retest.unpaid(name, self.evidence)
+        return self.retest.unmet(name, self.evidence)
 
-    def _at_fault(self, group_run: GroupRun) -> str:
-        if len(group_run.causes) > 4:
-            return counted(len(group_run.causes), "other node")
-        return some_of(name for name in sorted(group_run.causes) if self.evidence.fault_of(name))
+    def _at_fault(self, run: GroupRun) -> str:
+        if len(run.causes) > 4:
+            return counted(len(run.causes), "other node")
+        return some_of(name for name in sorted(run.causes) if self.evidence.fault_of(name))
 
-    def _caveat(self, node_evidence: NodeEvidence) -> str:
-        if not node_evidence.passed_in_company:
+    def _caveat(self, node: NodeEvidence) -> str:
+        if not node.passed_in_company:
             return ALONE
-        for group_run in _spoilt_last_rounds(node_evidence):
-            cases = group_run.results.cases
+        for run in _failed_last_rounds(node):
+            cases = run.results.cases
             if all(case.status is Status.NOT_RUN for case in cases):
                 return (
                     "passed only in small groups: the last round did not start, so neither all "
@@ -93,14 +89,10 @@ class NodeClassifier:
         return ""
 
 
-def _spoilt_last_rounds(node_evidence: NodeEvidence) -> list[GroupRun]:
-    return [
-        group_run
-        for group_run in node_evidence.group_runs
-        if group_run.round == LAST_ROUND and not group_run.passed
-    ]
+def _failed_last_rounds(node: NodeEvidence) -> list[GroupRun]:
+    return [run for run in node.group_runs if run.round == LAST_ROUND and not run.passed]
 
 
-def _no_result(name: str, group_run: GroupRun) -> str:
-    what = "never started" if name in group_run.unstarted else "no result"
-    return f"{what} {group_run.setting(name)}: {group_run.why}"
+def _no_result(name: str, run: GroupRun) -> str:
+    what = "never started" if name in run.unstarted else "no result"
+    return f"{what} {run.setting(name)}: {run.why}"

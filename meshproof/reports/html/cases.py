@@ -9,7 +9,7 @@ from meshproof.core.text import shorten
 from meshproof.reports import phrases
 
 _ORDER = (Status.FAILED, Status.ERROR, Status.NOT_RUN, Status.KNOWN, Status.SKIPPED, Status.PASSED)
-_DECADES_BELOW, _DECADES_ABOVE = 4, 2  # of the bound, on the error's scale
+_DECADES_BELOW, _DECADES_ABOVE = 4, 2  # of the tolerance, on the error's scale
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Row:
     @property
     def bar(self) -> int | None:
         """The error's place on a logarithmic scale, in percent."""
-        error, bound = self.case.error, self.case.bound
-        if error is None or not bound:
+        error, tolerance = self.case.error, self.case.bound
+        if error is None or not tolerance:
             return None
-        if self.case.status.red and error <= bound:  # it failed in another way
+        if self.case.status.red and error <= tolerance:  # it failed in another way
             return None
-        decades = math.log10(min(max(error / bound, 10**-_DECADES_BELOW), 10**_DECADES_ABOVE))
+        decades = math.log10(min(max(error / tolerance, 10**-_DECADES_BELOW), 10**_DECADES_ABOVE))
         return round(100 * (decades + _DECADES_BELOW) / (_DECADES_BELOW + _DECADES_ABOVE))
 
 

@@ -1,4 +1,4 @@
-"""The nodes and their devices, and how the devices' figures are spread."""
+"""The nodes and their devices, and how the devices' metrics are spread."""
 
 import re
 import statistics

@@ -71,7 +71,7 @@ def test_logs_of_two_runs_with_one_name_do_not_make_a_pass():
 
 
 @pytest.mark.parametrize(
-    ("tallies", "status"),
+    ("of_nodes", "status"),
     [
         ([ErrorStats(0, 1.5), ErrorStats(3, 1.5)], Status.PASSED),
         ([ErrorStats(0, 0), ErrorStats(0, 0)], Status.FAILED),
@@ -79,10 +79,10 @@ def test_logs_of_two_runs_with_one_name_do_not_make_a_pass():
         ([ErrorStats(2, 1.5), ErrorStats(2, 1.5)], Status.FAILED),
     ],
 )
-def test_what_was_compared_is_judged_across_the_world(tallies, status):
+def test_what_was_compared_is_judged_across_the_world(of_nodes, status):
     streams = whole_run({CASE: []})
-    for node, tally in enumerate(tallies):
-        streams[node][-2] = replace(streams[node][-2], tally=tally)
+    for node, stats in enumerate(of_nodes):
+        streams[node][-2] = replace(streams[node][-2], tally=stats)
     assert aggregate_streams(streams).cases[0].status is status
 
 
@@ -259,8 +259,11 @@ def test_a_node_that_stalled_and_came_back_is_no_bad_link():
     assert suspects(results) == [("node", "gpu-1")]
 
 
-def test_a_lost_node_is_charged_to_the_case_under_way_not_to_an_earlier_hang():
-    plan, hung = ["a::hung", "a::struck"], on_ranks(range(4), RankStatus.UNFINISHED, victim=True)
+def test_a_lost_node_is_put_down_to_the_case_under_way_not_to_an_earlier_hang():
+    plan, hung = (
+        ["a::hung", "a::interrupted"],
+        on_ranks(range(4), RankStatus.UNFINISHED, victim=True),
+    )
     streams = {
         node: [*opening(node, 2, plan), *case_records(node, plan[0], hung, cut=AbortReason.OVERDUE)]
         for node in (0, 1)

@@ -1,4 +1,4 @@
-"""Simulated nodes, under the real fold, planner and verdicts."""
+"""Simulated nodes, under the real analysis, planner and verdicts."""
 
 from collections import Counter
 from dataclasses import replace
@@ -25,10 +25,11 @@ from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.speeds import SpeedBaseline
 from meshproof.core.measurements import NODE_BUS
 from meshproof.core.records import RUNNER, FleetNode, Waiver, encode
-from meshproof.core.results import Case, NodeVerdict, Rank, Status, Verdict
+from meshproof.core.results import Case, CaseKind, NodeVerdict, Rank, Status, Verdict
 from meshproof.qualify.planner import Rules
 from meshproof.reports import junit
 from meshproof.store import results_file, sources
+from tests.streams import scope_of
 
 
 def only_in(*rounds):
@@ -49,23 +50,23 @@ def named(results):
 
 
 def test_no_healthy_node_fails_and_no_bad_one_qualifies():
-    tally = Counter()
+    counts = Counter()
     for count in (1, 2, 3, 4, 5, 7, 11, 16, 23, 61):
         for seed in range(16):
-            tally.update(score(draw(count, seed, hostile=True)))
-    assert tally["steadily bad"] > 60
-    assert tally["intermittent"] > 30
-    assert not tally["healthy: failed"]
-    assert not tally["steadily bad: qualified"]
-    assert not tally["over three rounds"]
+            counts.update(score(draw(count, seed, hostile=True)))
+    assert counts["steadily bad"] > 60
+    assert counts["intermittent"] > 30
+    assert not counts["healthy: failed"]
+    assert not counts["steadily bad: qualified"]
+    assert not counts["over three rounds"]
 
 
 @pytest.mark.parametrize("count", [16, 31, 127])
 def test_steady_node_faults_cost_hardly_any_healthy_node(count):
-    tally = sum((score(draw(count, seed, hostile=False)) for seed in range(6)), Counter())
-    assert tally["healthy: qualified"] >= 0.99 * tally["healthy"]
-    assert tally["steadily bad"]
-    assert not tally["steadily bad: qualified"]
+    counts = sum((score(draw(count, seed, hostile=False)) for seed in range(6)), Counter())
+    assert counts["healthy: qualified"] >= 0.99 * counts["healthy"]
+    assert counts["steadily bad"]
+    assert not counts["steadily bad: qualified"]
 
 
 @pytest.mark.parametrize(("count", "rounds"), [(1, 1), (2, 1), (3, 1), (4, 2), (7, 2)])
@@ -101,11 +102,11 @@ def test_one_wrong_answer_of_a_device_fails_its_node_for_good():
 
 
 @pytest.mark.parametrize(
-    ("fault", "doubted"), [("subtle", ["n2", "n3"]), ("nic", ["n2", "n3"]), ("crash", ["n2"])]
+    ("fault", "suspected"), [("subtle", ["n2", "n3"]), ("nic", ["n2", "n3"]), ("crash", ["n2"])]
 )
-def test_a_fault_that_does_not_come_back_leaves_its_nodes_suspect(fault, doubted):
+def test_a_fault_that_does_not_come_back_leaves_its_nodes_suspect(fault, suspected):
     results = fleet(8, n2=Fault(fault, only_in(1))).qualify()
-    assert unqualified(results) == dict.fromkeys(doubted, "suspect")
+    assert unqualified(results) == dict.fromkeys(suspected, "suspect")
     assert "did not come back in round 2" in results.nodes[2].why
 
 
@@ -253,7 +254,7 @@ def test_a_partner_that_never_starts_is_waited_for_once():
     assert (after.verdict, after.nodes[5].caveat) == (Verdict.PASS, "")
 
 
-def test_nodes_that_miss_a_new_demand_are_tested_again():
+def test_nodes_that_miss_a_new_expectation_are_tested_again():
     before, made = fleet(4).qualify(), fleet(4)
     ranks = (replace(r, facts={"driver": "570" if r.node == "n2" else "580"}) for r in before.ranks)
     made.qualify(previous.held_to(replace(before, ranks=tuple(ranks)), ["driver>=580"], (), ""))
@@ -310,6 +311,7 @@ def test_a_link_is_not_mended_one_end_at_a_time():
 def test_a_bad_node_is_cleared_only_by_the_check_that_it_failed(monkeypatch, failed, cleared):
     with monkeypatch.context() as patch:
         patch.setattr(simulation, "DEVICE", failed)
+        patch.setitem(simulation.SCOPES, failed, scope_of(failed))
         after = replace(fleet(4, n1="wrong"), cases=(failed, *CASES[1:])).qualify()
     for _ in range(2):
         after = fleet(4).qualify(after)
@@ -343,7 +345,9 @@ def test_no_node_has_to_pass_the_comparison_with_a_baseline():
     short = fleet(4)
     short.members[1] = FleetNode("n1", defect="offers 7")
     before = short.qualify()
-    before = replace(before, cases=(*before.cases, Case(baseline.CASE, Status.FAILED)))
+    before = replace(
+        before, cases=(*before.cases, Case(baseline.CASE, Status.FAILED, kind=CaseKind.BASELINE))
+    )
     assert fleet(4).qualify(before).verdict is Verdict.PASS
 
 
@@ -351,7 +355,7 @@ def test_a_second_fault_does_not_wipe_out_the_first():
     short = fleet(4)
     short.members[1] = FleetNode("n1", defect="offers 7")
     before = short.qualify(fleet(4, n1="wrong").qualify())
-    assert before.cases[1].notes == (f"to be cleared, it must pass {DEVICE}",)
+    assert before.nodes[1].must_pass == (DEVICE,)
     assert unqualified(without(DEVICE, fleet(4)).qualify(before)) == {"n1": "failed"}
 
 
@@ -369,7 +373,7 @@ def test_a_slow_network_is_not_cleared_by_one_partner_that_it_slows_alike(count)
     for _ in range(3):
         after = fleet(count, n3=SLOW_NETWORK).qualify(after)
         assert unqualified(after) == {"n3": "suspect"}
-        assert after.nodes[3].why.endswith("was 15 GB/s, where like nodes had 48")
+        assert after.nodes[3].why.endswith("was 15 GB/s, where its peers had 48")
     assert fleet(count).qualify(after).verdict is Verdict.PASS
 
 
@@ -382,8 +386,8 @@ def test_nor_is_one_that_could_not_be_measured_twice():
 
 
 def test_a_repaired_node_is_held_to_the_speed_of_nodes_of_its_own_size():
-    def ranks(node, count, figure):
-        return [Rank(n, node, f"cuda:{n}", figures={NODE_BUS: figure}) for n in range(count)]
+    def ranks(node, count, value):
+        return [Rank(n, node, f"cuda:{n}", figures={NODE_BUS: value}) for n in range(count)]
 
     sizes = {"a": (8, 45), "b": (8, 45), "c": (8, 45), "d": (4, 22)}
     usual = SpeedBaseline(rank for node, size in sizes.items() for rank in ranks(node, *size))

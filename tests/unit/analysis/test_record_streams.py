@@ -1,4 +1,4 @@
-"""Whatever is done to a stream, the fold does not raise, and turns nothing green."""
+"""Whatever is done to a stream, the analysis does not raise, and turns nothing green."""
 
 import dataclasses
 import zlib

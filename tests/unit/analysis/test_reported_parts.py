@@ -112,7 +112,7 @@ def dead_everywhere():
     }
 
 
-def charges(streams):
+def fleet_verdicts(streams):
     record_set = RecordSet()
     for line in lines_of(streams):
         record_set.read(line)
@@ -121,18 +121,19 @@ def charges(streams):
         GroupFinished("mp-test", 1, names, record_set.record_count()), record_set
     )
     evidence = FleetEvidence([FleetNode(name) for name in names], [group_run])
-    return [charge and charge.verdict for charge in map(evidence.charge, names)], evidence.common
+    return [fault and fault.verdict for fault in map(evidence.fault_of, names)], evidence.common
 
 
-def test_sensors_fail_every_node_that_they_condemn_even_if_that_is_all():
+def test_sensors_fail_every_node_that_they_call_faulty_even_if_that_is_all():
     assert verdicts(aggregate_streams(sick_everywhere())) == ["failed"] * 2
-    assert charges(sick_everywhere()) == ([NodeVerdict.FAILED] * 2, {})
+    assert fleet_verdicts(sick_everywhere()) == ([NodeVerdict.FAILED] * 2, {})
 
 
 def test_a_driver_that_starts_on_no_node_of_a_fleet_points_at_the_image():
     assert verdicts(aggregate_streams(dead_everywhere())) == ["failed"] * 2
-    found, common = charges(dead_everywhere())
-    assert (found, list(common.values())) == ([None, None], [health.DRIVER_CASE])
+    found, common = fleet_verdicts(dead_everywhere())
+    assert found == [None, None]
+    assert [symptom.name for symptom in common.values()] == [health.DRIVER_CASE]
 
 
 def test_a_large_fleets_warnings_stay_few_and_the_rare_ones_come_first():

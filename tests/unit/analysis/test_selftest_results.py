@@ -3,7 +3,8 @@ import re
 
 import pytest
 
-from meshproof.analysis.selftest import DUE, STRUCK, as_selftest, catches, split_pair
+from meshproof.analysis.selftest import as_selftest, catches, split_pair
+from meshproof.core.records import InjectedFault
 from meshproof.core.results import (
     Case,
     Node,
@@ -23,18 +24,23 @@ def control(case, status=Status.PASSED):
     return Case(case, status, message="as it is")
 
 
-def pair(case, fault, status=Status.FAILED, struck=True):
-    return Case(f"{case}+{fault}", status, notes=(STRUCK,) if struck else (), culprits=(1,))
+def pair(case, fault, status=Status.FAILED, triggered=True):
+    return Case(
+        f"{case}+{fault}",
+        status,
+        injected=InjectedFault(fault, "", triggered=triggered),
+        culprits=(1,),
+    )
 
 
-def folded(*cases, problems=()):
+def judged_selftest(*cases, problems=()):
     results = Results(
         1,
         "run",
         Verdict.FAIL,
         "cases failed",
         cases=cases,
-        suspects=(Suspect(SuspectKind.RANK, ("node0",), (1,), "planted"),),
+        suspects=(Suspect(SuspectKind.RANK, ("node0",), (1,), "injected"),),
         nodes=(Node("node0", NodeVerdict.FAILED),),
         problems=problems,
         selftest=True,
@@ -42,7 +48,7 @@ def folded(*cases, problems=()):
     judged = as_selftest(results)
     assert judged.suspects == ()
     assert [node.verdict for node in judged.nodes] == [NodeVerdict.UNTESTED]
-    assert "planted on purpose" in judged.caveats[0]
+    assert "injected on purpose" in judged.caveats[0]
     red = re.search(r"<(failure|error)\b", junit.render(judged))
     assert bool(red) == (judged.verdict is not Verdict.PASS)
     assert re.match(selftest.REPORT.signature, selftest.render(judged).encode())
@@ -55,14 +61,14 @@ def test_a_plus_in_a_parameter_is_not_a_fault():
 
 
 def test_it_passes_when_each_fault_is_caught_and_each_check_catches():
-    results = folded(control(ONE), pair(ONE, "sums"), control(TWO), pair(TWO, "sums"))
+    results = judged_selftest(control(ONE), pair(ONE, "sums"), control(TWO), pair(TWO, "sums"))
     assert results.exit_code == 0
     assert json.loads(selftest.render(results)) == {"sums": [ONE, TWO]}
 
 
 @pytest.mark.parametrize("status", [Status.PASSED, Status.KNOWN])
 def test_a_fault_that_slips_through_fails_it(status):
-    results = folded(control(ONE), pair(ONE, "sums"), pair(ONE, "subtle", status))
+    results = judged_selftest(control(ONE), pair(ONE, "sums"), pair(ONE, "subtle", status))
     assert results.exit_code == 1
     assert f"subtle: slipped through {ONE}" in results.reason
     assert catches(results) == {"subtle": [], "sums": [ONE]}
@@ -70,13 +76,13 @@ def test_a_fault_that_slips_through_fails_it(status):
 
 @pytest.mark.parametrize("tried", [[], [pair(TWO, "sums", Status.PASSED)]])
 def test_a_check_that_catches_nothing_fails_it(tried):
-    results = folded(control(ONE), pair(ONE, "sums"), control(TWO), *tried)
+    results = judged_selftest(control(ONE), pair(ONE, "sums"), control(TWO), *tried)
     assert results.exit_code == 1
     assert "family::test_two: caught nothing" in results.reason
 
 
 def test_a_miss_fails_its_check_although_another_case_caught_the_fault():
-    results = folded(
+    results = judged_selftest(
         *(control(ONE), pair(ONE, "sums"), pair(ONE, "subtle")),
         *(control(TWO), pair(TWO, "sums"), pair(TWO, "subtle", Status.PASSED)),
     )
@@ -84,31 +90,33 @@ def test_a_miss_fails_its_check_although_another_case_caught_the_fault():
     assert f"{TWO} missed subtle" in results.reason
 
 
-def test_a_fault_that_had_to_strike_and_did_not_fails_it():
-    idle = Case(f"{ONE}+bypassed", Status.PASSED, notes=(DUE,))
-    results = folded(control(ONE), pair(ONE, "sums"), idle)
+def test_a_fault_that_had_to_trigger_and_did_not_fails_it():
+    idle = Case(f"{ONE}+bypassed", Status.PASSED, injected=InjectedFault("bypassed", "", due=True))
+    results = judged_selftest(control(ONE), pair(ONE, "sums"), idle)
     assert results.exit_code == 1
-    assert "bypassed: never struck" in results.reason
+    assert "bypassed: never triggered" in results.reason
 
 
 def test_a_check_that_fails_anyway_catches_nothing():
-    results = folded(control(ONE, Status.FAILED), pair(ONE, "sums"))
+    results = judged_selftest(control(ONE, Status.FAILED), pair(ONE, "sums"))
     assert results.exit_code == 1
-    assert "fails with no fault planted" in results.reason
+    assert "fails with no fault injected" in results.reason
     assert catches(results) == {"sums": []}
 
 
-@pytest.mark.parametrize("broken", [pair(ONE, "odd", Status.ERROR), pair(ONE, "odd", struck=False)])
+@pytest.mark.parametrize(
+    "broken", [pair(ONE, "odd", Status.ERROR), pair(ONE, "odd", triggered=False)]
+)
 def test_an_exception_or_a_failure_that_the_fault_did_not_cause_is_no_catch(broken):
-    results = folded(control(ONE), pair(ONE, "sums"), broken)
+    results = judged_selftest(control(ONE), pair(ONE, "sums"), broken)
     assert results.exit_code == 1
     assert catches(results)["odd"] == []
 
 
 def test_what_the_world_cannot_hold_is_skipped_and_counted():
-    results = folded(
-        *(control(ONE), pair(ONE, "sums"), pair(ONE, "tp", Status.PASSED, struck=False)),
-        *(control(TWO, Status.SKIPPED), pair(TWO, "sums", Status.SKIPPED, struck=False)),
+    results = judged_selftest(
+        *(control(ONE), pair(ONE, "sums"), pair(ONE, "tp", Status.PASSED, triggered=False)),
+        *(control(TWO, Status.SKIPPED), pair(TWO, "sums", Status.SKIPPED, triggered=False)),
     )
     assert results.exit_code == 0
     assert results.reason == "1 of 1 fault caught, 1 of 1 check caught one, 2 skipped"
@@ -116,10 +124,12 @@ def test_what_the_world_cannot_hold_is_skipped_and_counted():
 
 
 def test_a_run_that_was_cut_short_or_never_began_is_incomplete():
-    cut = folded(control(ONE), pair(ONE, "sums"), pair(ONE, "late", Status.NOT_RUN))
+    cut = judged_selftest(control(ONE), pair(ONE, "sums"), pair(ONE, "late", Status.NOT_RUN))
     assert cut.verdict is Verdict.INCOMPLETE
-    assert folded(control(ONE), pair(ONE, "sums"), problems=("evicted",)).reason == "evicted"
-    assert folded(problems=("no image",)).verdict is Verdict.INCOMPLETE
+    assert (
+        judged_selftest(control(ONE), pair(ONE, "sums"), problems=("evicted",)).reason == "evicted"
+    )
+    assert judged_selftest(problems=("no image",)).verdict is Verdict.INCOMPLETE
 
 
 def test_a_users_own_json_is_not_taken_for_the_report():

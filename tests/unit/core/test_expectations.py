@@ -6,7 +6,7 @@ from meshproof.core.expectations import NAMES, parse
 
 
 @pytest.mark.parametrize(
-    ("demand", "found", "holds"),
+    ("expectation", "found", "holds"),
     [
         ("transport=IB", "ib", True),
         ("transport=rdma", "aws libfabric", True),
@@ -23,12 +23,12 @@ from meshproof.core.expectations import NAMES, parse
         ("devices==8", 8, True),
     ],
 )
-def test_what_meets_a_demand(demand, found, holds):
-    assert parse(demand).holds_for(found) is holds
+def test_what_meets_an_expectation(expectation, found, holds):
+    assert parse(expectation).holds_for(found) is holds
 
 
 @pytest.mark.parametrize(
-    ("demand", "said"),
+    ("expectation", "said"),
     [
         ("bus_bandwith>=3", "Did you mean bus_bandwidth"),
         ("bus_bandwidth", "put quotes around"),
@@ -40,15 +40,15 @@ def test_what_meets_a_demand(demand, found, holds):
         ("torch>=new", "digits and dots"),
     ],
 )
-def test_a_demand_that_makes_no_sense_is_refused(demand, said):
+def test_an_expectation_that_makes_no_sense_is_refused(expectation, said):
     with pytest.raises(ValueError, match=said):
-        parse(demand)
+        parse(expectation)
 
 
 @given(st.sampled_from(NAMES), st.sampled_from(["=", ">=", " <= "]), st.text() | st.integers(0, 9))
-def test_a_demand_reads_back_as_itself(name, sign, value):
+def test_an_expectation_reads_back_as_itself(name, sign, value):
     try:
-        demand = parse(f"{name}{sign}{value}")
+        expectation = parse(f"{name}{sign}{value}")
     except ValueError:
         return
-    assert parse(str(demand)) == demand
+    assert parse(str(expectation)) == expectation

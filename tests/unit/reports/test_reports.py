@@ -13,12 +13,14 @@ import pytest
 from lxml import etree
 from markdown_it import MarkdownIt
 
+from meshproof.analysis import expectation_cases
 from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.compare import compare
 from meshproof.analysis.rerun import rerun_command
 from meshproof.core.errors import UsageError
 from meshproof.core.records import RUNNER, End, RankStatus, RunStarted, Waiver
 from meshproof.core.results import (
+    CaseKind,
     EarlierVerdict,
     Node,
     NodeVerdict,
@@ -33,6 +35,7 @@ from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.store import results_file, sources
 from meshproof.store.folder import Folder
+from meshproof.store.report import Report
 from tests.streams import aggregate_streams, lines_of, on_ranks, whole_run
 from tests.support import ROOT, meshproof, outside_file
 from tests.synthetic import as_fleet, faulty, healthy
@@ -177,11 +180,12 @@ def test_the_terminal_names_each_kind_of_suspect(kind, nodes, ranks, name, capsy
     [
         (["health", "device", "fabric", "ddp_tp"], []),
         (["health", "device", "fabric", "checks"], []),
-        (["fabric", "expect"], ["what the drivers", "each device", "training"]),
+        (["fabric"], ["what the drivers", "each device", "training"]),
     ],
 )
 def test_what_a_selection_leaves_out_is_said(families, left_out):
     results = aggregate_streams(whole_run({f"{family}::test": [] for family in families}))
+    results = replace(results, cases=(*results.cases, *expectation_cases.cases(["nvls=no"], ())))
     said = [line for line in coverage.untested(results) if "was chosen" in line]
     assert [line[: len(start)] for line, start in zip(said, left_out, strict=True)] == left_out
 
@@ -204,12 +208,12 @@ def test_a_failure_gives_the_command_that_runs_it_again():
     assert rerun_command(case, results) == (
         "meshproof run --nodes=2 --seed=7 -k 'a::test_b[dp2-tp2]'"
     )
-    assert not rerun_command(replace(case, id="expect::transport"), results)
-    assert not rerun_command(replace(case, id="baseline::no_regression"), results)
+    assert not rerun_command(replace(case, kind=CaseKind.EXPECTATION), results)
+    assert not rerun_command(replace(case, kind=CaseKind.BASELINE), results)
 
 
-@pytest.mark.parametrize("family", ["checks", "faults", "baseline", "nodes"])
-def test_a_users_file_may_be_named_as_a_family_that_the_fold_makes(family):
+@pytest.mark.parametrize("family", ["checks", "faults", "baseline", "nodes", "expect"])
+def test_a_users_file_may_be_named_as_a_family_that_meshproof_adds(family):
     results = RUNS["mixed"]
     case = replace(results.cases[0], id=f"{family}::test_b")
     assert rerun_command(case, results) == f"meshproof run --nodes=2 -k {family}::test_b"
@@ -285,3 +289,12 @@ def test_a_folders_reports_win_over_logs_that_an_earlier_run_left_in_it(tmp_path
     assert sources.read([str(tmp_path)]) == RUNS["passing"]
     folder.write(RUNS["mixed"])
     assert sources.read([str(tmp_path)]) == RUNS["mixed"]
+
+
+def test_a_report_that_is_handed_to_the_folder_is_written_and_cleared(tmp_path):
+    report = Report("verdict.txt", lambda results: f"meshproof {results.run}", rb"meshproof ")
+    folder = Folder(tmp_path, [*REPORTS, report])
+    folder.write(RUNS["mixed"])
+    assert (tmp_path / "verdict.txt").read_text() == "meshproof mp-test"
+    folder.clear()
+    assert list(tmp_path.iterdir()) == []

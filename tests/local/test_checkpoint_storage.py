@@ -12,7 +12,8 @@ def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("storage")
     (folder / "shared").mkdir()
     (folder / "shared/keep.txt").write_text("the user's")
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-checks.md").read_text(), re.S)
+    page = (ROOT / "docs/guides/own-checks.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", page, re.S)
     (folder / "test_mine.py").write_text("\n".join(examples))
     return meshproof(
         *("run", "--device=cpu", "--nodes=3", "--ranks-per-node=1", "--shared-dir=shared"),

@@ -8,7 +8,7 @@ from tests.support import ROOT
 
 
 def test_the_reproductions_print_what_the_page_says(tmp_path):
-    page = (ROOT / "docs/torch-faults.md").read_text()
+    page = (ROOT / "docs/reference/torch-faults.md").read_text()
     script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.S))
     (tmp_path / "faults.py").write_text(f"{script}\ntorch.distributed.destroy_process_group()\n")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4"]

@@ -16,7 +16,7 @@ from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.analysis.fleet.verdicts import ALONE
 from meshproof.analysis.record_set import RecordSet
-from meshproof.config.settings import Settings
+from meshproof.config import settings
 from meshproof.core import job_names
 from meshproof.core.measurements import MATMUL, PAIR, BadPaths, Defect, Measurements, Reading
 from meshproof.core.records import (
@@ -88,7 +88,7 @@ class Fleet:
     group_runs: list[GroupRun] = field(default_factory=list)
 
     def qualify(self, earlier: Results | None = None, rules: Rules | None = None) -> Results:
-        rules = rules or planner.rules_of(Settings(), earlier, None)
+        rules = rules or planner.rules_of(settings.Fleet(), None, earlier, None)
         members = tuple(self.members)
         if not any(each.proven for each in members):  # a pool has yet to say which are
             proven = previous.proven(earlier)

@@ -2,13 +2,14 @@ from typing import Annotated
 
 import typer
 
-from meshproof.cli.options import all_but, run_name, takes_settings
+from meshproof.cli.options import checked_run_name, finds_a_run
 from meshproof.config.settings import Settings
 from meshproof.core.text import printable
-from meshproof.launchers import find_leftovers
+from meshproof.launchers.interface import CLUSTER_DEFAULT, Launcher
+from meshproof.launchers.registry import offering
 
 
-@takes_settings(all_but("on", "namespace", "context"), on="k8s")
+@finds_a_run(on=CLUSTER_DEFAULT)
 def command(
     settings: Settings,
     run: Annotated[
@@ -19,8 +20,9 @@ def command(
     ] = False,
 ) -> None:
     """Remove what runs left, in a namespace or on a Docker engine."""
-    name = None if run is None else run_name(run)
-    found = find_leftovers(settings, name)
+    name = None if run is None else checked_run_name(run)
+    launcher = offering(Launcher.leftovers, settings.world.on, "a run leaves nothing")
+    found = launcher.leftovers(settings.launcher, name)
     for each in found:
         if each.under_way and not (name or everything):
             print(f"left {printable(each.run)}, which is under way: name it, or add --all")

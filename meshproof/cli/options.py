@@ -1,4 +1,4 @@
-"""Turns the fields of `Settings` into a command's options."""
+"""Gives a command a flag for each option that it takes, and calls it with the `Settings`."""
 
 import contextlib
 import functools
@@ -6,20 +6,18 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import TypeAdapter, ValidationError
-from pydantic.fields import FieldInfo
 
-from meshproof import config
-from meshproof.config import variables
+from meshproof.config import layers, values, variables
 from meshproof.config.document import at_home
-from meshproof.config.file import KEYS
-from meshproof.config.settings import FLAGS, FLEET_OPTIONS, OUTPUT, Settings, flag_of, repeats
-from meshproof.config.values import RunName
+from meshproof.config.settings import Fleet, Output
+from meshproof.config.table import OptionTable
 from meshproof.core.errors import UsageError
+from meshproof.core.options import Option, Trait, declared, flag_of
 from meshproof.core.text import one_line
 from meshproof.reports.registry import REPORTS
 from meshproof.store.folder import Folder
@@ -27,7 +25,7 @@ from meshproof.store.folder import Folder
 Command = Callable[..., None]
 AsJson = Annotated[
     bool,
-    typer.Option("--json", help="Print the result as JSON.", rich_help_panel=OUTPUT),
+    typer.Option("--json", help="Print the result as JSON.", rich_help_panel=Output.__name__),
 ]
 
 _MAY_LIE_IN_OUT = ("baseline", "previous", "nodes_file")
@@ -45,68 +43,80 @@ _CONFIG = inspect.Parameter(
 )
 
 
-def all_but(*names: str) -> list[str]:
-    return [name for name in KEYS if name not in names]
-
-
-def require_cluster(settings: Settings, otherwise: str) -> None:
-    if settings.on != "k8s":
-        raise UsageError(otherwise)
-
-
-def run_name(text: str) -> str:
+def checked_run_name(text: str) -> str:
     """It goes into a label selector, where a comma or an empty name would choose other runs."""
     try:
-        return TypeAdapter(RunName).validate_python(text.strip())
-    except ValidationError:
+        return values.run_name(text.strip())
+    except ValueError:
         raise UsageError(
             f"'{text}' is not the name of a run, such as mp-20261225-7f3a1c."
         ) from None
 
 
-def takes_settings(
-    without: Collection[str] = (), fleet: bool = False, starts_a_run: bool = False, **defaults: Any
-) -> Callable[[Command], Command]:
-    """The command's first parameter gets the validated settings. Any others stay its own."""
-    without = (*without, *(() if fleet else FLEET_OPTIONS))
+@dataclass(frozen=True)
+class SettingsCommand:
+    function: Command
+    takes: Callable[[str, Option], bool]
+    starts_a_run: bool
+    defaults: dict[str, Any]
 
-    def decorate(command: Command) -> Command:
-        fields = {name: Settings.model_fields[name] for name in FLAGS if name not in without}
+    def with_flags(self, table: OptionTable) -> Command:
+        """As a function whose signature typer can read."""
+        keys = [name for name in table.keys if self.takes(name, table.options[name])]
+        flags = {name: option for name, option in table.flags.items() if name in keys}
 
-        @functools.wraps(command)
-        def with_settings(**values: Any) -> None:
-            options = {name: values.pop(name) for name in fields}
-            given = {name: v for name, v in options.items() if v not in (None, False, [], ())}
-            file = values.pop(_CONFIG.name)
-            for warning in variables.misspelt(os.environ):
+        @functools.wraps(self.function)
+        def with_settings(**arguments: Any) -> None:
+            typed = {name: arguments.pop(name) for name in flags}
+            given = {name: v for name, v in typed.items() if v not in (None, False, [], ())}
+            file = arguments.pop(_CONFIG.name)
+            for warning in variables.misspelt(os.environ, table.flags):
                 print(f"warning: {one_line(warning)}", file=sys.stderr)
-            keys = [key for key in KEYS if key not in without]
             try:
-                settings = config.settle(given, os.environ, file, keys, defaults)
-            except config.Refused as refused:
-                if starts_a_run:
+                settings = layers.resolve(table, given, os.environ, file, keys, self.defaults)
+            except layers.Refused as refused:
+                if self.starts_a_run:
                     _remove_old_reports(refused.given)
                 raise
             try:
-                command(settings, **values)
+                self.function(settings, **arguments)
             except UsageError:
-                if starts_a_run:
-                    _remove_old_reports(dict(settings))
+                if self.starts_a_run:
+                    _remove_old_reports(settings.changed())
                 raise
 
-        own = list(inspect.signature(command).parameters.values())[1:]
-        made = [_parameter(name, f, defaults.get(name, f.default)) for name, f in fields.items()]
-        made.append(_CONFIG)
-        with_settings.__signature__ = inspect.Signature([*own, *made])  # type: ignore[attr-defined]
-        with_settings.__annotations__ = {p.name: p.annotation for p in (*own, *made)}
+        parameters = list(inspect.signature(self.function).parameters.values())[1:]
+        for name, option in flags.items():
+            shown = replace(option, default=self.defaults.get(name, option.default))
+            parameters.append(_parameter(name, shown, table.heading(name)))
+        parameters.append(_CONFIG)
+        with_settings.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_settings.__annotations__ = {each.name: each.annotation for each in parameters}
         return with_settings
 
-    return decorate
+
+def takes_settings(
+    without: Collection[str] = (), fleet: bool = False, starts_a_run: bool = False, **defaults: Any
+) -> Callable[[Command], SettingsCommand]:
+    """The command's first parameter gets the settings. Any others stay its own."""
+    refused = {*without, *(() if fleet else declared(Fleet))}
+    return lambda function: SettingsCommand(
+        function, lambda name, _: name not in refused, starts_a_run, defaults
+    )
+
+
+def finds_a_run(*more: str, **defaults: Any) -> Callable[[Command], SettingsCommand]:
+    """For a command that takes only the options that say where a run is, and `more`."""
+
+    def takes(name: str, option: Option) -> bool:
+        return name in ("on", *more) or Trait.FINDS_RUN in option.traits
+
+    return lambda function: SettingsCommand(function, takes, False, defaults)
 
 
 def _remove_old_reports(given: dict[str, Any]) -> None:
     """CI uploads `--out` whatever the exit code, and must not find an earlier run's pass there."""
-    given = {"out": Settings.model_fields["out"].default} | given
+    given = {"out": Output().out} | given
     paths = {n: str(given[n]) for n in ("out", *_MAY_LIE_IN_OUT) if given.get(n) is not None}
     if not all(map(str.strip, paths.values())):
         return  # an unset variable may have been meant to name these very reports
@@ -118,25 +128,20 @@ def _remove_old_reports(given: dict[str, Any]) -> None:
             Folder(out, REPORTS).clear(unless_it_holds=inputs)
 
 
-def _parameter(name: str, field: FieldInfo, default: Any) -> inspect.Parameter:
-    flag = FLAGS[name]
-    option = typer.Option(
+def _parameter(name: str, option: Option, heading: str) -> inspect.Parameter:
+    flag = typer.Option(
         flag_of(name),
-        *filter(None, [flag.short]),
-        metavar=flag.metavar or None,
-        help=flag.help + (f" Default: {default}." if str(default) not in _NO_DEFAULT else ""),
+        *filter(None, [option.short]),
+        metavar=option.metavar or None,
+        help=option.full_help,
         show_default=False,
-        rich_help_panel=flag.group,
+        rich_help_panel=heading,
     )
-    # Values stay text here, so that Settings alone judges them.
-    kind: Any = list[str] | None if repeats(name) else str | None
-    switch = field.annotation is bool
+    # Values stay text here, so that the option's own parser alone judges them.
+    kind: Any = bool if option.is_switch else list[str] | None if option.repeats else str | None
     return inspect.Parameter(
         name,
         inspect.Parameter.KEYWORD_ONLY,
-        default=False if switch else None,
-        annotation=Annotated[bool if switch else kind, option],
+        default=False if option.is_switch else None,
+        annotation=Annotated[kind, flag],
     )
-
-
-_NO_DEFAULT = ("None", "False", "()")

@@ -12,5 +12,7 @@ from meshproof.run.execution import detach, run
 def command(settings: Settings, as_json: AsJson = False) -> None:
     """Run the selected cases in one world, and write the reports."""
     with contextlib.closing(Terminal(as_json=as_json)) as terminal:
-        results = detach(settings, terminal) if settings.detach else run(settings, terminal)
+        results = (
+            detach(settings, terminal) if settings.launcher.detach else run(settings, terminal)
+        )
     raise typer.Exit(results.exit_code if results else 0)

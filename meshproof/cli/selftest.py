@@ -16,6 +16,6 @@ from meshproof.run.execution import run
     profile="burn-in",
 )
 def command(settings: Settings) -> None:
-    """Plant faults under the checks, and show that each is caught."""
+    """Inject faults under the checks, and show that each is caught."""
     with contextlib.closing(SelftestTerminal()) as terminal:
         raise typer.Exit(run(settings, terminal).exit_code)

@@ -1,305 +1,191 @@
-"""Every option, declared and validated once. The command line is made from these fields."""
+"""The runner's settings, in sections. The options that nodes take come from `core.options`."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_origin
+from typing import Any, Generic
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from typing_extensions import Self, TypeVar
 
-from meshproof.config.launcher_table import LAUNCHERS, taking
-from meshproof.config.values import (
-    OBJECT_NAME,
-    Amount,
-    Annotation,
-    AnyCase,
-    Bytes,
-    Count,
-    Expectation,
-    File,
-    ImageName,
-    LabelKey,
-    Namespace,
-    NodeNames,
-    ObjectName,
-    PythonSource,
-    ResourceName,
-    RunName,
-    Seconds,
-    Selector,
-    Taint,
-    Variable,
-    each_name_once,
-    matching,
-    one_of,
-)
+from meshproof.config import values
+from meshproof.core import parsers
 from meshproof.core.errors import UsageError
+from meshproof.core.options import (
+    NODE_OPTIONS,
+    CaseOptions,
+    DeviceOptions,
+    LimitOptions,
+    Trait,
+    declared,
+    option,
+    switch,
+)
 from meshproof.core.records import Waiver
-
-WORLD, CASES, LIMITS, OUTPUT = "World", "Cases", "Limits", "Output"
-CLUSTER, PLACEMENT, PODS = "Image and cluster", "Placement", "Pods"
-FLEET = "Fleet"
-
-ASSIGNMENTS = ("env", "resource", "annotation")  # lists of NAME=VALUE, where a later one wins
+from meshproof.core.redaction import safe_to_show
+from meshproof.core.serialization import from_data
 
 
-@dataclass(frozen=True)
-class Flag:
-    """How a field appears on the command line."""
-
-    group: str
-    metavar: str
-    help: str
-    short: str = ""
+class InvalidOptions(UsageError):
+    def __init__(self, why: str, *names: str) -> None:
+        super().__init__(why)
+        self.names = names  # of the options that it is about
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    given: frozenset[str] = field(default=frozenset(), compare=False)  # not left to their defaults
 
-    on: Annotated[
-        str, one_of(LAUNCHERS), AnyCase, Flag(WORLD, "|".join(LAUNCHERS), "Where to run.")
-    ] = "local"
-    nodes: Annotated[Count, Flag(WORLD, "N", "How many nodes. With --node, all that it names.")] = 1
-    ranks_per_node: Annotated[
-        Count | None, Flag(WORLD, "N", "By default a rank per accelerator, or 4 on the CPU.")
-    ] = None
-    device: Annotated[
-        str,
-        matching(r"[a-z]+", "a kind of device, such as cuda, xpu or cpu, without a number"),
-        AnyCase,
-        Flag(WORLD, "auto|cpu|cuda|xpu", "The kind of device. ROCm is cuda."),
-    ] = "auto"
-    backend: Annotated[
-        str | None, AnyCase, Flag(WORLD, "NAME", "By default torch's own for the device.")
-    ] = None
-    env: Annotated[
-        tuple[Variable, ...], Flag(WORLD, "NAME=VALUE", "A variable for every rank. Repeats.")
-    ] = ()
-
-    profile: Annotated[
-        Literal["smoke", "standard", "burn-in"],
-        AnyCase,
-        Flag(CASES, "smoke|standard|burn-in", "How much to run."),
-    ] = "standard"
-    keyword: Annotated[
-        str | None, Flag(CASES, "EXPR", "Only cases whose id matches, as in pytest.", "-k")
-    ] = None
-    marks: Annotated[
-        str | None, Flag(CASES, "EXPR", "Only cases with these marks: a family, or core.", "-m")
-    ] = None
-    checks: Annotated[
-        tuple[PythonSource, ...],
-        Flag(CASES, "PATH", "Your own pytest file or folder, run beside the rest. Repeats."),
-    ] = ()
-    shared_dir: Annotated[
-        str | None,
-        Flag(CASES, "DIR", "Storage that all nodes share, for checkpoints. On k8s, a claim."),
-    ] = None
-    selftest: bool = False  # has no flag: only `meshproof selftest` sets it
-    seed: Annotated[int, Field(ge=0, lt=2**62), Flag(CASES, "N", "Of weights and data.")] = 0
-    repeat: Annotated[
-        Count | None, Flag(CASES, "N", "Run the cases this often, each time with the next seed.")
-    ] = None
-    duration: Annotated[
-        Seconds | None, Flag(CASES, "S", "Repeat the cases until this much time has passed.")
-    ] = None
-    max_bytes: Annotated[
-        Bytes | None,
-        Flag(CASES, "SIZE", "The fabric's largest message. 1GiB, 8GiB in burn-in, 16MiB on CPUs."),
-    ] = None
-    expect: Annotated[
-        tuple[Expectation, ...],
-        Flag(CASES, "NAME=VALUE", "A demand, as in transport=ib or 'bus_bandwidth>=350'. Repeats."),
-    ] = ()
-    waivers: tuple[Waiver, ...] = ()  # has no flag: only a config file gives them
-    baseline: Annotated[
-        File | None, Flag(CASES, "FILE", "An earlier results.json. A regression fails the run.")
-    ] = None
-
-    case_timeout: Annotated[Seconds, Flag(LIMITS, "S", "A case that takes longer hangs.")] = 300
-    start_timeout: Annotated[
-        Seconds, Flag(LIMITS, "S", "For nodes to start and meet, and for a world to form.")
-    ] = 600
-    queue_timeout: Annotated[
-        Seconds, Flag(LIMITS, "S", "For a queue to admit the run. The start timeout follows it.")
-    ] = 3600
-    silence_timeout: Annotated[
-        Seconds, Flag(LIMITS, "S", "A node that says nothing for longer is lost.")
-    ] = 20
-    max_restarts: Annotated[
-        int, Field(ge=0), Flag(LIMITS, "N", "Fresh worlds to start after crashes and hangs.")
-    ] = 3
-    fail_fast: Annotated[bool, Flag(LIMITS, "", "Stop at the first case that fails.")] = False
-
-    image: Annotated[
-        ImageName | None, Flag(CLUSTER, "REF", "The image that `meshproof build` made.")
-    ] = None
-    base: Annotated[
-        ImageName | None,
-        Flag(CLUSTER, "REF", "The image with torch to build on, for Docker without --image."),
-    ] = None
-    namespace: Annotated[
-        Namespace | None, Flag(CLUSTER, "NS", "By default the context's own.", "-n")
-    ] = None
-    context: Annotated[
-        str | None, Flag(CLUSTER, "NAME", "By default the kubeconfig's current one.")
-    ] = None
-    kind: Annotated[
-        Literal["job", "pytorchjob"],
-        AnyCase,
-        Flag(CLUSTER, "job|pytorchjob", "An Indexed Job, or Kubeflow's PyTorchJob."),
-    ] = "job"
-    skip_preflight: Annotated[
-        bool, Flag(CLUSTER, "", "Submit without checks, as where nodes are added on demand.")
-    ] = False
-    detach: Annotated[
-        bool, Flag(CLUSTER, "", "Only submit the run. `meshproof attach` finishes it.")
-    ] = False
-    keep: Annotated[bool, Flag(CLUSTER, "", "Leave the pods for `meshproof cleanup`.")] = False
-
-    node: Annotated[NodeNames, Flag(PLACEMENT, "NAME", "Run on this node. Repeats.")] = ()
-    selector: Annotated[
-        Selector | None, Flag(PLACEMENT, "LABELS", "Only nodes with these labels, as in kubectl.")
-    ] = None
-    tolerate: Annotated[
-        tuple[Taint, ...], Flag(PLACEMENT, "TAINT", "As in KEY, or KEY=VALUE:EFFECT. Repeats.")
-    ] = ()
-    queue: Annotated[ObjectName | None, Flag(PLACEMENT, "NAME", "A LocalQueue of Kueue.")] = None
-    priority_class: Annotated[ObjectName | None, Flag(PLACEMENT, "NAME", "Of the pods.")] = None
-
-    accelerator: Annotated[
-        ResourceName | None,
-        Flag(PODS, "RESOURCE", "Such as amd.com/gpu. By default the one that the nodes offer."),
-    ] = None
-    resource: Annotated[
-        tuple[Amount, ...], Flag(PODS, "NAME=N", "For each pod: cpu, memory, RDMA, EFA. Repeats.")
-    ] = ()
-    annotation: Annotated[
-        tuple[Annotation, ...], Flag(PODS, "NAME=VALUE", "On each pod. Repeats.")
-    ] = ()
-    host_network: Annotated[bool, Flag(PODS, "", "Use the nodes' own network.")] = False
-    lock_memory: Annotated[
-        bool, Flag(PODS, "", "Run as root with IPC_LOCK, so that RDMA can lock enough memory.")
-    ] = False
-    runtime_class: Annotated[ObjectName | None, Flag(PODS, "NAME", "Such as nvidia.")] = None
-    service_account: Annotated[
-        ObjectName | None, Flag(PODS, "NAME", "Of the pods, which get no token of it.")
-    ] = None
-    pull_secret: Annotated[
-        tuple[ObjectName, ...], Flag(PODS, "NAME", "For the image's registry. Repeats.")
-    ] = ()
-    env_from_secret: Annotated[
-        tuple[ObjectName, ...],
-        Flag(PODS, "NAME", "A Secret whose keys become variables of every rank. Repeats."),
-    ] = ()
-    pod_patch: Annotated[
-        File | None, Flag(PODS, "FILE", "YAML that is merged into the pod, as kubectl patch would.")
-    ] = None
-
-    nodes_file: Annotated[
-        File | None, Flag(FLEET, "FILE", "The nodes' names, one a line or with commas between.")
-    ] = None
-    group_size: Annotated[
-        Count, Field(ge=2), Flag(FLEET, "N", "How many nodes run together in the first round.")
-    ] = 2
-    topology_key: Annotated[
-        LabelKey | None, Flag(FLEET, "LABEL", "Group only nodes that share this label's value.")
-    ] = None
-    max_world_nodes: Annotated[
-        Count | None, Field(ge=2), Flag(FLEET, "N", "The most nodes in a world of the last round.")
-    ] = None
-    max_parallel: Annotated[Count | None, Flag(FLEET, "N", "The most jobs in flight.")] = None
-    include_cordoned: Annotated[
-        bool, Flag(FLEET, "", "Test cordoned nodes too. They stay cordoned.")
-    ] = False
-    previous: Annotated[
-        File | None, Flag(FLEET, "FILE", "An earlier results.json: test what did not qualify.")
-    ] = None
-    label: Annotated[bool, Flag(FLEET, "", "Label each node with its verdict.")] = False
-    plan: Annotated[bool, Flag(FLEET, "", "Show the groups, and start nothing.")] = False
-
-    name: Annotated[
-        RunName | None, Flag(OUTPUT, "NAME", "Of the run and all it creates. By default a new one.")
-    ] = None
-    out: Annotated[File, Flag(OUTPUT, "DIR", "Where the reports go.")] = Path("results")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _count_named_nodes(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if given.get("node") and "nodes" not in given:
-            return {**given, "nodes": len(each_name_once(given["node"]))}
-        return given
-
-    @model_validator(mode="after")
-    def _fits_the_launcher(self) -> "Settings":
-        """An option that a launcher would ignore may mean that the user expects another run."""
-        for field in (name for name in FLAGS if name in self.model_fields_set):
-            if getattr(self, field) and self.on not in (launchers := taking(field)):
-                raise UsageError(
-                    f"{flag_of(field)} has no use with --on {self.on}. "
-                    f"Add --on {' or --on '.join(launchers)}, or leave it out."
-                )
-        if self.on == "docker" and self.nodes > 1:
-            raise UsageError("Docker runs one node. Leave out --nodes, or use --on k8s.")
-        if self.base and self.image:
-            raise UsageError("--base has no use with --image, which is built already. Give one.")
-        if self.device in ("gpu", "rocm", "hip", "nvidia", "amd"):
-            raise UsageError(f"torch has no device '{self.device}': NVIDIA and AMD are both cuda.")
-        if self.node and self.nodes > len(self.node):
-            raise UsageError(f"--nodes {self.nodes} needs as many names, and --node gave fewer.")
-        if self.device == "cpu" and self.accelerator:
-            raise UsageError("--accelerator has no use with --device cpu. Leave one of them out.")
-        if self.on == "k8s" and self.shared_dir and not re.fullmatch(OBJECT_NAME, self.shared_dir):
-            raise UsageError(
-                "on Kubernetes, --shared-dir takes the name of a PersistentVolumeClaim, not a path."
-            )
+    def without_secrets(self) -> Self:
+        """To be shown or stored. A value that may be a secret becomes `...`."""
         return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Place:
+    on: str = option(parsers.lowered, "LAUNCHER", "Where to run.", "local")
+    nodes: int = option(
+        parsers.integer(1), "N", "How many nodes. With --node, all that it names.", 1
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class World(Section, DeviceOptions, _Place):
+    env: tuple[str, ...] = option(
+        values.variable,
+        "NAME=VALUE",
+        "A variable for every rank.",
+        (),
+        traits=Trait.BY_NAME | Trait.MAPPING | Trait.FREE_TEXT | Trait.SECRET,
+    )
 
     @property
     def environment(self) -> dict[str, str]:
-        return _by_name(self.env)
+        return values.by_name(self.env)
+
+    def without_secrets(self) -> Self:
+        shown = (f"{n}={v if safe_to_show(n, v) else '...'}" for n, v in self.environment.items())
+        return replace(self, env=tuple(shown))
+
+
+def _waiver(given: Any) -> Waiver:
+    return given if isinstance(given, Waiver) else from_data(Waiver, given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cases(Section, CaseOptions):
+    # Only the runner can tell that they exist: a node may have yet to unpack them.
+    checks: tuple[str, ...] = replace(NODE_OPTIONS["checks"], parse=values.python_source).as_field()
+    waivers: tuple[Waiver, ...] = option(
+        _waiver, "", "Failures that you know of, and accept.", (), traits=Trait.FILE_ONLY
+    )
+    baseline: Path | None = option(
+        values.path,
+        "FILE",
+        "An earlier results.json. A regression fails the run.",
+        traits=Trait.INPUT_FILE,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits(Section, LimitOptions):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fleet(Section):
+    """Only `qualify` takes these."""
+
+    nodes_file: Path | None = option(
+        values.path,
+        "FILE",
+        "The nodes' names, one a line or with commas between.",
+        traits=Trait.INPUT_FILE | Trait.CHOOSES_NODES,
+    )
+    group_size: int = option(
+        parsers.integer(2),
+        "N",
+        "How many nodes run together in the first round. If it is not given, groups can grow "
+        "beyond the default so that a large fleet runs at once.",
+        2,
+    )
+    topology_key: str | None = option(
+        values.label_key, "LABEL", "Group only nodes that share this label's value."
+    )
+    max_world_nodes: int | None = option(
+        parsers.integer(2), "N", "The most nodes in a world of the last round."
+    )
+    max_parallel: int | None = option(
+        parsers.integer(1), "N", "The most jobs that run at once. By default 128."
+    )
+    include_cordoned: bool = switch("Test cordoned nodes too. They stay cordoned.")
+    previous: Path | None = option(
+        values.path,
+        "FILE",
+        "An earlier results.json: test what did not qualify.",
+        traits=Trait.INPUT_FILE,
+    )
+    label: bool = switch("Label each node with its verdict.")
+    plan: bool = switch("Show the groups, and start nothing.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output(Section):
+    name: str | None = option(
+        values.run_name, "NAME", "Of the run and all it creates. By default a new one."
+    )
+    out: Path = option(values.path, "DIR", "Where the reports go.", Path("results"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LauncherOptions(Section):
+    """Each launcher's section extends this one, and launchers may declare the same name.
+
+    The runner heeds the fields below. They are options only where a launcher declares them so.
+    """
+
+    image: str | None = None
+    node: tuple[str, ...] = ()  # the names of the nodes to run on
+    detach: bool = False
+    keep: bool = False
+
+    def check(self, world: World, cases: Cases) -> None:
+        """Raises InvalidOptions for what this launcher cannot do."""
+
+
+L = TypeVar("L", bound=LauncherOptions, default=LauncherOptions, covariant=True)
+
+
+@dataclass(frozen=True)
+class Settings(Generic[L]):
+    world: World
+    cases: Cases
+    limits: Limits
+    launcher: L  # the section of the launcher that `world.on` names
+    fleet: Fleet
+    output: Output
 
     @property
-    def resources(self) -> dict[str, str]:
-        return _by_name(self.resource)
+    def sections(self) -> dict[str, Section]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    @property
-    def annotations(self) -> dict[str, str]:
-        return _by_name(self.annotation)
+    def changed(self) -> dict[str, Any]:
+        """By their flat names, the options that differ from their defaults."""
+        return {
+            name: getattr(section, name)
+            for section in self.sections.values()
+            for name, each in declared(section).items()
+            if getattr(section, name) != each.default
+        }
 
+    def updated(self, **changes: Any) -> Self:
+        """With new values for options of any section, by their flat names."""
+        sections: dict[str, Any] = {}
+        for key, section in self.sections.items():
+            own = {name: changes.pop(name) for name in list(changes) if name in vars(section)}
+            sections[key] = replace(section, **own)
+        if changes:
+            raise TypeError(f"no section has {', '.join(changes)}")
+        return replace(self, **sections)
 
-def _by_name(assignments: tuple[str, ...]) -> dict[str, str]:
-    return dict(assignment.split("=", 1) for assignment in assignments)
-
-
-FLAGS = {
-    name: item
-    for name, field in Settings.model_fields.items()
-    for item in field.metadata
-    if isinstance(item, Flag)
-}
-
-FLEET_OPTIONS = tuple(name for name, flag in FLAGS.items() if flag.group == FLEET)
-
-
-def repeats(field: str) -> bool:
-    return get_origin(Settings.model_fields[field].annotation) is tuple
-
-
-def flag_of(field: str) -> str:
-    return "--" + field.replace("_", "-")
-
-
-def load(given: dict[str, Any]) -> Settings:
-    """Raises UsageError, which names each wrong option."""
-    try:
-        return Settings(**given)
-    except ValidationError as invalid:
-        raise UsageError("\n".join(map(_explain, invalid.errors()))) from None
-
-
-def _explain(error: Any) -> str:
-    field = str(error["loc"][0])
-    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    shown = "" if field == "env" else f" {error['input']}"  # a variable may hold a secret
-    return f"{flag_of(field)}{shown.rstrip()}: {problem}"
+    def without_secrets(self) -> Self:
+        sections: dict[str, Any] = {k: each.without_secrets() for k, each in self.sections.items()}
+        return replace(self, **sections)

@@ -2,18 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from meshproof.config.settings import FLAGS, flag_of, repeats
 from meshproof.core.errors import UsageError
+from meshproof.core.options import Option, Trait, flag_of
 
 _PREFIX = "MESHPROOF_"
 _CONFIG = _PREFIX + "CONFIG"
-_WITH_COMMAS = ("env", "annotation")  # in their values
 _SECOND_ASSIGNMENT = re.compile(r"=.*[,;\s][\w./-]+=")
-_CHOOSING_NODES = ("node", "nodes_file", "selector")
 
 
 def name(field: str) -> str:
@@ -25,23 +23,23 @@ def config_file(environment: Mapping[str, str]) -> Path | None:
     return Path(text) if text else None
 
 
-def read(environment: Mapping[str, str], fields: Collection[str]) -> dict[str, Any]:
+def read(environment: Mapping[str, str], options: Mapping[str, Option]) -> dict[str, Any]:
     """An empty variable is unset, since CI systems leave those that have no value so."""
     given: dict[str, Any] = {}
-    for field in FLAGS:
-        if field not in fields or name(field) not in environment:
+    for field, option in options.items():
+        if name(field) not in environment:
             continue
         text = environment[name(field)].strip()
-        if value := _items(field, text) if repeats(field) else text:
+        if value := _items(field, option, text) if option.repeats else text:
             given[field] = value
-        elif field in _CHOOSING_NODES:
+        elif Trait.CHOOSES_NODES in option.traits:
             raise UsageError(f"{name(field)} is empty. To allow any node, unset it.")
     return given
 
 
-def misspelt(environment: Mapping[str, str]) -> Iterator[str]:
+def misspelt(environment: Mapping[str, str], options: Iterable[str]) -> Iterator[str]:
     """Only near misses: Kubernetes, for one, makes variables from the names of Services."""
-    known = [each.removeprefix(_PREFIX) for each in (*map(name, FLAGS), _CONFIG)]
+    known = [each.removeprefix(_PREFIX) for each in (*map(name, options), _CONFIG)]
     for variable in environment:
         rest = variable.upper().removeprefix(_PREFIX)
         ours = variable.removeprefix(_PREFIX) in known
@@ -50,9 +48,10 @@ def misspelt(environment: Mapping[str, str]) -> Iterator[str]:
                 yield f"{variable} is no option, and is ignored. Did you mean {_PREFIX}{close}?"
 
 
-def _items(field: str, text: str) -> list[str]:
-    parts = re.split(r"[\r\n]" if field in _WITH_COMMAS else r"[\r\n,]", text)
-    if field in _WITH_COMMAS and any(map(_SECOND_ASSIGNMENT.search, parts)):
+def _items(field: str, option: Option, text: str) -> list[str]:
+    holds_commas = Trait.FREE_TEXT in option.traits
+    parts = re.split(r"[\r\n]" if holds_commas else r"[\r\n,]", text)
+    if holds_commas and any(map(_SECOND_ASSIGNMENT.search, parts)):
         raise UsageError(
             f"{name(field)} seems to hold several NAME=VALUE on one line. Give each a line of "
             f"its own, or use {flag_of(field)}."

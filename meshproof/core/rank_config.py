@@ -4,13 +4,14 @@ import json
 import os
 from dataclasses import dataclass
 
+from meshproof.core.options import CaseOptions
 from meshproof.core.serialization import from_data, to_data
 
 CONFIG_VARIABLE = "MESHPROOF_JOB"
 
 
-@dataclass(frozen=True)
-class RankConfig:
+@dataclass(frozen=True, kw_only=True)
+class RankConfig(CaseOptions):
     """All that a rank must know before it collects the checks."""
 
     node_name: str
@@ -20,18 +21,12 @@ class RankConfig:
     backend: str  # empty for torch's own choice
     first_device: int
     shares_device: bool  # all ranks of the world take turns on the machine's only device
-    seed: int
-    profile: str
-    keyword: str
-    marks: str
-    checks: tuple[str, ...]
-    shared_dir: str
-    selftest: bool
-    sustained: bool  # it has a --duration
-    max_bytes: int | None
-    expect: tuple[str, ...]
     case_timeout: float
     group_timeout: float
+
+    @property
+    def sustained(self) -> bool:
+        return bool(self.duration)
 
     @property
     def size(self) -> int:

@@ -3,11 +3,10 @@
 import ast
 import gzip
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from meshproof.config.settings import Settings
 from meshproof.core.errors import UsageError
 from meshproof.launchers.image.context import as_tar
 
@@ -31,32 +30,32 @@ class ChecksArchive:
 
 
 def pack(
-    settings: Settings, limit: int = _MOST_BYTES, of: str = "meshproof"
+    checks: Sequence[str], out: Path, limit: int = _MOST_BYTES, of: str = "meshproof"
 ) -> ChecksArchive | None:
-    """Raises UsageError, also for an archive of more than the `limit` that `of` sets."""
-    if not settings.checks:
+    """Without the reports in `out`. Raises UsageError, also beyond the `limit` that `of` sets."""
+    if not (paths := [Path(each) for each in checks]):
         return None
     # The folders keep their names, which can be part of a case's id.
-    root = Path(os.path.commonpath([_folder_of(path).parent for path in settings.checks]))
+    root = Path(os.path.commonpath([_folder_of(path).parent for path in paths]))
     sizes: dict[Path, int] = {}
     total = 0
     try:
-        for path in settings.checks:
-            for file in _files(path, settings.out.resolve()):
+        for path in paths:
+            for file in _files(path, out.resolve()):
                 total += 0 if file in sizes else sizes.setdefault(file, file.stat().st_size)
                 if total > _MOST_BYTES:
                     raise _too_large(f"over {_MOST_BYTES >> 20} MiB", sizes)
         contents = {file.relative_to(root).as_posix(): file.read_bytes() for file in sorted(sizes)}
     except OSError as error:
         raise UsageError(f"--checks: cannot read {error.filename}: {error.strerror}.") from None
-    for path in settings.checks:
+    for path in paths:
         if not any(file.suffix == ".py" and file.is_relative_to(path) for file in sizes):
             raise UsageError(f"--checks {path} holds no check: name the files test_*.py.")
     archive = gzip.compress(as_tar(contents), mtime=0)
     if len(archive) > limit:
         size = f"{len(archive) >> 10} KiB when compressed, and {of} allows {limit >> 10} KiB"
         raise _too_large(size, sizes)
-    return ChecksArchive(archive, tuple(path.relative_to(root) for path in settings.checks))
+    return ChecksArchive(archive, tuple(path.relative_to(root) for path in paths))
 
 
 def _too_large(size: str, sizes: dict[Path, int]) -> UsageError:

@@ -2,79 +2,62 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
-from meshproof.config.settings import FLEET_OPTIONS, Settings, flag_of
-from meshproof.core.redaction import looks_secret, safe_to_show
-from meshproof.launchers import SHARED_MOUNT
+from meshproof.config.settings import Fleet, Output, Settings
+from meshproof.core.options import NODE_OPTIONS, Trait, declared, flag_of, spelled
 from meshproof.launchers.checks_archive import ChecksArchive
+from meshproof.launchers.container import SHARED_MOUNT
+from meshproof.launchers.interface import CLUSTER_DEFAULT
 
-_NODE_FIELDS = (
-    *("ranks_per_node", "device", "backend", "profile", "keyword", "marks"),
-    *("seed", "repeat", "duration", "case_timeout", "start_timeout", "silence_timeout"),
-    *("max_restarts", "fail_fast", "image", "shared_dir", "selftest", "max_bytes", "expect"),
-)
-_NOT_REPEATED = (
-    *("keyword", "marks", "seed", "repeat", "duration", "name", "out", "env", "selftest"),
-    *("detach", "keep", "expect", "waivers", "baseline", *FLEET_OPTIONS),
-)
+# In the first release's order, so that a manifest that a user keeps in git renders the same.
+_LAST = ("image", "shared_dir", "selftest", "max_bytes", "expect")
+_FOR_NODES = (*(name for name in NODE_OPTIONS if name not in (*_LAST, "checks")), *_LAST)
+_NOT_REPEATED = {
+    *("keyword", "marks", "seed", "repeat", "duration", "env", "selftest"),
+    *("detach", "keep", "expect", "waivers", "baseline", *declared(Fleet, Output)),
+}
 
 
 def node_arguments(settings: Settings, run: str, archive: ChecksArchive | None = None) -> list[str]:
     """Defaults are left out, so that an older image is never given a flag it did not need."""
-    checks = archive.arguments if archive else _flags(settings, ["checks"])
     # The count is always given: a node would otherwise take it from an inherited WORLD_SIZE.
-    return [f"--run={run}", f"--nodes={settings.nodes}", *_flags(settings, _NODE_FIELDS), *checks]
+    always = [f"--run={run}", f"--nodes={settings.world.nodes}"]
+    checks = archive.arguments if archive else _flags(settings, ["checks"])
+    return [*always, *_flags(settings, _FOR_NODES), *checks]
 
 
 def container_arguments(settings: Settings, run: str, archive: ChecksArchive | None) -> list[str]:
     """For a node that finds the shared folder and the user's checks mounted."""
-    if settings.shared_dir:
-        settings = settings.model_copy(update={"shared_dir": SHARED_MOUNT})
+    if settings.cases.shared_dir:
+        settings = settings.updated(shared_dir=SHARED_MOUNT)
     return node_arguments(settings, run, archive)
 
 
 def run_again(settings: Settings) -> tuple[str, ...]:
     """Without the choice of cases and the seed, which a report adds for each failure."""
-    settings = without_secrets(settings)
-    fields = [field for field in Settings.model_fields if field not in _NOT_REPEATED]
-    one_of_several = settings.nodes == 1 and len(settings.node) > 1
+    settings = settings.without_secrets()
+    one_of_several = settings.world.nodes == 1 and len(settings.launcher.node) > 1
     return (
         "meshproof",
-        "selftest" if settings.selftest else "run",
-        *_flags(settings, fields),
+        "selftest" if settings.cases.selftest else "run",
+        *_flags(settings, [name for name in settings.changed() if name not in _NOT_REPEATED]),
         *(["--nodes=1"] if one_of_several else []),
-        *(f"--env={variable}" for variable in settings.env),
+        *_flags(settings, ["env"]),
     )
 
 
 def follow_up(command: str, settings: Settings, run: str) -> str:
     """`attach` or `cleanup`, for this run."""
-    where = ("namespace", "context") if settings.on == "k8s" else ("on",)
-    return shlex.join(["meshproof", command, run, *_flags(settings, where)])
-
-
-def without_secrets(settings: Settings) -> Settings:
-    """To be shown or stored. A value that may be a secret becomes `...`."""
-    variables = tuple(
-        f"{name}={value if safe_to_show(name, value) else '...'}"
-        for name, value in settings.environment.items()
+    on, own = settings.world.on, declared(settings.launcher)
+    where = _flags(settings, [name for name in own if Trait.FINDS_RUN in own[name].traits])
+    return shlex.join(
+        ["meshproof", command, run, *[f"--on={on}"] * (on != CLUSTER_DEFAULT), *where]
     )
-    annotations = tuple(
-        f"{name}={'...' if looks_secret(name, value) else value}"
-        for name, value in settings.annotations.items()
-    )
-    return settings.model_copy(update={"env": variables, "annotation": annotations})
 
 
-def _flags(settings: Settings, fields: Iterable[str]) -> Iterator[str]:
-    for field in fields:
-        value = getattr(settings, field)
-        if value == Settings.model_fields[field].default:
-            continue
+def _flags(settings: Settings, names: Iterable[str]) -> Iterator[str]:
+    changed = settings.changed()
+    for name in names:
+        value = changed.get(name, ())
         for item in value if isinstance(value, tuple) else (value,):
-            yield flag_of(field) if item is True else f"{flag_of(field)}={_spelled(item)}"
-
-
-def _spelled(value: str | float | Path) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+            yield flag_of(name) if item is True else f"{flag_of(name)}={spelled(item)}"

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from meshproof.core.errors import LaunchError
-from meshproof.launchers import Event
+from meshproof.launchers.events import Event
 
 _LONGEST_LINE = 8 << 20
 _MOST_AT_ONCE = 1000

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 
-from meshproof.config.settings import Settings
+from meshproof.config.settings import Cases, Settings, World
 from meshproof.core.errors import UsageError
 from meshproof.core.installation import BOOT
 from meshproof.launchers.command import node_arguments
@@ -24,17 +24,17 @@ def node_command(settings: Settings, run: str) -> list[str]:
     return [*boot, *node_arguments(settings, run), "--shared-machine", "--allow-cpu"]
 
 
-def node_environment(settings: Settings) -> dict[str, str]:
+def node_environment(world: World) -> dict[str, str]:
     # Inside a training job, PET_* would speak of that job's nodes.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PET_")}
-    return {**inherited, **settings.environment}
+    return {**inherited, **world.environment}
 
 
 def ask(settings: Settings, mode: str) -> str:
     """What `meshproof-node --mode` prints."""
     answer = subprocess.run(
         [*node_command(settings, "question"), f"--mode={mode}", "--node-rank=0"],
-        env=node_environment(settings),
+        env=node_environment(settings.world),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -47,18 +47,18 @@ def ask(settings: Settings, mode: str) -> str:
 
 def with_devices(settings: Settings) -> Settings:
     """The settings with the device and the number of ranks that this machine gives."""
-    if settings.device == "cpu":
+    if settings.world.device == "cpu":
         return settings
-    return settings.model_copy(update=json.loads(ask(settings, "devices")))
+    return settings.updated(**json.loads(ask(settings, "devices")))
 
 
-def require_shared_folder(settings: Settings) -> None:
+def require_shared_folder(cases: Cases) -> None:
     """A folder that cannot be written would otherwise fail cases, and with them the nodes."""
-    if settings.shared_dir:
+    if cases.shared_dir:
         try:
-            tempfile.TemporaryFile(dir=settings.shared_dir).close()
+            tempfile.TemporaryFile(dir=cases.shared_dir).close()
         except OSError as error:
             raise UsageError(
-                f"cannot write to --shared-dir {settings.shared_dir}: {error.strerror}. "
+                f"cannot write to --shared-dir {cases.shared_dir}: {error.strerror}. "
                 "Name a folder that exists."
             ) from None

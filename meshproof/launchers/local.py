@@ -1,4 +1,4 @@
-"""Nodes as processes on this machine, on loopback only."""
+"""`--on local`: nodes as processes on this machine, on loopback only."""
 
 import contextlib
 import functools
@@ -10,31 +10,50 @@ import subprocess
 import time
 from collections.abc import Sequence
 
-from meshproof.config.settings import Settings
-from meshproof.launchers import Event, Line, exited
+from meshproof.analysis.fleet import previous
+from meshproof.config.settings import LauncherOptions, Settings
+from meshproof.core.errors import UsageError
+from meshproof.core.options import flag_of
+from meshproof.core.records import FleetNode, NodesDiscovered
+from meshproof.core.results import Results
 from meshproof.launchers.event_queue import EventQueue, whole_lines
+from meshproof.launchers.events import Event, Line, exited
 from meshproof.launchers.installed import (
     node_command,
     node_environment,
     require_shared_folder,
     with_devices,
 )
+from meshproof.launchers.interface import Capacity, Launch, Launcher, NodePool
 
 _LOOPBACK = "127.0.0.1"
 _STOP_SECONDS = 4
 
 
-def node_name(slot: int) -> str:
+class Local(Launcher[LauncherOptions]):
+    name, options, runs_here = "local", LauncherOptions, True
+
+    def launch(self, settings: Settings, run: str) -> Launch:
+        return LocalLaunch(settings, run)
+
+    def node_pool(self, settings: Settings, run: str) -> NodePool[LauncherOptions]:
+        return LocalPool(settings)
+
+
+def _node_name(slot: int) -> str:
     return f"node{slot}"
 
 
-class LocalLauncher:
+class LocalLaunch:
     def __init__(self, settings: Settings, run: str, slots: Sequence[int] = ()) -> None:
         """With `slots` it runs those of a larger set of nodes, whose devices are settled."""
-        require_shared_folder(settings)
-        self._slots = slots or range(settings.nodes)
+        require_shared_folder(settings.cases)
+        self._slots = slots or range(settings.world.nodes)
         self._command = node_command(settings if slots else with_devices(settings), run)
-        self._environment = {**node_environment(settings), "MESHPROOF_TOKEN": secrets.token_hex()}
+        self._environment = {
+            **node_environment(settings.world),
+            "MESHPROOF_TOKEN": secrets.token_hex(),
+        }
         self._event_queue = EventQueue()
         self._processes: list[subprocess.Popen[bytes]] = []
 
@@ -47,7 +66,7 @@ class LocalLauncher:
                     [
                         *self._command,
                         *meeting,
-                        *(f"--node-rank={node}", f"--name={node_name(slot)}", f"--slot={slot}"),
+                        *(f"--node-rank={node}", f"--name={_node_name(slot)}", f"--slot={slot}"),
                         "--lifeline",
                         *(f"--listen-fd={descriptor}" for descriptor in handed),
                     ],
@@ -82,3 +101,30 @@ class LocalLauncher:
             except subprocess.TimeoutExpired:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
+
+
+class LocalPool(NodePool[LauncherOptions]):
+    """Each node keeps its name and its share of this machine's devices in every group."""
+
+    def __init__(self, settings: Settings) -> None:
+        for option in ("nodes_file", "topology_key", "include_cordoned", "label"):
+            if getattr(settings.fleet, option):
+                raise UsageError(f"{flag_of(option)} has no use with --on local. Leave it out.")
+        require_shared_folder(settings.cases)
+        self.settings = settings
+        self._slots: dict[str, int] = {}
+
+    def discover(
+        self, named: Sequence[str], earlier: Results | None
+    ) -> tuple[NodesDiscovered, Capacity]:
+        settings = self.settings
+        if earlier and "nodes" not in settings.world.given:
+            settings = settings.updated(nodes=len(earlier.nodes))
+        self.settings = with_devices(settings)
+        self._slots = {_node_name(slot): slot for slot in range(settings.world.nodes)}
+        proven = previous.proven(earlier)
+        members = tuple(FleetNode(name, proven=name in proven) for name in self._slots)
+        return NodesDiscovered(members), Capacity()
+
+    def launch(self, settings: Settings, run: str, nodes: Sequence[str]) -> Launch:
+        return LocalLaunch(settings, run, [self._slots[name] for name in nodes])

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.evidence import FleetEvidence, NodeEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND
-from meshproof.config.settings import Settings
+from meshproof.config.settings import Fleet
 from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.core.results import Results
 
@@ -40,20 +40,21 @@ class Rules:
     old_links: tuple[tuple[str, ...], ...] = ()  # the bad ones of the --previous run
 
 
-def most_jobs(settings: Settings) -> int:
-    return settings.max_parallel or _MOST_JOBS
+def most_jobs(fleet: Fleet) -> int:
+    return fleet.max_parallel or _MOST_JOBS
 
 
-def rules_of(settings: Settings, earlier: Results | None, most_pods: int | None) -> Rules:
+def rules_of(
+    fleet: Fleet, duration: float | None, earlier: Results | None, most_nodes: int | None
+) -> Rules:
     """Groups grow so that all run at once, unless the user has chosen their size or number."""
-    given = settings.model_fields_set
-    grow = "group_size" not in given and (settings.duration or not settings.max_parallel)
+    grow = "group_size" not in fleet.given and (duration or not fleet.max_parallel)
     return Rules(
-        settings.group_size,
-        most_groups=most_jobs(settings) if grow else None,
-        largest_grown=None if settings.duration else _LARGEST_GROWN,
-        most_in_world=min(filter(None, [settings.max_world_nodes, most_pods]), default=None),
-        duration=settings.duration or 0.0,
+        fleet.group_size,
+        most_groups=most_jobs(fleet) if grow else None,
+        largest_grown=None if duration else _LARGEST_GROWN,
+        most_in_world=min(filter(None, [fleet.max_world_nodes, most_nodes]), default=None),
+        duration=duration or 0.0,
         old_links=previous.bad_links(earlier),
     )
 
@@ -74,10 +75,10 @@ def plan(
     return _last_round(present, evidence, rules)
 
 
-def world_sizes(enrolled: NodesDiscovered, first: Sequence[Group], rules: Rules) -> list[int]:
+def world_sizes(discovered: NodesDiscovered, first: Sequence[Group], rules: Rules) -> list[int]:
     """Of the last round, if every group of the first passes."""
     planned = {name for group in first for name in group.nodes}
-    members = [member for member in enrolled.members if member.name in planned]
+    members = [member for member in discovered.members if member.name in planned]
     worlds = _worlds(members, {frozenset(group.nodes) for group in first}, rules)
     return [len(world) for world in worlds]
 

@@ -27,9 +27,9 @@ class Progress:
         self._round = self._groups = self._ended = self._bad = 0
 
     def show_fleet(
-        self, heading: str, enrolled: NodesDiscovered, most: int | None = _MOST_LINES
+        self, heading: str, discovered: NodesDiscovered, most: int | None = _MOST_LINES
     ) -> None:
-        own = [member for member in enrolled.members if not member.proven or member.defect]
+        own = [member for member in discovered.members if not member.proven or member.defect]
         self._say(f"{heading}: {counted(len(own), 'node')} to qualify")
         left_out = [member for member in own if member.defect or member.obstacle]
         for member in left_out[:most]:
@@ -39,10 +39,10 @@ class Progress:
             self._say(f"and {len(left_out) - most} more that are left out")
 
     def show_plan(
-        self, enrolled: NodesDiscovered, first: Sequence[Group], worlds: Sequence[int]
+        self, discovered: NodesDiscovered, first: Sequence[Group], worlds: Sequence[int]
     ) -> None:
-        self.show_fleet("plan", enrolled, most=None)
-        members = {member.name: member for member in enrolled.members}
+        self.show_fleet("plan", discovered, most=None)
+        members = {member.name: member for member in discovered.members}
         self._say(f"round 1: {counted(len(first), 'group')}")
         for group in first:
             own = members[group.nodes[0]]
@@ -52,7 +52,7 @@ class Progress:
         self._say("round 2: each node that has yet to pass with another, beside a proven one")
         sizes = f"worlds of {some_of(map(str, worlds))}" if worlds else "nothing more"
         self._say(f"round 3, if all pass: {sizes}")
-        for caveat in enrolled.caveats:
+        for caveat in discovered.caveats:
             self._terminal.warn(caveat)
 
     def begin_round(self, number: int, groups: Sequence[Group]) -> None:
@@ -62,7 +62,7 @@ class Progress:
         self._say(f"round {number}, {_PURPOSES[number]}: {nodes} in {counted(len(groups), 'job')}")
         self._terminal.spin(self._count())
 
-    def show_trial(self, group_run: GroupRun) -> None:
+    def show_group(self, group_run: GroupRun) -> None:
         self._ended += 1
         self._bad += not group_run.passed
         nodes = some_of(group_run.nodes, 4)

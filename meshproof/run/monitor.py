@@ -1,14 +1,14 @@
-"""One launcher, from its start until its nodes have ended or are given up, and its removal."""
+"""One launch, from its start until its nodes have ended or are given up, and its removal."""
 
 import time
 from collections.abc import Callable
 
 from meshproof.analysis.record_set import RecordSet
-from meshproof.config.settings import Settings
+from meshproof.config.settings import Limits
 from meshproof.core.errors import LaunchError
 from meshproof.core.records import ConnectionProbe, End, NodeLost, NodesAbsent, NodeSetup
 from meshproof.core.text import some_of
-from meshproof.launchers import Launcher, Outage
+from meshproof.launchers.interface import Launch, Outage
 from meshproof.run.interrupts import Interrupted, Interrupts
 from meshproof.run.recorder import Recorder
 
@@ -22,27 +22,29 @@ _WAIT_FOR_ANYONE = 6
 class RunMonitor:
     def __init__(
         self,
-        settings: Settings,
+        nodes: int,
+        limits: Limits,
         recorder: Recorder,
         interrupts: Interrupts,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> None:
         """`meanwhile` is work for the time in which the nodes start."""
         self._meanwhile = meanwhile
-        self._settings, self._recorder, self._interrupts = settings, recorder, interrupts
-        self._launcher: Launcher | None = None
+        self._nodes, self._limits = nodes, limits
+        self._recorder, self._interrupts = recorder, interrupts
+        self._launch: Launch | None = None
         self.error: LaunchError | None = None
 
     def attempt(
-        self, make: Callable[[], Launcher], started: float | None = None, follow: bool = True
+        self, make: Callable[[], Launch], started: float | None = None, follow: bool = True
     ) -> End:
         """The runner's last record. Unless it is to `follow`, it returns once the run exists."""
         try:
             with self._interrupts.allowed():
-                self._launcher = make()
+                self._launch = make()
             self._recorder.begin(started)
             with self._interrupts.allowed():
-                self._launcher.start()
+                self._launch.start()
             if follow:
                 self._follow()
             else:
@@ -57,9 +59,9 @@ class RunMonitor:
     def stop(self) -> LaunchError | None:
         """Returns why something is left, if it is."""
         deadline = time.monotonic() + _SECONDS_TO_CLEAN_UP
-        while self._launcher:
+        while self._launch:
             try:
-                self._launcher.stop()
+                self._launch.stop()
                 break
             except LaunchError as error:
                 hurried = self._interrupts.signal or time.monotonic() > deadline
@@ -69,9 +71,9 @@ class RunMonitor:
         return None
 
     def _take_events(self) -> None:
-        assert self._launcher
+        assert self._launch
         with self._interrupts.allowed():
-            events = self._launcher.poll(_POLL_SECONDS)
+            events = self._launch.poll(_POLL_SECONDS)
         unheard = not self._recorder.heard_at
         for event in events:
             self._recorder.take(event)
@@ -85,11 +87,11 @@ class RunMonitor:
     def _follow(self) -> None:
         """Take events until each node has exited, or those that have not are given up."""
         recorder, record_set = self._recorder, self._recorder.record_set
-        silence = self._settings.silence_timeout
+        silence = self._limits.silence_timeout
         first_end = blind_until = 0.0
         next_look = time.monotonic() + _POLL_SECONDS
         doomed = False
-        while len(recorder.exited) < self._settings.nodes and not record_set.unreadable:
+        while len(recorder.exited) < self._nodes and not record_set.unreadable:
             now = time.monotonic()
             if recorder.behind:
                 blind_until, doomed = now, False

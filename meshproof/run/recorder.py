@@ -1,4 +1,4 @@
-"""Saves each line of a run as it folds it, so that `logs/` always gives the same results."""
+"""Saves each line of a run as it reads it, so that `logs/` always gives the same results."""
 
 import time
 from collections.abc import Callable
@@ -22,8 +22,8 @@ from meshproof.core.records import (
 )
 from meshproof.core.redaction import Redactor
 from meshproof.core.text import one_line
-from meshproof.launchers import Behind, Created, Event, Line, Progress, RunProblem
 from meshproof.launchers.command import run_again
+from meshproof.launchers.events import Behind, Created, Event, Line, Progress, RunProblem
 from meshproof.store.folder import Folder
 
 _OTHER_PROCESSOR = "exec format error"
@@ -38,10 +38,10 @@ class Observer(Protocol):
 class Recorder:
     def __init__(self, run: str, settings: Settings, folder: Folder, terminal: Observer) -> None:
         self._run, self._settings, self._folder, self._terminal = run, settings, folder, terminal
-        self._redactor = Redactor(settings.environment)
+        self._redactor = Redactor(settings.world.environment)
         self._written = 0
         self._last_output: dict[int, str] = {}
-        self._doubt = ""
+        self._problem = ""
         self.record_set = RecordSet()
         self.heard_at = 0.0  # when there was last a sign of any node
         self.obstacle = ""  # what the launcher has said since
@@ -54,14 +54,20 @@ class Recorder:
 
     def begin(self, started: float | None = None) -> None:
         settings, when = self._settings, round(started or time.time(), 3)
-        where = (settings.on, settings.nodes, when, run_again(settings), settings.node)
-        self.write(RunStarted(__version__, *where, settings.waivers))
+        where = (
+            settings.world.on,
+            settings.world.nodes,
+            when,
+            run_again(settings),
+            settings.launcher.node,
+        )
+        self.write(RunStarted(__version__, *where, settings.cases.waivers))
 
     def finish(self, end: End, compare: Callable[[RecordSet], Comparison] | None = None) -> None:
         """A comparison goes before the end, so that no log can lose it and still seem whole."""
         if not self.has_begun:
             self.begin()
-        problem = self._redactor.text(end.problem or self._doubt)
+        problem = self._redactor.text(end.problem or self._problem)
         end = replace(end, problem=one_line(problem))
         if compare:
             with self.record_set.supposing(Entry(self._run, RUNNER, self._written, end)):
@@ -80,7 +86,7 @@ class Recorder:
         elif isinstance(event, Behind):
             self.behind = event.holds
         elif isinstance(event, RunProblem):
-            self._doubt = self._doubt or event.why
+            self._problem = self._problem or event.why
         elif isinstance(event, Created):
             self.created = True
         elif isinstance(event, NodeExited):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from meshproof.launchers import ENTRY_POINT
+from meshproof.launchers.container import ENTRY_POINT
 from tests.cluster.runs import ONE_CASE, SMALL, eventually
 from tests.support import REPORTS, ROOT, meshproof
 

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from meshproof.config.settings import load
 from meshproof.launchers import checks_archive
+from tests.settings import load
 from tests.support import NODE, meshproof
 
 ONE_RANK = ("--device=cpu", "--ranks-per-node=1", "--profile=smoke")
@@ -86,7 +86,8 @@ def test_own_settings_touch_only_own_checks_here_and_as_shipped(checks, tmp_path
     assert {case["status"] for case in built_in} == {"passed"}
     assert "renamed" not in str(ran.cases)
 
-    made, container = checks_archive.pack(load({"checks": checks})), tmp_path / "container"
+    settings, container = load({"checks": checks}), tmp_path / "container"
+    made = checks_archive.pack(settings.cases.checks, settings.output.out)
     container.mkdir()
     (container / "archive").write_bytes(made.archive)
     listed = subprocess.run(

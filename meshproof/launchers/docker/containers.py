@@ -7,14 +7,15 @@ from http import HTTPStatus
 from docker import APIClient
 from docker.errors import APIError, NotFound
 
-from meshproof.config.settings import Settings
-from meshproof.launchers import ANY_RUN, RUN_LABEL, Leftover, docker_engine
+from meshproof.launchers import docker_engine
+from meshproof.launchers.container import ANY_RUN, RUN_LABEL
+from meshproof.launchers.interface import Leftover
 
 _REMOVAL_SECONDS = 30
 _ENDED = ("created", "exited", "dead")
 
 
-def leftovers(_: Settings, run: str | None) -> list[Leftover]:
+def leftovers(run: str | None) -> list[Leftover]:
     api = docker_engine.connect().api
     wanted = [*ANY_RUN, *([f"{RUN_LABEL}={run}"] if run else [])]
     with docker_engine.attempting("list containers"):

@@ -16,7 +16,7 @@ import urllib3
 
 from meshproof import __version__
 from meshproof.core.errors import LaunchError
-from meshproof.launchers import Outage, QuotaFull
+from meshproof.launchers.interface import Outage, QuotaFull
 from meshproof.launchers.kubernetes.credentials import Access, Login
 from meshproof.launchers.kubernetes.resources import EVENTS, Manifest, Resource
 from meshproof.launchers.kubernetes.waiting import FULL_QUOTA

@@ -10,29 +10,28 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from meshproof.analysis.fleet import previous
-from meshproof.config.settings import Settings
 from meshproof.core import file_limit, job_names
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.core.results import Node as Judged
 from meshproof.core.results import NodeVerdict, Results
 from meshproof.core.text import counted, in_order
-from meshproof.launchers import Launcher
+from meshproof.launchers.interface import Capacity, Launch, NodePool
 from meshproof.launchers.kubernetes import (
     accelerators,
     conditions,
     findings,
     kinds,
+    node_listing,
     preflight,
-    survey,
 )
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.inventory import Inventory
-from meshproof.launchers.kubernetes.launcher import KubernetesLauncher, Shared
+from meshproof.launchers.kubernetes.launch import KubernetesLaunch, Shared
 from meshproof.launchers.kubernetes.nodes import Node
+from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import Request
 from meshproof.launchers.kubernetes.resources import NODES, QUOTAS, Manifest
-from meshproof.launchers.node_pool import Capacity
 
 VERDICT_LABEL = "meshproof/verdict"
 
@@ -43,41 +42,50 @@ _GONE = "the cluster has no such node"
 _LABELS_AT_ONCE = 8
 _LABEL_SECONDS = 20
 _MOST_GUESSES = 5
-_DESCRIPTORS = 8192  # each job in flight needs two, and macOS starts a process with 256
+_DESCRIPTORS = 8192  # each job that runs needs two, and macOS starts a process with 256
 _QUOTA_LAG = 2  # seconds for which a quota may still count the pods of the round before
 
 
-class ClusterPool:
-    def __init__(self, settings: Settings, run: str) -> None:
+class ClusterPool(NodePool[KubernetesOptions]):
+    def __init__(self, settings: ClusterSettings, run: str) -> None:
         self._given, self._run = settings, run
-        tolerated = (*settings.tolerate, *([_CORDON] if settings.include_cordoned else []))
-        self.settings = settings.model_copy(update={"node": (), "nodes": 1, "tolerate": tolerated})
-        shown = self.settings.image or (preflight.NO_IMAGE if settings.plan else None)
-        self._request = Request.of(self.settings.model_copy(update={"image": shown}), run)
+        tolerated = (
+            *settings.launcher.tolerate,
+            *([_CORDON] if settings.fleet.include_cordoned else []),
+        )
+        self.settings = settings.updated(node=(), nodes=1, tolerate=tolerated)
+        shown = self.settings.launcher.image or (
+            preflight.NO_IMAGE if settings.fleet.plan else None
+        )
+        self._request = Request.of(self.settings.updated(image=shown), run)
         kinds.manifests(self._request)  # a patch that does not fit is wrong usage
         file_limit.raise_limit(_DESCRIPTORS)
-        self._cluster = Cluster(settings.context, settings.namespace)
+        self._cluster = Cluster(settings.launcher.context, settings.launcher.namespace)
         self._nodes: dict[str, Node] | None = None
         self._kinds: dict[str, list[str]] = defaultdict(list)
         self._ours: set[str] = set()
         self._has_quota = False
         self._on_accelerators = bool(accelerators.candidates(settings))
 
-    def enrol(
+    def discover(
         self, named: Sequence[str], earlier: Results | None
     ) -> tuple[NodesDiscovered, Capacity]:
         self._list_nodes()
         self._require_rights()
         settings, proven = self.settings, previous.proven(earlier)
-        if earlier and not named and not settings.selector:
+        if earlier and not named and not settings.launcher.selector:
             named = [node.name for node in earlier.nodes]
         if self._nodes is None:
-            return self._enrol_unseen(named, proven)
+            return self._discover_unlisted(named, proven)
         nodes = list(self._nodes.values())
-        stock = Inventory(nodes, accelerators.candidates(settings), list(settings.resources))
-        chosen = {node.name: node for node in survey.fitted(self._request, nodes).nodes or ()}
+        stock = Inventory(
+            nodes, accelerators.candidates(settings), list(settings.launcher.resources)
+        )
+        chosen = {node.name: node for node in node_listing.fitted(self._request, nodes).nodes or ()}
         wanted = stock.should_have_accelerators
-        named = named or [name for name in chosen if settings.selector or wanted(chosen[name])]
+        named = named or [
+            name for name in chosen if settings.launcher.selector or wanted(chosen[name])
+        ]
         self._require_count(named)
         sound = {n.name for n in nodes if n.name in proven and n.ready and not stock.defect(n)}
         names = sorted({*named, *(proven - sound), *(proven & chosen.keys())}, key=in_order)
@@ -93,9 +101,11 @@ class ClusterPool:
         for member in members:
             if not (member.obstacle or member.defect):
                 self._kinds[member.kind].append(member.name)
-        room = self._room()
-        placed = (replace(m, obstacle=room.away.get(m.name, m.obstacle)) for m in members)
-        return NodesDiscovered(tuple(map(self._with_sickness, placed)), self._caveats(names)), room
+        capacity = self._capacity()
+        placed = (replace(m, obstacle=capacity.away.get(m.name, m.obstacle)) for m in members)
+        return NodesDiscovered(
+            tuple(map(self._with_sickness, placed)), self._caveats(names)
+        ), capacity
 
     def _sickness(self, name: str) -> str:
         node = (self._nodes or {}).get(name)
@@ -117,11 +127,11 @@ class ClusterPool:
         return tuple(f"the cluster reported {line}" for line in conditions.summary(by_node))
 
     def _member(self, node: Node, stock: Inventory) -> FleetNode:
-        domain = node.labels.get(self.settings.topology_key or "", "")
+        domain = node.labels.get(self.settings.fleet.topology_key or "", "")
         member = FleetNode(node.name, stock.kind(node), domain)
         if not node.ready:
             return replace(member, obstacle="not ready")
-        if node.cordoned and not self._given.include_cordoned:
+        if node.cordoned and not self._given.fleet.include_cordoned:
             hint = "" if self._sickness(node.name) else "; --include-cordoned would test it"
             return replace(member, obstacle=f"cordoned{hint}")
         return replace(member, defect=stock.defect(node))
@@ -137,44 +147,45 @@ class ClusterPool:
             found[name] = _GONE + "".join(f" (is it {each}?)" for each in close)
         return {name: FleetNode(name, obstacle=why) for name, why in found.items()}
 
-    def _enrol_unseen(
+    def _discover_unlisted(
         self, named: Sequence[str], proven: set[str]
     ) -> tuple[NodesDiscovered, Capacity]:
-        if not named or self.settings.topology_key:
+        if not named or self.settings.fleet.topology_key:
             other = "leave out --topology-key" if named else "name them with --node or --nodes-file"
             raise LaunchError(f"you may not list nodes. {_BIND.format('reader')}, or {other}.")
         self._require_count(named)
         self._kinds[""] = names = sorted({*named, *proven}, key=in_order)
         self._ours = set(names)
         members = tuple(FleetNode(name, proven=name in proven) for name in names)
-        return NodesDiscovered(members, (_UNLISTED,)), self._room()
+        return NodesDiscovered(members, (_UNLISTED,)), self._capacity()
 
     def _require_count(self, names: Sequence[str]) -> None:
-        given, key = self._given, self.settings.topology_key
+        given, key = self._given, self.settings.fleet.topology_key
         if not names:
             sought = " or ".join(accelerators.candidates(given))
-            if given.selector or not sought:
+            if given.launcher.selector or not sought:
                 raise LaunchError("no node matches. Check --selector and --context.")
             raise LaunchError(
                 f"no node offers {sought}. Check the device plugin, name another --accelerator, "
                 "or use --device cpu."
             )
-        if "nodes" in given.model_fields_set and given.nodes not in (len(given.node), len(names)):
+        nodes = given.world.nodes
+        if "nodes" in given.world.given and nodes not in (len(given.launcher.node), len(names)):
             raise UsageError(
-                f"--nodes is {given.nodes}, but the fleet has {counted(len(names), 'node')}, "
+                f"--nodes is {nodes}, but the fleet has {counted(len(names), 'node')}, "
                 "and qualify tests them all. Leave it out, or choose with --node or --selector."
             )
         if key and not any(key in node.labels for node in (self._nodes or {}).values()):
             raise UsageError(f"--topology-key {key}: no node has that label.")
 
     def _require_rights(self) -> None:
-        if self._given.plan:
+        if self._given.fleet.plan:
             return
-        if not self.settings.skip_preflight:
+        if not self.settings.launcher.skip_preflight:
             preflight.require(
-                preflight.OF_ACCESS, self._cluster, survey.fitted(self._request, None)
+                preflight.OF_ACCESS, self._cluster, node_listing.fitted(self._request, None)
             )
-        if self._given.label and not preflight.may(self._cluster, "patch", NODES):
+        if self._given.fleet.label and not preflight.may(self._cluster, "patch", NODES):
             raise LaunchError(f"you may not label nodes. {_BIND.format('labeler')}.")
 
     def _list_nodes(self) -> None:
@@ -189,30 +200,30 @@ class ClusterPool:
             self._list_nodes()
         if self._has_quota:
             time.sleep(_QUOTA_LAG)
-        room = self._room()
+        capacity = self._capacity()
         # The load of a round is what brings many a fault out.
         sick = {name: why for name in self._ours if (why := self._sickness(name))}
-        return replace(room, away={**room.away, **sick})
+        return replace(capacity, away={**capacity.away, **sick})
 
-    def _room(self) -> Capacity:
+    def _capacity(self) -> Capacity:
         away: dict[str, str] = {}
-        surveys = []
+        listings = []
         for names in self._kinds.values():
-            surveys.append(each := survey.fitted(self._request, self._listed(names)))
+            listings.append(each := node_listing.fitted(self._request, self._listed(names)))
             if self._nodes is not None:
                 away |= {name: _GONE for name in names if name not in self._nodes}
             unfit = ((node.name, findings.unfit(node, each)) for node in each.nodes or ())
-            away |= {name: re.sub("^with ", "it has ", why) for name, why in unfit if why}
+            away |= {name: why.told("it has") for name, why in unfit if why}
         # With a queue or a priority, the pods are meant to wait for others or to preempt them.
-        asking = [each for each in surveys if each.nodes and findings.demand(each.spec)]
-        if asking and not (self.settings.queue or asking[0].spec.get("priorityClassName")):
+        asking = [each for each in listings if each.nodes and findings.requested(each.spec)]
+        if asking and not (self.settings.launcher.queue or asking[0].spec.get("priorityClassName")):
             others = [
                 pod for pod in preflight.running_pods(self._cluster) or () if self._other(pod)
             ]
             busy = (name for each in asking for name in findings.busy(each, others))
             away = dict.fromkeys(busy, "busy: other pods hold what it needs") | away
         quotas = self._quotas()
-        usable = [each for each in surveys if each.nodes is None or findings.fitting(each)]
+        usable = [each for each in listings if each.nodes is None or findings.fitting(each)]
         limits = list(filter(None, (findings.pods_within(each, quotas) for each in usable)))
         self._has_quota = bool(limits)
         return Capacity(away, min(limits, default=None))
@@ -232,11 +243,8 @@ class ClusterPool:
         known = self._nodes
         return None if known is None else [known[name] for name in names if name in known]
 
-    def placed(self, settings: Settings, nodes: Sequence[str]) -> Settings:
-        return settings.model_copy(update={"node": tuple(nodes), "nodes": len(nodes)})
-
-    def launcher(self, settings: Settings, run: str, nodes: Sequence[str]) -> Launcher:
-        return KubernetesLauncher(settings, run, shared=Shared(self._cluster, self._listed(nodes)))
+    def launch(self, settings: ClusterSettings, run: str, nodes: Sequence[str]) -> Launch:
+        return KubernetesLaunch(settings, run, shared=Shared(self._cluster, self._listed(nodes)))
 
     def label(self, nodes: Collection[Judged]) -> list[str]:
         """The bad ones first: a stale `qualified` on one of them does the most harm."""

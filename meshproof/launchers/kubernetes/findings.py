@@ -1,38 +1,23 @@
-"""Whether there is room for a run: on the nodes, and under the quotas. Pure."""
+"""Whether a run fits: on the nodes, and under the quotas. Pure."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from enum import Enum
 
 from kubernetes.utils.quantity import parse_quantity
 
 from meshproof.core.text import counted, some_of
+from meshproof.launchers.interface import Finding, State
 from meshproof.launchers.kubernetes import accelerators, conditions
-from meshproof.launchers.kubernetes.nodes import Node
+from meshproof.launchers.kubernetes.node_listing import NodeListing
+from meshproof.launchers.kubernetes.nodes import Node, Obstacle, Reason
 from meshproof.launchers.kubernetes.resources import Manifest, dig
-from meshproof.launchers.kubernetes.survey import NodeListing
 
-ON_DEMAND = "If the cluster adds nodes on demand, add --skip-preflight."
+_IF_AUTOSCALED = "If an autoscaler adds the nodes, add --skip-preflight."
 GRANT_NODES = "To have it checked, bind the ClusterRole in k8s/node-reader.yaml."
 
 Amounts = Mapping[str, Decimal]
-
-
-class State(str, Enum):
-    OK = "ok"
-    WARNING = "warning"
-    UNKNOWN = "unknown"
-    BLOCKED = "blocked"
-
-
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    state: State
-    text: str
-    fix: str = ""
 
 
 def _amount(quantity: object) -> Decimal:
@@ -42,7 +27,7 @@ def _amount(quantity: object) -> Decimal:
         return Decimal(0)  # the server will refuse it, in better words
 
 
-def demand(spec: Manifest, of: str = "requests") -> Amounts:
+def requested(spec: Manifest, of: str = "requests") -> Amounts:
     """What a pod's containers ask for together. A limit is a request too, unless one is given."""
     total: dict[str, Decimal] = {}
     for container in spec.get("containers") or []:
@@ -53,61 +38,64 @@ def demand(spec: Manifest, of: str = "requests") -> Amounts:
     return total
 
 
-def unfit(node: Node, survey: NodeListing) -> str:
+def unfit(node: Node, listing: NodeListing) -> Obstacle | None:
     """The node's kind is told before its state: no toleration helps one that is too small."""
-    for name, amount in demand(survey.spec).items():
+    for name, amount in requested(listing.spec).items():
         if (offered := _amount(node.offers.get(name, 0))) < amount:
             if "/" in name and node.installed(name) >= amount:
-                return f"with an unhealthy {name}"
-            return f"with {'too little' if offered else 'no'} {name}"
-    return node.obstacle(survey.tolerations)
+                return Obstacle(Reason.UNHEALTHY, name)
+            return Obstacle(Reason.TOO_LITTLE if offered else Reason.NONE, name)
+    return node.obstacle(listing.tolerations)
 
 
-def fitting(survey: NodeListing) -> list[Node]:
-    return [node for node in survey.nodes or () if not unfit(node, survey)]
+def fitting(listing: NodeListing) -> list[Node]:
+    return [node for node in listing.nodes or () if not unfit(node, listing)]
 
 
-def of_nodes(survey: NodeListing) -> Finding:
-    settings, share = survey.request.settings, survey.request.share
-    if survey.nodes is None:
+def of_nodes(listing: NodeListing) -> Finding:
+    settings, share = listing.request.settings, listing.request.share
+    if listing.nodes is None:
         assumed = f", so each pod asks for {share.count} {share.resource}" if share else ""
         return Finding("nodes", State.UNKNOWN, f"you may not list nodes{assumed}", GRANT_NODES)
     each = f", with {share.count} {share.resource} each" if share else ""
-    if (fit := len(fitting(survey))) >= settings.nodes:
-        return Finding("nodes", State.OK, f"{fit} can take a pod{each}; {settings.nodes} needed")
-    if share and survey.nodes and not any(node.count(share.resource) for node in survey.nodes):
+    if (fit := len(fitting(listing))) >= settings.world.nodes:
+        return Finding(
+            "nodes", State.OK, f"{fit} can take a pod{each}; {settings.world.nodes} needed"
+        )
+    if share and listing.nodes and not any(node.count(share.resource) for node in listing.nodes):
         sought = " or ".join(accelerators.candidates(settings))
         fix = "Check the device plugin, name another --accelerator, or use --device cpu."
-        text = f"none of the {counted(len(survey.nodes), 'matching node')} offers {sought}"
-        return Finding("nodes", State.BLOCKED, text, f"{fix} {ON_DEMAND}")
-    left_out: dict[str, list[str]] = {}
-    for node in survey.nodes:
-        if why := unfit(node, survey):
-            left_out.setdefault(why, []).append(node.name)
-    if unknown := sorted(set(settings.node) - {node.name for node in survey.nodes}):
+        text = f"none of the {counted(len(listing.nodes), 'matching node')} offers {sought}"
+        return Finding("nodes", State.BLOCKED, text, f"{fix} {_IF_AUTOSCALED}")
+    obstacles: dict[Obstacle, list[str]] = {}
+    for node in listing.nodes:
+        if obstacle := unfit(node, listing):
+            obstacles.setdefault(obstacle, []).append(node.name)
+    left_out = {obstacle.told("with"): names for obstacle, names in obstacles.items()}
+    if unknown := sorted(set(settings.launcher.node) - {node.name for node in listing.nodes}):
         left_out["unknown or not selected"] = unknown
     causes = "".join(f"; {why}: {some_of(names, 3)}" for why, names in left_out.items())
-    text = f"too few nodes: {fit} can take a pod{each}, and {settings.nodes} needed{causes}"
-    taints = [why.split()[1] for why in left_out if why.startswith("tainted")]
+    text = f"too few nodes: {fit} can take a pod{each}, and {settings.world.nodes} needed{causes}"
+    taints = [each.subject for each in obstacles if each.reason is Reason.TAINTED]
     fixes = [f"add --tolerate {taints[0]}"] if taints else []
-    if share and f"with too little {share.resource}" in left_out:
+    if share and Obstacle(Reason.TOO_LITTLE, share.resource) in obstacles:
         fixes.append("lower --ranks-per-node")
-    if share and f"with an unhealthy {share.resource}" in left_out:
+    if share and Obstacle(Reason.UNHEALTHY, share.resource) in obstacles:
         fixes.append("mend those devices, or test the others with a lower --ranks-per-node")
-    if settings.node or settings.selector:
+    if settings.launcher.node or settings.launcher.selector:
         fixes.append("check --node and --selector")
     fix = ", or ".join(["Lower --nodes", *fixes] if fit else fixes or ["ask for less"])
-    return Finding("nodes", State.BLOCKED, text, f"{fix[0].upper()}{fix[1:]}. {ON_DEMAND}")
+    return Finding("nodes", State.BLOCKED, text, f"{fix[0].upper()}{fix[1:]}. {_IF_AUTOSCALED}")
 
 
-def of_conditions(survey: NodeListing) -> list[Finding]:
+def of_conditions(listing: NodeListing) -> list[Finding]:
     """They block nothing: the user may be testing that very node."""
-    if survey.nodes is None:
+    if listing.nodes is None:
         return [Finding("conditions", State.UNKNOWN, "you may not list nodes", GRANT_NODES)]
-    share = survey.request.share
+    share = listing.request.share
     by_node = {
         node.name: node.complaints
-        for node in survey.nodes
+        for node in listing.nodes
         if not share or node.installed(share.resource) or node.sickness
     }
     if not (lines := conditions.summary(by_node)):
@@ -117,27 +105,27 @@ def of_conditions(survey: NodeListing) -> list[Finding]:
     return [*found[:-1], replace(found[-1], fix=fix)]
 
 
-def busy(survey: NodeListing, running: Iterable[Manifest]) -> list[str]:
-    """The fitting nodes with no room. `running` are the specs of every pod that holds some."""
-    wanted = demand(survey.spec)
+def busy(listing: NodeListing, running: Iterable[Manifest]) -> list[str]:
+    """The fitting nodes that are full. `running` are the specs of every pod that holds some."""
+    wanted = requested(listing.spec)
     taken: Counter[tuple[str, str]] = Counter()
     for spec in running:
-        for name, amount in demand(spec).items():
+        for name, amount in requested(spec).items():
             taken[spec.get("nodeName", ""), name] += amount  # type: ignore[assignment]
     return [
         node.name
-        for node in fitting(survey)
+        for node in fitting(listing)
         if any(_amount(node.offers[n]) - taken[node.name, n] < a for n, a in wanted.items() if a)
     ]
 
 
-def of_free_room(survey: NodeListing, running: Iterable[Manifest]) -> Finding:
-    settings, nodes, used = survey.request.settings, fitting(survey), busy(survey, running)
+def of_free_nodes(listing: NodeListing, running: Iterable[Manifest]) -> Finding:
+    settings, nodes, used = listing.request.settings, fitting(listing), busy(listing, running)
     text = f"{len(nodes) - len(used)} of {counted(len(nodes), 'node')} free"
     text += f"; other pods use {some_of(used)}" if used else ""
-    if len(nodes) - len(used) >= settings.nodes:
+    if len(nodes) - len(used) >= settings.world.nodes:
         return Finding("free", State.OK, text)
-    if settings.queue or survey.spec.get("priorityClassName"):
+    if settings.launcher.queue or listing.spec.get("priorityClassName"):
         return Finding("free", State.WARNING, text, "The run will wait, or preempt them.")
     return Finding("free", State.BLOCKED, text, "Wait for those pods, or lower --nodes.")
 
@@ -153,8 +141,8 @@ class _Limit:
     per_pod: Decimal
 
     def pods(self, when_free: bool = False) -> int:
-        room = _amount(self.hard) - (0 if when_free else _amount(self.used))
-        return max(0, int(room / self.per_pod))
+        free = _amount(self.hard) - (0 if when_free else _amount(self.used))
+        return max(0, int(free / self.per_pod))
 
 
 def _has_scopes(quota: Manifest) -> bool:
@@ -162,10 +150,10 @@ def _has_scopes(quota: Manifest) -> bool:
     return bool(quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"))
 
 
-def _limits(survey: NodeListing, quotas: Sequence[Manifest]) -> Iterator[_Limit]:
-    per_pod = {"pods": Decimal(1), "count/pods": Decimal(1), **demand(survey.spec)}
+def _limits(listing: NodeListing, quotas: Sequence[Manifest]) -> Iterator[_Limit]:
+    per_pod = {"pods": Decimal(1), "count/pods": Decimal(1), **requested(listing.spec)}
     for of in ("requests", "limits"):
-        per_pod |= {f"{of}.{name}": amount for name, amount in demand(survey.spec, of).items()}
+        per_pod |= {f"{of}.{name}": amount for name, amount in requested(listing.spec, of).items()}
     for name in [name for name in per_pod if name.startswith("limits.") and "/" in name]:
         del per_pod[name]  # a quota counts only the requests of extended resources
     for quota in quotas:
@@ -175,23 +163,23 @@ def _limits(survey: NodeListing, quotas: Sequence[Manifest]) -> Iterator[_Limit]
                 yield _Limit(quota["metadata"]["name"], name, hard, used, per_pod[name])
 
 
-def pods_within(survey: NodeListing, quotas: Sequence[Manifest]) -> int | None:
-    """How many of these pods the quotas take, or None for any number. A queue waits for room."""
-    when_free = bool(survey.request.settings.queue)
-    return min((limit.pods(when_free) for limit in _limits(survey, quotas)), default=None)
+def pods_within(listing: NodeListing, quotas: Sequence[Manifest]) -> int | None:
+    """How many of these pods the quotas take, or None for any number. A queue waits its turn."""
+    when_free = bool(listing.request.options.queue)
+    return min((limit.pods(when_free) for limit in _limits(listing, quotas)), default=None)
 
 
-def of_quotas(survey: NodeListing, quotas: Sequence[Manifest]) -> Finding:
-    settings = survey.request.settings
-    short = [limit for limit in _limits(survey, quotas) if limit.pods() < settings.nodes]
+def of_quotas(listing: NodeListing, quotas: Sequence[Manifest]) -> Finding:
+    settings = listing.request.settings
+    short = [limit for limit in _limits(listing, quotas) if limit.pods() < settings.world.nodes]
     if short:
         limit = min(short, key=lambda limit: limit.pods(when_free=True))
-        needed = (limit.per_pod * settings.nodes).normalize()
+        needed = (limit.per_pod * settings.world.nodes).normalize()
         text = (
             f"the run would exceed the quota {limit.quota}: "
             f"it needs {needed:f} {limit.name}, and {limit.used} of {limit.hard} are used"
         )
-        waits = settings.queue and limit.pods(when_free=True) >= settings.nodes
+        waits = settings.launcher.queue and limit.pods(when_free=True) >= settings.world.nodes
         state = State.WARNING if waits else State.BLOCKED
         return Finding("quota", state, text, "Free or raise the quota, or ask for less.")
     if any(map(_has_scopes, quotas)):

@@ -1,8 +1,8 @@
 """The workload as an Indexed Job, and the headless Service that names its pods."""
 
-from meshproof.launchers import labels
+from meshproof.launchers.container import labels
 from meshproof.launchers.kubernetes import pod, workload
-from meshproof.launchers.kubernetes.resources import JOBS, Manifest, dig
+from meshproof.launchers.kubernetes.resources import JOBS, SERVICES, Manifest, dig
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 # The Job's uid is known to its pods alone, and appears in no manifest.
@@ -10,7 +10,8 @@ _UID = "metadata.labels['batch.kubernetes.io/controller-uid']"
 
 
 class Job(workload.Kind):
-    name, resource = "Job", JOBS
+    name, summary = "Job", "an Indexed Job"
+    resource, companions = JOBS, (SERVICES,)
 
     def manifests(self, request: pod.Request) -> list[Manifest]:
         settings, run = request.settings, request.run
@@ -22,10 +23,10 @@ class Job(workload.Kind):
             "kind": self.name,
             "metadata": workload.workload_metadata(request),
             "spec": {
-                **workload.suspension(settings),
+                **workload.suspension(settings.launcher),
                 "completionMode": "Indexed",
-                "completions": settings.nodes,
-                "parallelism": settings.nodes,
+                "completions": settings.world.nodes,
+                "parallelism": settings.world.nodes,
                 # No retries. `backoffLimit: 0` would also delete a red pod's peers, and their logs.
                 "backoffLimitPerIndex": 0,
                 "activeDeadlineSeconds": workload.deadline(settings),

@@ -1,169 +1,48 @@
-"""Submits the workload, or takes up one that is there, and removes it in the end."""
+"""`--on k8s`."""
 
-import secrets
-import threading
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from http import HTTPStatus
-
-from meshproof.config.settings import Settings
-from meshproof.core.errors import LaunchError
-from meshproof.launchers import Created, Event, Outage, Progress, RunProblem
-from meshproof.launchers.command import follow_up
-from meshproof.launchers.event_queue import EventQueue
-from meshproof.launchers.kubernetes import attempts, kinds, preflight, runs, survey
-from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
-from meshproof.launchers.kubernetes.nodes import Node
+from meshproof.launchers.interface import Detached, Finding, Launch, Launcher, Leftover, NodePool
+from meshproof.launchers.kubernetes import kinds, render
+from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import Request
-from meshproof.launchers.kubernetes.resources import COMPANIONS, Manifest, Resource, dig
-from meshproof.launchers.kubernetes.runs import Submitted
-from meshproof.launchers.kubernetes.tracker import Tracker
-from meshproof.launchers.kubernetes.workload import SUBMISSION
-
-_STOP_SECONDS = 6
-_SECONDS_FOR_A_CREATE = 2
 
 
-@dataclass(frozen=True)
-class Shared:
-    """What one of many runs takes from its caller, who has checked the rights for them all.
+class Kubernetes(Launcher[KubernetesOptions]):
+    name, options = "k8s", kinds.Options
+    unchecked = ("whether the image can be pulled",)
 
-    Such a run does not wait for room under a quota: two could each hold a part of it for ever.
-    """
+    def launch(self, settings: ClusterSettings, run: str) -> Launch:
+        from meshproof.launchers.kubernetes.launch import KubernetesLaunch
 
-    cluster: Cluster
-    nodes: Sequence[Node] | None  # None if they may not be listed
+        return KubernetesLaunch(settings, run)
 
+    def render(self, settings: ClusterSettings, run: str) -> str:
+        return render.as_yaml(kinds.manifests(Request.of(settings, run)))
 
-class KubernetesLauncher:
-    def __init__(
-        self,
-        settings: Settings,
-        run: str,
-        existing: Submitted | None = None,
-        shared: Shared | None = None,
-    ) -> None:
-        self._settings, self._run, self._submitted, self._shared = settings, run, existing, shared
-        self._kind = kinds.KINDS[settings.kind]
-        self._request = None if existing else Request.of(settings, run)
-        if self._request:
-            kinds.manifests(self._request)  # a patch that does not fit is wrong usage
-        cluster = shared.cluster if shared else Cluster(settings.context, settings.namespace)
-        self._cluster = cluster.telling(self._note_retry)
-        self._event_queue = EventQueue()
-        self._stopping = threading.Event()
-        self._creating = threading.Lock()
-        self._submission = secrets.token_hex(16)
-        self._may_exist = False
-        self._tracker: Tracker | None = None
+    def preflight(self, settings: ClusterSettings, run: str) -> list[Finding]:
+        from meshproof.launchers.kubernetes import node_listing, preflight
+        from meshproof.launchers.kubernetes.cluster import Cluster
 
-    def start(self) -> None:
-        self._event_queue.fill_from(self._work)
+        image = settings.launcher.image or preflight.NO_IMAGE
+        request = Request.of(settings.updated(image=image, skip_preflight=False), run)
+        kinds.manifests(request)  # a patch that does not fit is wrong usage
+        cluster = Cluster(settings.launcher.context, settings.launcher.namespace)
+        return list(preflight.examine(cluster, node_listing.read(cluster, request)))
 
-    def poll(self, seconds: float) -> list[Event]:
-        return self._event_queue.take(seconds)
+    def attach(self, settings: ClusterSettings, run: str) -> Detached:
+        from meshproof.launchers.kubernetes import runs
+        from meshproof.launchers.kubernetes.cluster import Cluster
+        from meshproof.launchers.kubernetes.launch import KubernetesLaunch
 
-    def _work(self) -> None:
-        if self._request:
-            self._submit(self._request)
-        elif self._submitted:
-            self._look_back(self._submitted)
-        if self._submitted and not self._stopping.is_set():
-            self._event_queue.put(Created())
-            if self._settings.detach:
-                return
-            workload, patient = self._submitted.workload, not self._shared
-            self._tracker = Tracker(
-                self._cluster, self._settings, workload, self._event_queue, patient
-            )
-            self._tracker.run(self._stopping)
+        found = runs.find(Cluster(settings.launcher.context, settings.launcher.namespace), run)
+        its_own = found.settings(settings)
+        return Detached(its_own, found.created, lambda: KubernetesLaunch(its_own, run, found))
 
-    def _look_back(self, found: Submitted) -> None:
-        """At what happened while no runner was there."""
-        if (baseline := found.stored.get("baseline")) and not self._settings.baseline:
-            unread = f"the run's baseline {baseline} is not here, so nothing is compared"
-            self._event_queue.put(
-                RunProblem(f"{unread}: `meshproof compare` can do that afterwards")
-            )
-        events = self._cluster.events(f"involvedObject.uid={found.workload['metadata']['uid']}")
-        if sign := attempts.sign_of_an_earlier(self._kind, found.workload, events):
-            why = f"these pods may be a second attempt, and the first one's logs are gone: {sign}"
-            self._event_queue.put(RunProblem(f"{why}. Start a new run."))
+    def leftovers(self, options: KubernetesOptions, run: str | None) -> list[Leftover]:
+        from meshproof.launchers.kubernetes import runs
 
-    def _note_retry(self, error: ApiError) -> None:
-        self._event_queue.put(Progress(f"trying again: {error}"))
+        return runs.leftovers(options, run)
 
-    def _submit(self, request: Request) -> None:
-        if self._shared:
-            surveyed, checks = survey.fitted(request, self._shared.nodes), preflight.OF_ROOM
-        else:
-            surveyed, checks = survey.take(self._cluster, request), preflight.CHEAP
-        if not self._settings.skip_preflight:
-            preflight.require(checks, self._cluster, surveyed)
-        if share := surveyed.request.share:
-            self._event_queue.put(
-                Progress(f"asking for {share.count} {share.resource} on each node")
-            )
-        workload, *others = kinds.manifests(surveyed.request)
-        for marked in (workload, self._kind.template(workload), *others):
-            marked["metadata"].setdefault("annotations", {})[SUBMISSION] = self._submission
-        with self._creating:
-            if self._stopping.is_set():
-                return
-            self._may_exist = True
-            created = self._create(self._kind.resource, workload)
-            self._submitted = Submitted(self._settings.kind, created)
-            if flaw := self._kind.flaw(created):
-                raise LaunchError(flaw)
-            owner = {key: workload[key] for key in ("apiVersion", "kind")}
-            owner |= {key: created["metadata"][key] for key in ("name", "uid")}
-            for companion in others:
-                companion["metadata"]["ownerReferences"] = [owner]
-                self._create(COMPANIONS[companion["kind"]], companion)
+    def node_pool(self, settings: ClusterSettings, run: str) -> NodePool[KubernetesOptions]:
+        from meshproof.launchers.kubernetes.cluster_pool import ClusterPool
 
-    def _create(self, resource: Resource, manifest: Manifest) -> Manifest:
-        """A create whose answer was lost is sent again, and then meets its own object."""
-        try:
-            created, warnings = self._cluster.create(resource, manifest)
-        except ApiError as error:
-            # A quota is charged before a name is compared, so it may be the one to refuse.
-            refused = error.status in (HTTPStatus.CONFLICT, HTTPStatus.FORBIDDEN)
-            if refused and (own := self._own(resource, PATIENCE)):
-                return own
-            self._may_exist = isinstance(error, Outage)
-            if error.status == HTTPStatus.CONFLICT:
-                raise LaunchError(
-                    f"{error}. Choose another --name, or if that is a run of yours, "
-                    f"`meshproof attach {self._run}` or `meshproof cleanup {self._run}`."
-                ) from error
-            raise
-        for warning in warnings:
-            self._event_queue.put(Progress(f"the cluster warns: {warning}"))
-        return created
-
-    def _own(self, resource: Resource, patience: float) -> Manifest | None:
-        try:
-            found = self._cluster.find(resource, self._run, patience)
-        except ApiError as error:
-            if isinstance(error, Outage):
-                raise
-            return None
-        mark = dig(found or {}, "metadata", "annotations", SUBMISSION)
-        return found if mark == self._submission else None
-
-    def stop(self) -> None:
-        deadline = time.monotonic() + _STOP_SECONDS
-        self._stopping.set()
-        if self._creating.acquire(timeout=_SECONDS_FOR_A_CREATE):
-            self._creating.release()
-        if self._settings.keep:
-            return
-        if self._tracker and self._tracker.left_logs_unread:
-            again = follow_up("attach", self._settings, self._run)
-            raise LaunchError(f"the pods are kept for the logs that could not be read: `{again}`")
-        if self._may_exist and not self._submitted:
-            own = self._own(self._kind.resource, _SECONDS_FOR_A_CREATE)
-            self._submitted = Submitted(self._settings.kind, own) if own else None
-        if self._submitted:
-            runs.remove(self._cluster, self._submitted, deadline - time.monotonic())
+        return ClusterPool(settings, run)

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from meshproof.core.records import NodeExited
-from meshproof.launchers import Line, Progress
 from meshproof.launchers.event_queue import EventQueue, whole_lines
+from meshproof.launchers.events import Line, Progress
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.pod import CONTAINER
 from meshproof.launchers.kubernetes.pod_log import PodLog
@@ -35,7 +35,7 @@ _SECONDS_FOR_A_REMOVED_POD = 20
 class _Log:
     node: int
     pod: str
-    transcript: PodLog = field(default_factory=PodLog)
+    lines: PodLog = field(default_factory=PodLog)
     ending: NodeExited | None = None
     ended_at: float = 0.0
     gone: bool = False  # its name may now be that of another pod
@@ -50,9 +50,9 @@ class _Log:
 
 
 def _is_draining(log: _Log, now: float) -> bool:
-    """A kubelet takes a second to close a stream, which a whole transcript need not wait for."""
+    """A kubelet takes a second to close a stream, which a whole log need not wait for."""
     in_time = now - log.ended_at < _STREAM_END_SECONDS
-    return log.streaming and in_time and not log.transcript.is_whole
+    return log.streaming and in_time and not log.lines.is_whole
 
 
 class Logs:
@@ -83,7 +83,7 @@ class Logs:
     def ended_well(self) -> list[int]:
         """The nodes with no ending yet whose records are all here, and close with no problem."""
         logs = self._open.values()
-        return [log.node for log in logs if not log.ending and log.transcript.ended_well]
+        return [log.node for log in logs if not log.ending and log.lines.ended_well]
 
     def forget_name(self, node: int) -> None:
         if node in self._open:
@@ -130,10 +130,10 @@ class Logs:
             _SECONDS_FOR_A_REMOVED_POD if log.ending and log.ending.removed else _SECONDS_OF_FAILURE
         )
         given_up = log.failures > _FAILURES_UNSAID and now - log.failing_since > patience
-        return log.transcript.is_whole or log.gone or log.final_reads >= _FINAL_READS or given_up
+        return log.lines.is_whole or log.gone or log.final_reads >= _FINAL_READS or given_up
 
     def _finish(self, log: _Log, ending: NodeExited) -> None:
-        if log.trouble and not log.gone and not log.transcript.is_whole:
+        if log.trouble and not log.gone and not log.lines.is_whole:
             ending = replace(ending, why=f"{ending.why}, and meshproof {log.trouble}")
             self.left_unread |= not ending.removed
         self._any_finished = True
@@ -155,7 +155,7 @@ class Logs:
         turn = min(max(1, len(self._open) / _READS_PER_SECOND), self._silence / 2)
         pause = 0.0 if final else 0.5 if follow else turn
         try:
-            self._copy(log, follow, from_start=final and log.transcript.has_gap)
+            self._copy(log, follow, from_start=final and log.lines.has_gap)
             log.final_reads += final
             log.failures, log.trouble = 0, ""
         except ApiError as error:
@@ -177,8 +177,8 @@ class Logs:
 
     def _copy(self, log: _Log, follow: bool, from_start: bool) -> None:
         query = {"container": CONTAINER, "timestamps": "true", "follow": str(follow).lower()}
-        if log.transcript.resume_at and not from_start:
-            query["sinceTime"] = log.transcript.resume_at
+        if log.lines.resume_at and not from_start:
+            query["sinceTime"] = log.lines.resume_at
         path = f"{PODS.path(self._cluster.namespace)}/{log.pod}/log"
         silence = 2 * self._silence if follow else _READ_SECONDS
         chunks = self._cluster.stream(f"read the log of {log.pod}", path, silence, **query)
@@ -186,8 +186,8 @@ class Logs:
             with self._lock:
                 if log.node not in self._open:
                     return
-                if (line := log.transcript.add(stamped)) is not None:
+                if (line := log.lines.add(stamped)) is not None:
                     log.tried, log.failures = True, 0
                     self._event_queue.put(Line(log.node, line))
-            if log.transcript.is_whole:
+            if log.lines.is_whole:
                 self._wake()

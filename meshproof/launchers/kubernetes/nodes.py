@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 
 from meshproof.core.text import some_of
 from meshproof.launchers.kubernetes.conditions import Complaint, complaints
@@ -10,6 +11,28 @@ from meshproof.launchers.kubernetes.resources import Manifest, condition, dig
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 HOSTNAME = "kubernetes.io/hostname"
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+
+
+class Reason(Enum):
+    NOT_READY = "not ready"
+    CORDONED = "cordoned"
+    TAINTED = "tainted"
+    NONE = "no"
+    TOO_LITTLE = "too little"
+    UNHEALTHY = "an unhealthy"
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why no pod may go to a node."""
+
+    reason: Reason
+    subject: str = ""  # the taint's key, or the resource
+
+    def told(self, having: str) -> str:
+        """`having` stands before a lack, as in `with no nvidia.com/gpu`."""
+        lacks = self.reason in (Reason.NONE, Reason.TOO_LITTLE, Reason.UNHEALTHY)
+        return " ".join(filter(None, [having * lacks, self.reason.value, self.subject]))
 
 
 @dataclass(frozen=True)
@@ -63,16 +86,16 @@ class Node:
             _holds(each, self.labels) for each in term.get("matchExpressions") or []
         )
 
-    def obstacle(self, tolerations: list[Manifest] | None) -> str:
-        """Why no pod may go here now. With None, tolerations are someone else's to add."""
+    def obstacle(self, tolerations: list[Manifest] | None) -> Obstacle | None:
+        """With None, tolerations are someone else's to add."""
         if not self.ready:
-            return "not ready"
+            return Obstacle(Reason.NOT_READY)
         if self.cordoned and not _tolerated(_CORDON, tolerations or []):
-            return "cordoned"
+            return Obstacle(Reason.CORDONED)
         for taint in self.taints if tolerations is not None else ():
             if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, tolerations or []):
-                return f"tainted {taint['key']}"
-        return ""
+                return Obstacle(Reason.TAINTED, taint["key"])
+        return None
 
 
 def _whole(quantity: str) -> int:

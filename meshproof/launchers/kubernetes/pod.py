@@ -4,16 +4,16 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from meshproof.config import placement
-from meshproof.config.settings import Settings
 from meshproof.core.errors import UsageError
 from meshproof.core.redaction import FROM_SECRET
-from meshproof.launchers import ENTRY_POINT, SHARED_MOUNT, checks_archive, labels
+from meshproof.launchers import checks_archive
 from meshproof.launchers.checks_archive import ChecksArchive
 from meshproof.launchers.command import container_arguments
-from meshproof.launchers.kubernetes import accelerators, patch
+from meshproof.launchers.container import ENTRY_POINT, SHARED_MOUNT, labels
+from meshproof.launchers.kubernetes import accelerators, patch, placement
 from meshproof.launchers.kubernetes.accelerators import Share
 from meshproof.launchers.kubernetes.nodes import HOSTNAME, REQUIRED
+from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.resources import Manifest, dig
 
 CONTAINER = "pytorch"  # Kubeflow insists, and one patch should serve both kinds
@@ -35,7 +35,7 @@ _CONFIG_MAP_BYTES = 1 << 20
 class Request:
     """All that the manifests are made from."""
 
-    settings: Settings
+    settings: ClusterSettings
     run: str
     patch: Manifest
     share: Share | None
@@ -43,20 +43,29 @@ class Request:
     by_hostname: bool = False  # each node that is named has its name as its hostname label
 
     @classmethod
-    def of(cls, settings: Settings, run: str) -> "Request":
+    def of(cls, settings: ClusterSettings, run: str) -> "Request":
         """With no knowledge of the nodes. Raises UsageError."""
-        if not settings.image:
+        if not settings.launcher.image:
             raise UsageError(
                 "a cluster run needs --image. Make one that the nodes can pull with: "
                 "meshproof build --tag REGISTRY/meshproof:TAG --push"
             )
-        given = patch.read(settings.pod_patch) if settings.pod_patch else {}
-        checks = checks_archive.pack(settings, _CONFIG_MAP_BYTES, "a ConfigMap of Kubernetes")
+        given = patch.read(settings.launcher.pod_patch) if settings.launcher.pod_patch else {}
+        checks = checks_archive.pack(
+            settings.cases.checks,
+            settings.output.out,
+            _CONFIG_MAP_BYTES,
+            "a ConfigMap of Kubernetes",
+        )
         return cls(settings, run, given, accelerators.share(settings, ()), checks)
 
     @property
+    def options(self) -> KubernetesOptions:
+        return self.settings.launcher
+
+    @property
     def host_network(self) -> bool:
-        return self.settings.host_network or bool(dig(self.patch, "spec", "hostNetwork"))
+        return self.options.host_network or bool(dig(self.patch, "spec", "hostNetwork"))
 
     @property
     def port(self) -> int:
@@ -75,22 +84,22 @@ def container_of(spec: Manifest) -> Manifest:
 
 def template(request: Request, address: str, variables: Sequence[Manifest]) -> Manifest:
     """`address` names node 0. `variables` give the pod its node rank and the run's token."""
-    settings = request.settings
+    settings, options = request.settings, request.options
     volumes: list[Manifest] = [
         {"name": "tmp", "emptyDir": {}},
         {"name": "shm", "emptyDir": {"medium": "Memory"}},  # the usual 64 MiB fail NCCL
     ]
-    if settings.shared_dir:
-        claim = {"claimName": settings.shared_dir}
+    if settings.cases.shared_dir:
+        claim = {"claimName": settings.cases.shared_dir}
         volumes.append({"name": "shared", "persistentVolumeClaim": claim})
     if request.checks:
         volumes.append({"name": CHECKS_VOLUME, "configMap": {"name": request.run}})
     apart = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels(request.run)}}
     wanted = {
-        "serviceAccountName": settings.service_account,
-        "priorityClassName": settings.priority_class,
-        "runtimeClassName": settings.runtime_class,
-        "imagePullSecrets": [{"name": name} for name in dict.fromkeys(settings.pull_secret)],
+        "serviceAccountName": options.service_account,
+        "priorityClassName": options.priority_class,
+        "runtimeClassName": options.runtime_class,
+        "imagePullSecrets": [{"name": name} for name in dict.fromkeys(options.pull_secret)],
         "hostNetwork": request.host_network,
         "dnsPolicy": request.host_network and "ClusterFirstWithHostNet",  # or node 0 has no name
         "affinity": {"podAntiAffinity": {REQUIRED: [apart]}},
@@ -106,35 +115,35 @@ def template(request: Request, address: str, variables: Sequence[Manifest]) -> M
         "containers": [_container(request, address, variables)],
         "volumes": volumes,
     }
-    annotations = _NO_SIDECARS | _NO_DISRUPTION | settings.annotations
+    annotations = _NO_SIDECARS | _NO_DISRUPTION | options.annotations
     metadata = {"labels": labels(request.run), "annotations": annotations}
     patched = _patched({"metadata": metadata, "spec": spec}, request)
     # These come last, since a patch replaces their lists whole.
     _confine(patched["spec"], request)
-    if settings.lock_memory:
+    if options.lock_memory:
         _allow_locking(patched["spec"], request)
-    if settings.env_from_secret:
+    if options.env_from_secret:
         container = container_of(patched["spec"])
-        container["envFrom"] = [*container.get("envFrom", []), *_from_secrets(settings)]
+        container["envFrom"] = [*container.get("envFrom", []), *_from_secrets(options)]
     return patched
 
 
 def _container(request: Request, address: str, variables: Sequence[Manifest]) -> Manifest:
     settings, share = request.settings, request.share
     mounts = {"tmp": "/tmp", "shm": "/dev/shm"}
-    if settings.shared_dir:
+    if settings.cases.shared_dir:
         mounts["shared"] = SHARED_MOUNT
     if request.checks:
         mounts[CHECKS_VOLUME] = checks_archive.MOUNT
     if share:
-        settings = settings.model_copy(update={"ranks_per_node": share.ranks})
+        settings = settings.updated(ranks_per_node=share.ranks)
     arguments = container_arguments(settings, request.run, request.checks)
     arguments += [f"--address={address}", f"--port={request.port}"]
     caveat = {"MESHPROOF_CAVEAT": share.caveat} if share and share.caveat else {}
-    plain = (settings.environment | caveat).items()
+    plain = (settings.world.environment | caveat).items()
     container = {
         "name": CONTAINER,
-        "image": settings.image,
+        "image": settings.launcher.image,
         "command": [ENTRY_POINT],
         "args": [_literal(each) for each in arguments],
         "env": [
@@ -164,7 +173,7 @@ def _allow_locking(spec: Manifest, request: Request) -> None:
     # The kernel does not count a capability that is held in a user namespace.
     if user or own.get("runAsNonRoot") or spec.get("hostUsers") is False:
         raise UsageError(
-            f"--lock-memory needs the node's own root, and --pod-patch {request.settings.pod_patch}"
+            f"--lock-memory needs the node's own root, and --pod-patch {request.options.pod_patch}"
             " asks for another user. Drop its runAsUser, runAsNonRoot or hostUsers."
         )
     capabilities = capabilities | {"add": added if "IPC_LOCK" in added else [*added, "IPC_LOCK"]}
@@ -172,24 +181,24 @@ def _allow_locking(spec: Manifest, request: Request) -> None:
     container["securityContext"] = own | root
 
 
-def _from_secrets(settings: Settings) -> list[Manifest]:
+def _from_secrets(options: KubernetesOptions) -> list[Manifest]:
     return [
         {**prefix, "secretRef": {"name": name}}
-        for number, name in enumerate(settings.env_from_secret)
+        for number, name in enumerate(options.env_from_secret)
         for prefix in ({}, {"prefix": f"{FROM_SECRET}{number}_"})
     ]
 
 
 def _limits(request: Request) -> dict[str, str | int]:
     share = request.share
-    return {**request.settings.resources, **({share.resource: share.count} if share else {})}
+    return {**request.options.resources, **({share.resource: share.count} if share else {})}
 
 
 def _tolerations(request: Request) -> list[Manifest]:
     # By custom, the nodes that have a scarce resource are tainted with its name.
     taints = [
         *(f"{name}:NoSchedule" for name in _limits(request) if "/" in name),
-        *request.settings.tolerate,
+        *request.options.tolerate,
     ]
     return [placement.toleration(taint) for taint in dict.fromkeys(taints)]
 
@@ -198,10 +207,10 @@ def _confine(spec: Manifest, request: Request) -> None:
     """To `--selector` and `--node`, within what the patch has chosen.
 
     By affinity: `nodeName` would bypass the scheduler, and any queue with it."""
-    settings = request.settings
+    options = request.options
     expressions: list[Manifest] = []
     for key, operator, values in (
-        placement.requirements(settings.selector) if settings.selector else ()
+        placement.requirements(options.selector) if options.selector else ()
     ):
         if operator == "In" and len(values) == 1 and key not in spec.get("nodeSelector", {}):
             spec.setdefault("nodeSelector", {})[key] = values[0]
@@ -209,11 +218,11 @@ def _confine(spec: Manifest, request: Request) -> None:
             listed = {"values": list(values)} if values else {}
             expressions.append({"key": key, "operator": operator, **listed})
     if request.by_hostname:
-        expressions.append({"key": HOSTNAME, "operator": "In", "values": list(settings.node)})
+        expressions.append({"key": HOSTNAME, "operator": "In", "values": list(options.node)})
     # The hostname label need not be the node's name, and a field takes one value in each term.
     fields = [
         [{"key": "metadata.name", "operator": "In", "values": [name]}]
-        for name in (() if request.by_hostname else settings.node)
+        for name in (() if request.by_hostname else options.node)
     ]
     if expressions or fields:
         of_nodes = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
@@ -245,7 +254,7 @@ def _patched(plain: Manifest, request: Request) -> Manifest:
         if not labels(request.run).items() <= (dig(result, "metadata", "labels") or {}).items():
             raise ValueError(f"the labels {' and '.join(labels(request.run))} must stay")
     except ValueError as error:
-        raise UsageError(f"--pod-patch {request.settings.pod_patch}: {error}.") from None
+        raise UsageError(f"--pod-patch {request.options.pod_patch}: {error}.") from None
     return result
 
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
 
 from meshproof.core.errors import LaunchError
-from meshproof.launchers import RUN_LABEL, Outage, QuotaFull
+from meshproof.launchers.container import RUN_LABEL
+from meshproof.launchers.interface import Finding, Outage, QuotaFull, State
 from meshproof.launchers.kubernetes import findings, kinds, waiting
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
-from meshproof.launchers.kubernetes.findings import Finding, State
+from meshproof.launchers.kubernetes.node_listing import NodeListing
 from meshproof.launchers.kubernetes.resources import (
     ACCESS_REVIEWS,
     COMPANIONS,
@@ -19,10 +20,8 @@ from meshproof.launchers.kubernetes.resources import (
     QUOTAS,
     Manifest,
     Resource,
-    companions_of,
     dig,
 )
-from meshproof.launchers.kubernetes.survey import NodeListing
 
 NO_IMAGE = "meshproof:none-given"  # stands in for --image
 
@@ -35,27 +34,27 @@ Check = Callable[[Cluster, NodeListing], Finding | None]
 
 
 def needed_rights(kind: str, checks: bool) -> list[tuple[str, Resource]]:
-    made = [kinds.KINDS[kind].resource, *companions_of(kind, checks)]
+    made = [kinds.KINDS[kind].resource, *kinds.KINDS[kind].owns(checks)]
     return [
         *((verb, resource) for resource in made for verb in ("create", "list", "delete")),
         *(("list", PODS), ("watch", PODS), ("get", POD_LOGS)),
     ]
 
 
-def require(checks: Iterable[Check], cluster: Cluster, survey: NodeListing) -> None:
+def require(checks: Iterable[Check], cluster: Cluster, listing: NodeListing) -> None:
     """Raises LaunchError for the first that is in the way."""
     for check in checks:
-        finding = check(cluster, survey)
+        finding = check(cluster, listing)
         if finding and finding.state is State.BLOCKED:
             raise (QuotaFull if check is _quota else LaunchError)(f"{finding.text}. {finding.fix}")
 
 
-def examine(cluster: Cluster, survey: NodeListing) -> Iterator[Finding]:
-    for check in (*CHEAP, _free_room, _workload_admission, _pod_admission):
-        if finding := check(cluster, survey):
+def examine(cluster: Cluster, listing: NodeListing) -> Iterator[Finding]:
+    for check in (*CHEAP, _free_nodes, _workload_admission, _pod_admission):
+        if finding := check(cluster, listing):
             yield finding
         if check is _nodes:
-            yield from findings.of_conditions(survey)
+            yield from findings.of_conditions(listing)
 
 
 def _refused(error: ApiError) -> ApiError:
@@ -77,9 +76,9 @@ def may(cluster: Cluster, verb: str, resource: Resource) -> bool:
     return bool(cluster.create(ACCESS_REVIEWS, review)[0]["status"]["allowed"])
 
 
-def _rights(cluster: Cluster, survey: NodeListing) -> Finding:
+def _rights(cluster: Cluster, listing: NodeListing) -> Finding:
     try:
-        rights = needed_rights(survey.request.settings.kind, bool(survey.request.checks))
+        rights = needed_rights(listing.request.options.kind, bool(listing.request.checks))
         missing = [f"{verb} {r.plural}" for verb, r in rights if not may(cluster, verb, r)]
         sees_events = may(cluster, "list", EVENTS)
     except ApiError as error:
@@ -94,11 +93,10 @@ def _rights(cluster: Cluster, survey: NodeListing) -> Finding:
     return Finding("rights", State.OK, f"all that a run needs in {cluster.namespace}")
 
 
-def _operator(cluster: Cluster, survey: NodeListing) -> Finding:
-    settings = survey.request.settings
-    kind = kinds.KINDS[settings.kind]
-    if settings.kind == "job":
-        return Finding("operator", State.OK, "a Job needs none")
+def _operator(cluster: Cluster, listing: NodeListing) -> Finding:
+    kind = kinds.KINDS[listing.request.options.kind]
+    if not kind.operator:
+        return Finding("operator", State.OK, f"a {kind.name} needs none")
     try:
         served = cluster.get(f"look for {kind.resource.version}", kind.resource.root)["resources"]
     except ApiError as error:
@@ -109,12 +107,11 @@ def _operator(cluster: Cluster, survey: NodeListing) -> Finding:
         text = f"the cluster knows {kind.name}; only a run shows that its operator is up"
         return Finding("operator", State.OK, text)
     text = f"this cluster has no {kind.name} ({kind.resource.version}): the operator is missing"
-    fix = "Install Kubeflow's training operator v1, or use --kind job."
-    return Finding("operator", State.BLOCKED, text, fix)
+    return Finding("operator", State.BLOCKED, text, kind.operator.if_missing)
 
 
-def _queue(cluster: Cluster, survey: NodeListing) -> Finding | None:
-    if not (name := survey.request.settings.queue):
+def _queue(cluster: Cluster, listing: NodeListing) -> Finding | None:
+    if not (name := listing.request.options.queue):
         return None
     try:
         version = cluster.get("look for Kueue", f"/apis/{_KUEUE}")["preferredVersion"]
@@ -130,9 +127,9 @@ def _queue(cluster: Cluster, survey: NodeListing) -> Finding | None:
     return Finding("queue", State.BLOCKED, text, "`kubectl get localqueues` lists them.")
 
 
-def _security(cluster: Cluster, survey: NodeListing) -> Finding | None:
+def _security(cluster: Cluster, listing: NodeListing) -> Finding | None:
     """By the label: Pod Security does not look into a PyTorchJob, and only warns of a Job."""
-    if not survey.request.settings.lock_memory:
+    if not listing.request.options.lock_memory:
         return None
     try:
         level = _enforced_level(cluster)
@@ -149,19 +146,19 @@ def _enforced_level(cluster: Cluster) -> str:
     return str(dig(namespace, "metadata", "labels", _ENFORCED) or "")
 
 
-def _nodes(_: Cluster, survey: NodeListing) -> Finding:
-    return findings.of_nodes(survey)
+def _nodes(_: Cluster, listing: NodeListing) -> Finding:
+    return findings.of_nodes(listing)
 
 
-def _quota(cluster: Cluster, survey: NodeListing) -> Finding:
+def _quota(cluster: Cluster, listing: NodeListing) -> Finding:
     try:
-        return findings.of_quotas(survey, cluster.items(QUOTAS))
+        return findings.of_quotas(listing, cluster.items(QUOTAS))
     except ApiError as error:
         return Finding("quota", State.UNKNOWN, _refused(error).why, _GRANT)
 
 
 def running_pods(cluster: Cluster) -> list[Manifest] | None:
-    """The room that each pod of the cluster holds, or None if that may not be known."""
+    """What each pod of the cluster holds, or None if that may not be known."""
 
     def holding(pod: Manifest) -> Manifest:
         containers = [{"resources": each.get("resources")} for each in pod["spec"]["containers"]]
@@ -176,17 +173,17 @@ def running_pods(cluster: Cluster) -> list[Manifest] | None:
         return None
 
 
-def _free_room(cluster: Cluster, survey: NodeListing) -> Finding | None:
-    if not findings.demand(survey.spec) or findings.of_nodes(survey).state is State.BLOCKED:
+def _free_nodes(cluster: Cluster, listing: NodeListing) -> Finding | None:
+    if not findings.requested(listing.spec) or findings.of_nodes(listing).state is State.BLOCKED:
         return None
-    if survey.nodes is None or (running := running_pods(cluster)) is None:
+    if listing.nodes is None or (running := running_pods(cluster)) is None:
         text = "you may not list nodes and everyone's pods"
         return Finding("free", State.UNKNOWN, text, findings.GRANT_NODES)
-    return findings.of_free_room(survey, running)
+    return findings.of_free_nodes(listing, running)
 
 
 def _dry_run(
-    cluster: Cluster, survey: NodeListing, check: str, resource: Resource, manifest: Manifest
+    cluster: Cluster, listing: NodeListing, check: str, resource: Resource, manifest: Manifest
 ) -> Finding:
     kind = manifest["kind"]
     try:
@@ -199,7 +196,7 @@ def _dry_run(
     except ApiError as error:
         if _refused(error).status == HTTPStatus.NOT_FOUND and "namespaces" not in error.why:
             return Finding(check, State.UNKNOWN, f"this cluster has no {kind}")
-        if survey.request.settings.image == NO_IMAGE and _BY_POLICY.search(error.why):
+        if listing.request.options.image == NO_IMAGE and _BY_POLICY.search(error.why):
             text = f"a policy refuses it, perhaps only for lack of a real image: {error.why}"
             return Finding(check, State.UNKNOWN, text, "Add --image.")
         fix = waiting.cause(error.why).fix or "Mend what the server names."
@@ -211,15 +208,15 @@ def _dry_run(
     return Finding(check, State.OK, f"the server takes the {kind} in a dry run")
 
 
-def _workload_admission(cluster: Cluster, survey: NodeListing) -> Finding:
-    workload, *companions = kinds.manifests(survey.request)
-    resource = kinds.KINDS[survey.request.settings.kind].resource
-    finding = _dry_run(cluster, survey, "admission", resource, workload)
+def _workload_admission(cluster: Cluster, listing: NodeListing) -> Finding:
+    workload, *companions = kinds.manifests(listing.request)
+    resource = kinds.KINDS[listing.request.options.kind].resource
+    finding = _dry_run(cluster, listing, "admission", resource, workload)
     if finding.state is State.WARNING and _is_enforced(cluster, finding.text):
         fix = waiting.cause(finding.text).fix
         return Finding(finding.check, State.BLOCKED, finding.text, fix)
     others = (
-        _dry_run(cluster, survey, "admission", COMPANIONS[each["kind"]], each)
+        _dry_run(cluster, listing, "admission", COMPANIONS[each["kind"]], each)
         for each in companions
     )
     return next((each for each in (finding, *others) if each.state is State.BLOCKED), finding)
@@ -233,14 +230,14 @@ def _is_enforced(cluster: Cluster, warning: str) -> bool:
         return False
 
 
-def _pod_admission(cluster: Cluster, survey: NodeListing) -> Finding:
+def _pod_admission(cluster: Cluster, listing: NodeListing) -> Finding:
     """Webhooks, limit ranges and missing classes judge pods, and pass the workload unseen."""
-    template = kinds.pod_template(survey.request)
-    metadata = template["metadata"] | {"generateName": f"{survey.request.run}-"}
+    template = kinds.pod_template(listing.request)
+    metadata = template["metadata"] | {"generateName": f"{listing.request.run}-"}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
-    return _dry_run(cluster, survey, "pods", PODS, pod)
+    return _dry_run(cluster, listing, "pods", PODS, pod)
 
 
 OF_ACCESS: tuple[Check, ...] = (_operator, _rights, _queue, _security)  # alike on any nodes
-OF_ROOM: tuple[Check, ...] = (_nodes, _quota)
-CHEAP = (*OF_ACCESS, *OF_ROOM)  # their cost does not grow with the cluster's pods
+OF_CAPACITY: tuple[Check, ...] = (_nodes, _quota)
+CHEAP = (*OF_ACCESS, *OF_CAPACITY)  # their cost does not grow with the cluster's pods

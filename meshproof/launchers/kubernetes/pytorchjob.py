@@ -5,14 +5,19 @@ Security refuses and an air gap cannot pull, and calls the job done when the Mas
 """
 
 from meshproof.launchers.kubernetes import pod, workload
-from meshproof.launchers.kubernetes.resources import PYTORCH_JOBS, Manifest, dig
+from meshproof.launchers.kubernetes.resources import Manifest, Resource, dig
 
 _INDEX = "training.kubeflow.org/replica-index"
 _PORT_NAME = "pytorchjob-port"
 
 
 class PyTorchJob(workload.Kind):
-    name, resource = "PyTorchJob", PYTORCH_JOBS
+    name, summary = "PyTorchJob", "Kubeflow's PyTorchJob"
+    resource = Resource("kubeflow.org/v1", "pytorchjobs")
+    operator = workload.OperatorAdvice(
+        if_missing="Install Kubeflow's training operator v1, or use --kind job.",
+        if_stopped="Start Kubeflow's training operator, or use --kind job.",
+    )
 
     def manifests(self, request: pod.Request) -> list[Manifest]:
         settings = request.settings
@@ -28,19 +33,19 @@ class PyTorchJob(workload.Kind):
         # At its own deadline the operator leaves pods running, or deletes them with their logs.
         template["spec"].setdefault("activeDeadlineSeconds", workload.deadline(settings))
         del template["spec"]["restartPolicy"]  # the operator warns of one, and takes the replica's
-        ranks = request.share.ranks if request.share else settings.ranks_per_node
-        workers = {"replicas": settings.nodes, "restartPolicy": "Never", "template": template}
+        ranks = request.share.ranks if request.share else settings.world.ranks_per_node
+        workers = {"replicas": settings.world.nodes, "restartPolicy": "Never", "template": template}
         spec = {
             **({"nprocPerNode": str(ranks)} if ranks else {}),
             "runPolicy": {
-                **workload.suspension(settings),
+                **workload.suspension(settings.launcher),
                 "cleanPodPolicy": "None",
                 "activeDeadlineSeconds": workload.deadline(settings) + workload.TIME_TO_LIVE,
                 "ttlSecondsAfterFinished": workload.TIME_TO_LIVE,
             },
             "pytorchReplicaSpecs": {"Worker": workers},
         }
-        head = {"apiVersion": PYTORCH_JOBS.version, "kind": self.name}
+        head = {"apiVersion": self.resource.version, "kind": self.name}
         return [{**head, "metadata": workload.workload_metadata(request), "spec": spec}]
 
     def template(self, workload: Manifest) -> Manifest:

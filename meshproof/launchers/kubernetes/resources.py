@@ -26,7 +26,6 @@ class Resource:
 
 
 JOBS = Resource("batch/v1", "jobs")
-PYTORCH_JOBS = Resource("kubeflow.org/v1", "pytorchjobs")
 SERVICES = Resource("v1", "services")
 CONFIG_MAPS = Resource("v1", "configmaps")
 PODS = Resource("v1", "pods")
@@ -37,11 +36,6 @@ NODES = Resource("v1", "nodes", namespaced=False)
 NAMESPACES = Resource("v1", "namespaces", namespaced=False)
 ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews", namespaced=False)
 COMPANIONS = {"Service": SERVICES, "ConfigMap": CONFIG_MAPS}  # what a workload may own, by kind
-
-
-def companions_of(kind: str, checks: bool) -> list[Resource]:
-    """What a run creates beside its workload."""
-    return [*[SERVICES] * (kind == "job"), *[CONFIG_MAPS] * checks]
 
 
 def dig(manifest: Manifest, *keys: str) -> Any:

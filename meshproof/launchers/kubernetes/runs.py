@@ -9,29 +9,34 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any
 
-from meshproof.config.settings import FLEET_OPTIONS, Settings, load
+from meshproof.config.settings import Fleet
+from meshproof.config.table import OptionTable
 from meshproof.core import job_names
 from meshproof.core.errors import UsageError
+from meshproof.core.options import declared
 from meshproof.core.text import some_of
-from meshproof.launchers import ANY_RUN, RUN_LABEL, Leftover, labels
+from meshproof.launchers.container import ANY_RUN, RUN_LABEL, labels
+from meshproof.launchers.interface import Leftover
 from meshproof.launchers.kubernetes import workload
 from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
-from meshproof.launchers.kubernetes.kinds import KINDS
+from meshproof.launchers.kubernetes.kinds import KINDS, Options
+from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import CHECKS_VOLUME, container_of
 from meshproof.launchers.kubernetes.resources import (
     COMPANIONS,
     PODS,
     Manifest,
     Resource,
-    companions_of,
     dig,
     selecting,
 )
 
 _REMOVAL_SECONDS = 15
+_ON = {"on": "k8s"}
+_TABLE = OptionTable({_ON["on"]: Options})
+_STORED = _TABLE.options.keys() - declared(Fleet).keys()
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class Submitted:
     def companions(self) -> list[Resource]:
         volumes = KINDS[self.kind].template(self.workload)["spec"].get("volumes") or []
         checks = any(volume["name"] == CHECKS_VOLUME for volume in volumes)
-        return companions_of(self.kind, checks)
+        return KINDS[self.kind].owns(checks)
 
     @property
     def is_under_way(self) -> bool:
@@ -64,18 +69,17 @@ class Submitted:
         if not KINDS[self.kind].is_suspended(self.workload):
             return not workload.ending(self.workload)
         limits = {name: value for name, value in self.stored.items() if name in workload.LIMITS}
-        return time.time() - self.created < workload.deadline(Settings.model_construct(**limits))
+        return time.time() - self.created < workload.deadline(_TABLE.load(limits | _ON))
 
     @property
     def stored(self) -> dict[str, Any]:
         try:
             stored = json.loads(self.workload["metadata"]["annotations"][workload.SETTINGS])
-            names = (name for name in Settings.model_fields if name not in FLEET_OPTIONS)
-            return {name: stored[name] for name in names if name in stored}
+            return {name: stored[name] for name in _STORED if name in stored}
         except (KeyError, TypeError, ValueError):
             return {}
 
-    def settings(self, own: Settings) -> Settings:
+    def settings(self, own: ClusterSettings) -> ClusterSettings:
         """The run's, under those that `attach` was given."""
         kind, known = KINDS[self.kind], self.stored
         # The annotation has no secret values, and they are needed to keep them out of the reports.
@@ -85,11 +89,11 @@ class Submitted:
         known["env"] = [f"{name}={values.get(name, '')}" for name in names]
         known |= {"kind": self.kind, "nodes": kind.nodes(self.workload)}
         # These files were on the machine that submitted the run, and need not be on this one.
-        checks = tuple(map(Path, known.pop("checks", ())))
+        checks = tuple(known.pop("checks", ()))
         if "baseline" in known and not os.access(known["baseline"], os.R_OK):
             del known["baseline"]
-        given = {name: getattr(own, name) for name in own.model_fields_set}
-        return load(known | given).model_copy(update={"checks": checks})
+        given = {name: getattr(each, name) for each in own.sections.values() for name in each.given}
+        return _TABLE.load(known | given | _ON).updated(checks=checks)
 
 
 def submitted(cluster: Cluster, run: str | None = None) -> list[Submitted]:
@@ -120,9 +124,9 @@ def find(cluster: Cluster, run: str) -> Submitted:
     raise UsageError(f"there is no run {run} in the namespace {cluster.namespace}. {hint}")
 
 
-def leftovers(settings: Settings, run: str | None) -> list[Leftover]:
+def leftovers(options: KubernetesOptions, run: str | None) -> list[Leftover]:
     """Of all runs, or of one, which may be a fleet's with its many."""
-    cluster = Cluster(settings.context, settings.namespace)
+    cluster = Cluster(options.context, options.namespace)
     # Before the workloads, since they are made after theirs. Those with an owner go with it.
     unowned: list[tuple[Resource, Manifest]] = []
     for resource in COMPANIONS.values():

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Sequence
 
-from meshproof.config.settings import Settings
 from meshproof.core.errors import LaunchError
-from meshproof.launchers import QuotaFull
+from meshproof.launchers.interface import QuotaFull
 from meshproof.launchers.kubernetes import waiting
 from meshproof.launchers.kubernetes.cluster import Cluster
 from meshproof.launchers.kubernetes.kinds import KINDS
+from meshproof.launchers.kubernetes.options import ClusterSettings
 from meshproof.launchers.kubernetes.resources import Manifest
 from meshproof.launchers.kubernetes.waiting import Cause
 
@@ -19,12 +19,12 @@ class Startup:
     def __init__(
         self,
         cluster: Cluster,
-        settings: Settings,
+        settings: ClusterSettings,
         say: Callable[[str], None],
         waits_for_quota: bool = True,
     ) -> None:
         self._cluster, self._settings, self._say = cluster, settings, say
-        self._kind, self._waits_for_quota = KINDS[settings.kind], waits_for_quota
+        self._kind, self._waits_for_quota = KINDS[settings.launcher.kind], waits_for_quota
         self._checked_at = time.monotonic()
         self._queued_for = self._starting_for = 0.0
         self._was_queued = False
@@ -33,29 +33,29 @@ class Startup:
         """Raises LaunchError. `pending` are the pods that exist and have not started."""
         settings, now = self._settings, time.monotonic()
         elapsed, self._checked_at = now - self._checked_at, now
-        uncreated = started + len(pending) < settings.nodes
+        uncreated = started + len(pending) < settings.world.nodes
         uncreated &= not self._kind.is_suspended(workload)
         refusal = waiting.of_workload(self._events(workload)) if uncreated else None
         if not started and not refusal and (queue := self._queue(workload, pending)):
             self._was_queued, self._starting_for = True, 0
             self._queued_for += elapsed
             self._say(f"queued: {queue}")
-            if self._queued_for > settings.queue_timeout:
+            if self._queued_for > settings.launcher.queue_timeout:
                 raise LaunchError(
-                    f"still queued after {settings.queue_timeout:g} s: {queue}. "
+                    f"still queued after {settings.launcher.queue_timeout:g} s: {queue}. "
                     "Raise --queue-timeout, or ask for less."
                 )
             return
         self._starting_for += 0 if self._was_queued else elapsed
         self.note_admission()
         cause = refusal or self._cause(workload, pending, started)
-        pods = f"{settings.nodes - started} of {settings.nodes} pods"
+        pods = f"{settings.world.nodes - started} of {settings.world.nodes} pods"
         whole = f"{cause.why.rstrip('.')}. {cause.fix}"
-        failure = QuotaFull if waiting.FULL_QUOTA in cause.why else LaunchError
-        if cause.hopeless or (failure is QuotaFull and not self._waits_for_quota):
+        failure = QuotaFull if cause.quota_full else LaunchError
+        if cause.hopeless or (cause.quota_full and not self._waits_for_quota):
             raise failure(f"{pods} cannot start: {whole}")
-        limit = settings.start_timeout
-        if cause.why.endswith(waiting.NO_OPERATOR):
+        limit = settings.limits.start_timeout
+        if cause.no_operator:
             limit = min(limit, _OPERATOR_SECONDS)
         if self._starting_for > limit:
             raise failure(f"{pods} had not started after {limit:g} s: {whole}")
@@ -71,10 +71,10 @@ class Startup:
         if self._kind.is_unattended(workload):
             return ""
         if self._kind.is_suspended(workload):
-            if not self._settings.queue:
+            if not self._settings.launcher.queue:
                 return f"the {self._kind.name} is suspended"
             return ": ".join(
-                filter(None, [f"in {self._settings.queue}", self._kueue_says(workload)])
+                filter(None, [f"in {self._settings.launcher.queue}", self._kueue_says(workload)])
             )
         if not pending and self._kind.awaits_gang(workload):
             return "its PodGroup has not been admitted"
@@ -90,7 +90,7 @@ class Startup:
 
     def _kueue_says(self, workload: Manifest) -> str:
         """It reports on an object of its own, which it names after ours."""
-        prefix = f"{self._settings.kind}-{workload['metadata']['name']}-"
+        prefix = f"{self._settings.launcher.kind}-{workload['metadata']['name']}-"
         events = self._cluster.events("involvedObject.kind=Workload,reason=Pending")
         ours = [each for each in events if each["involvedObject"]["name"].startswith(prefix)]
         return str((waiting.latest(ours) or {}).get("message", ""))
@@ -99,8 +99,9 @@ class Startup:
         if pending:
             pod = waiting.most_telling(pending)
             return waiting.of_pod(pod, self._events(pod), pulled_elsewhere=bool(started))
-        if self._kind.is_unattended(workload):
-            return waiting.cause(f"the {self._kind.name} exists, but {waiting.NO_OPERATOR}")
+        if (advice := self._kind.operator) and self._kind.is_unattended(workload):
+            why = f"the {self._kind.name} exists, but no operator has taken it up"
+            return Cause(why, fix=advice.if_stopped, no_operator=True)
         return Cause(f"the {self._kind.name} has not created every pod")
 
     def _events(self, about: Manifest) -> list[Manifest]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from meshproof.core.records import NodeExited, NodePlaced
-from meshproof.launchers import exited
+from meshproof.launchers.events import exited
 from meshproof.launchers.kubernetes.pod import CONTAINER, container_of
 from meshproof.launchers.kubernetes.resources import Manifest, condition, dig, words
 

@@ -7,15 +7,15 @@ import threading
 import time
 from collections.abc import Callable
 
-from meshproof.config.settings import Settings
 from meshproof.core.errors import LaunchError
 from meshproof.core.records import NodeExited
-from meshproof.launchers import Behind, Progress, RunProblem
 from meshproof.launchers.event_queue import EventQueue
+from meshproof.launchers.events import Behind, Progress, RunProblem
 from meshproof.launchers.kubernetes import status, workload
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.kinds import KINDS
 from meshproof.launchers.kubernetes.logs import Logs
+from meshproof.launchers.kubernetes.options import ClusterSettings
 from meshproof.launchers.kubernetes.pod import GRACE_SECONDS
 from meshproof.launchers.kubernetes.resources import Manifest, condition, words
 from meshproof.launchers.kubernetes.startup import Startup
@@ -34,18 +34,18 @@ class Tracker:
     def __init__(
         self,
         cluster: Cluster,
-        settings: Settings,
+        settings: ClusterSettings,
         created: Manifest,
         event_queue: EventQueue,
         waits_for_quota: bool = True,
     ) -> None:
         self._cluster, self._settings, self._event_queue = cluster, settings, event_queue
-        self._kind, self._workload = KINDS[settings.kind], created
+        self._kind, self._workload = KINDS[settings.launcher.kind], created
         self._name, self._uid = created["metadata"]["name"], created["metadata"]["uid"]
         self._changes: queue.Queue[tuple[Manifest, bool] | None] = queue.Queue()
         self._watch = PodWatch(cluster, self._name, lambda *change: self._changes.put(change))
         self._logs = Logs(
-            cluster, event_queue, settings.silence_timeout, lambda: self._changes.put(None)
+            cluster, event_queue, settings.limits.silence_timeout, lambda: self._changes.put(None)
         )
         self._startup = Startup(
             cluster, settings, lambda text: event_queue.put(Progress(text)), waits_for_quota
@@ -108,7 +108,7 @@ class Tracker:
         return 0 < self._checks_since_end < _CHECKS_FOR_LATE_PODS
 
     def _is_done(self) -> bool:
-        return len(self._ended) == self._settings.nodes and not self._logs.are_behind
+        return len(self._ended) == self._settings.world.nodes and not self._logs.are_behind
 
     def _take_changes(self) -> None:
         changes = []
@@ -127,7 +127,7 @@ class Tracker:
     def _node_of(self, pod: Manifest) -> int | None:
         """None for a pod of an earlier run of this name, or one that replaces a pod that ran."""
         rank = self._kind.node_rank(pod) or ""
-        if not rank.isdecimal() or (node := int(rank)) >= self._settings.nodes:
+        if not rank.isdecimal() or (node := int(rank)) >= self._settings.world.nodes:
             return None
         if node in self._started or node in self._ended:
             same = (
@@ -194,10 +194,12 @@ class Tracker:
 
     def _check_startup(self) -> None:
         begun = self._started | self._ended
-        if len(begun) == self._settings.nodes:
+        if len(begun) == self._settings.world.nodes:
             return
         found = self._current()
-        absent = [n for n in range(self._settings.nodes) if n not in begun and n not in self._pods]
+        absent = [
+            n for n in range(self._settings.world.nodes) if n not in begun and n not in self._pods
+        ]
         if absent and (found is None or workload.ending(found)):
             self._checks_since_end += 1
             if self._checks_since_end >= _CHECKS_FOR_LATE_PODS:

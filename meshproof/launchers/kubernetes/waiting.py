@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from meshproof.launchers.kubernetes.resources import Manifest, condition, dig, words
 
-NO_OPERATOR = "no operator has taken it up"
 FULL_QUOTA = "exceeded quota"
 ALLOW_LOCKING = (
     "--lock-memory needs a namespace that allows root with IPC_LOCK "
@@ -59,7 +58,6 @@ _CAUSES = (
     (r"untolerated taint", _NEVER, "Add --tolerate, or lower --nodes."),
     (r"anti-affinity", _NEVER, "Each pod needs a node of its own: lower --nodes."),
     (r"node affinity|NodeAffinity", _NEVER, "Check --node and --selector."),
-    (NO_OPERATOR, _NEVER, "Start Kubeflow's training operator, or use --kind job."),
 )
 
 
@@ -68,42 +66,60 @@ class Cause:
     why: str
     hopeless: bool = False
     fix: str = ""
+    quota_full: bool = False
+    no_operator: bool = False
 
 
 def cause(why: str, failures: int = 1) -> Cause:
     """`failures` is how often the cluster has tried."""
+    quota_full = FULL_QUOTA in why
     for pattern, last, fix in _CAUSES:
         if re.search(pattern, why, re.DOTALL):
-            return Cause(why, failures >= last and not re.search(_HICCUP, why), fix)
+            return Cause(why, failures >= last and not re.search(_HICCUP, why), fix, quota_full)
     return Cause(why)
 
 
-def of_status(pod: Manifest) -> str:
+@dataclass(frozen=True)
+class _Status:
+    reason: str
+    message: str = ""
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.reason, self.message]))
+
+
+def _status(pod: Manifest) -> _Status:
     status = pod.get("status", {})
     containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
     if waiting := next(filter(None, (dig(each, "state", "waiting") for each in containers)), None):
-        return words(waiting)
+        return _Status(waiting.get("reason") or "", waiting.get("message") or "")
     if unscheduled := condition(pod, "PodScheduled", status="False"):
         # What follows says only that preemption would not help.
-        return re.split(r",? (?:no new claims|preemption:)", words(unscheduled))[0]
-    return "Pending"
+        said = re.split(r",? (?:no new claims|preemption:)", unscheduled.get("message") or "")[0]
+        return _Status(unscheduled.get("reason") or "", said)
+    return _Status("Pending")
+
+
+def of_status(pod: Manifest) -> str:
+    return str(_status(pod))
 
 
 def most_telling(pods: Sequence[Manifest]) -> Manifest:
     """One that is in trouble, and of those one whose state is the commonest."""
-    states = [of_status(pod) for pod in pods]
+    states = [_status(pod) for pod in pods]
     counts = Counter(states)
-    causes = {state: cause(state) for state in counts}
 
-    def weight(state: str) -> tuple[bool, bool, int]:
-        return causes[state].hopeless, " " in state, counts[state]  # a bare reason is routine
+    def weight(state: _Status) -> tuple[bool, bool, int]:
+        # A bare reason is routine.
+        return cause(str(state)).hopeless, bool(state.message), counts[state]
 
     return pods[states.index(max(counts, key=weight))]
 
 
 def of_pod(pod: Manifest, events: Sequence[Manifest], pulled_elsewhere: bool = False) -> Cause:
-    why = of_status(pod)
-    if "ImagePull" in why:  # between attempts, the status may say only that it backs off
+    status = _status(pod)
+    why = str(status)
+    if "ImagePull" in status.reason:  # between attempts, the status may say only that it backs off
         pulls = [each for each in events if "Failed to pull" in each.get("message", "")]
         failures = sum(each.get("count") or 1 for each in pulls)
         found = cause(last["message"], failures) if (last := latest(pulls)) else cause(why)
@@ -111,7 +127,7 @@ def of_pod(pod: Manifest, events: Sequence[Manifest], pulled_elsewhere: bool = F
         if pulled_elsewhere and not re.search(_OTHER_PROCESSOR, found.why, re.DOTALL):
             return replace(found, hopeless=False)
         return found
-    if " " not in why and pod["spec"].get("nodeName"):
+    if not status.message and pod["spec"].get("nodeName"):
         told = latest([each for each in events if _explains_a_slow_start(each)])
         return cause(f"{why}: {told.get('message', '')}" if told else why)
     return cause(why)
@@ -137,4 +153,4 @@ def latest(events: Sequence[Manifest]) -> Manifest | None:
 
 
 def is_gated(pod: Manifest) -> bool:
-    return of_status(pod).startswith("SchedulingGated")
+    return _status(pod).reason == "SchedulingGated"

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from meshproof.core.errors import LaunchError
-from meshproof.launchers import labels
+from meshproof.launchers.container import labels
 from meshproof.launchers.event_queue import whole_lines
 from meshproof.launchers.kubernetes import status
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster

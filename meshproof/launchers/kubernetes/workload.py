@@ -2,12 +2,15 @@
 
 import abc
 import json
+from dataclasses import dataclass
 
-from meshproof.config.settings import FLEET_OPTIONS, Settings
-from meshproof.launchers import labels
-from meshproof.launchers.command import without_secrets
+from meshproof.config.settings import Fleet
+from meshproof.core.options import declared
+from meshproof.core.serialization import to_data
+from meshproof.launchers.container import labels
+from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import Request
-from meshproof.launchers.kubernetes.resources import Manifest, Resource, condition
+from meshproof.launchers.kubernetes.resources import CONFIG_MAPS, Manifest, Resource, condition
 
 SETTINGS = "meshproof/settings"
 SUBMISSION = "meshproof/submission"  # tells our own create, sent twice, from another's
@@ -20,9 +23,26 @@ _NOT_STORED = {"on", "kind", "nodes", "name", "namespace", "context", "out", "de
 _MOST_STORED_BYTES = 100_000  # annotations take 256 KiB in all, and `kubectl apply` doubles them
 
 
+@dataclass(frozen=True)
+class OperatorAdvice:
+    """What to tell a user whose cluster lacks the operator that a kind needs."""
+
+    if_missing: str
+    if_stopped: str
+
+
 class Kind(abc.ABC):
-    name: str
+    """What `--kind` names: `name` in small letters. A new one is listed in `kinds`."""
+
+    name: str  # as in a manifest's `kind`
+    summary: str  # for the help
     resource: Resource
+    companions: tuple[Resource, ...] = ()  # what `manifests` makes beside the workload
+    operator: OperatorAdvice | None = None
+
+    def owns(self, checks: bool) -> list[Resource]:
+        """What a run creates beside its workload, with or without `--checks`."""
+        return [*self.companions, *[CONFIG_MAPS] * checks]
 
     @abc.abstractmethod
     def manifests(self, request: Request) -> list[Manifest]:
@@ -59,37 +79,37 @@ def ending(workload: Manifest) -> Manifest | None:
 
 
 def metadata(request: Request) -> Manifest:
-    namespace = request.settings.namespace
+    namespace = request.settings.launcher.namespace
     place = {"namespace": namespace} if namespace else {}
     return {"name": request.run, **place, "labels": labels(request.run)}
 
 
 def workload_metadata(request: Request) -> Manifest:
     settings, made = request.settings, metadata(request)
-    if settings.queue:
-        made["labels"][_QUEUE_LABEL] = settings.queue
+    if settings.launcher.queue:
+        made["labels"][_QUEUE_LABEL] = settings.launcher.queue
     return made | {"annotations": {SETTINGS: _stored(settings)}}
 
 
-def _stored(settings: Settings) -> str:
-    shown = without_secrets(settings)
-    if settings.baseline:  # `attach` may be called in another folder
-        shown = shown.model_copy(update={"baseline": settings.baseline.resolve()})
-    left_out = {*_NOT_STORED, *FLEET_OPTIONS}
-    stored = shown.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+def _stored(settings: ClusterSettings) -> str:
+    if baseline := settings.cases.baseline:  # `attach` may be called in another folder
+        settings = settings.updated(baseline=baseline.resolve())
+    shown, left_out = settings.without_secrets().changed(), {*_NOT_STORED, *declared(Fleet)}
+    stored = {name: to_data(value) for name, value in shown.items() if name not in left_out}
     for long in ("node", "waivers"):
-        if len(json.dumps(stored)) > _MOST_STORED_BYTES:
+        if len(json.dumps(stored, default=str)) > _MOST_STORED_BYTES:
             stored.pop(long, None)
-    return json.dumps(stored)
+    return json.dumps(stored, default=str)
 
 
-def suspension(settings: Settings) -> Manifest:
+def suspension(options: KubernetesOptions) -> Manifest:
     """Not left to Kueue's webhook: where that is off, the run would jump the queue."""
-    return {"suspend": True} if settings.queue else {}
+    return {"suspend": True} if options.queue else {}
 
 
-def deadline(settings: Settings) -> int:
+def deadline(settings: ClusterSettings) -> int:
     """Only a backstop for a dead runner, so well beyond every limit of our own."""
-    worlds = (settings.max_restarts + 2) * (settings.start_timeout + settings.case_timeout)
-    cases = (settings.duration or 0) + _TIME_FOR_CASES * (settings.repeat or 1)
-    return min(round(settings.queue_timeout + worlds + cases), 2**30)
+    limits = settings.limits
+    worlds = (limits.max_restarts + 2) * (limits.start_timeout + limits.case_timeout)
+    cases = (settings.cases.duration or 0) + _TIME_FOR_CASES * (settings.cases.repeat or 1)
+    return min(round(settings.launcher.queue_timeout + worlds + cases), 2**30)

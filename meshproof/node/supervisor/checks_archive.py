@@ -15,7 +15,7 @@ def located(options: Options) -> Options:
     """With `--checks` as the paths that `unpack` will make."""
     if not options.shipped:
         return options
-    return replace(options, checks=[str(_folder() / path) for path in options.checks])
+    return replace(options, checks=tuple(str(_folder() / path) for path in options.checks))
 
 
 def unpack(archive: str) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meshproof.core.errors import UsageError
+from meshproof.core.options import CaseOptions, values_of
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.text import counted
 from meshproof.node.supervisor import survey
@@ -62,7 +63,11 @@ async def find(options: Options) -> Layout:
 def make_job(options: Options, layout: Layout) -> RankConfig:
     longest = max(options.case_timeout, options.start_timeout) + 2 * options.silence_timeout
     slot = options.node_rank if options.slot is None else options.slot
+    cases = values_of(options, CaseOptions)
+    cases["checks"] = tuple(str(Path(path).resolve()) for path in options.checks)
+    cases["shared_dir"] = options.shared_dir and str(Path(options.shared_dir).resolve())
     return RankConfig(
+        **cases,
         node_name=options.name,
         nodes=options.nodes,
         ranks_per_node=layout.ranks_per_node,
@@ -70,16 +75,6 @@ def make_job(options: Options, layout: Layout) -> RankConfig:
         backend=options.backend,
         first_device=slot * layout.ranks_per_node if options.shared_machine else 0,
         shares_device=layout.shares_device,
-        seed=options.seed,
-        profile=options.profile,
-        keyword=options.keyword,
-        marks=options.marks,
-        checks=tuple(str(Path(path).resolve()) for path in options.checks),
-        shared_dir=options.shared_dir and str(Path(options.shared_dir).resolve()),
-        selftest=options.selftest,
-        sustained=bool(options.duration),
-        max_bytes=options.max_bytes,
-        expect=tuple(options.expect),
         case_timeout=options.case_timeout,
         group_timeout=longest + _GROUP_TIMEOUT_MARGIN,
     )

@@ -1,45 +1,27 @@
 """`meshproof-node`'s flags, and the variables that stand in for them."""
 
 import argparse
-import math
 import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from meshproof import __version__
-from meshproof.core import expectations
+from meshproof.core import parsers
+from meshproof.core.options import NODE_OPTIONS, CaseOptions, DeviceOptions, LimitOptions, flag_of
 
 
-@dataclass(frozen=True)
-class Options:
+@dataclass(frozen=True, kw_only=True)
+class Options(DeviceOptions, CaseOptions, LimitOptions):
     run: str
     name: str
     address: str
     port: int
     nodes: int
     node_rank: int
-    ranks_per_node: int | None
-    device: str
-    backend: str
-    profile: str
-    keyword: str
-    marks: str
-    checks: list[str]
-    shipped: str
-    shared_dir: str
-    seed: int
-    repeat: int | None
-    duration: float | None
-    max_bytes: int | None
-    expect: list[str]
-    case_timeout: float
-    start_timeout: float
-    silence_timeout: float
-    max_restarts: int
-    fail_fast: bool
     image: str
-    selftest: bool
+    shipped: str
     allow_cpu: bool
     shared_machine: bool
     slot: int | None
@@ -65,6 +47,8 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Options:
         parser.error("with several nodes, --address must name node 0")
     if not re.fullmatch(r"[\w.-]{1,63}", given.run, re.ASCII):
         parser.error("--run takes up to 63 letters, digits, dots and hyphens")
+    for name in (name for name, each in NODE_OPTIONS.items() if each.repeats):
+        setattr(given, name, tuple(getattr(given, name)))
     return Options(**vars(given), unknown=unknown)
 
 
@@ -109,28 +93,20 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
     add("--image", default="", help="the image's name, for the reports")
 
     add = parser.add_argument_group("as in `meshproof run`").add_argument
-    per_node = variable("PET_NPROC_PER_NODE") or ""
-    add("--ranks-per-node", type=_whole(1), default=per_node if per_node.isdecimal() else None)
-    add("--device", type=str.lower, default="auto")
-    add("--backend", type=str.lower, default="")
-    add("--profile", type=str.lower, choices=["smoke", "standard", "burn-in"], default="standard")
-    add("-k", "--keyword", default="")
-    add("-m", "--marks", default="")
-    add("--checks", action="append", default=[])
-    add("--shared-dir", default="")
-    add("--seed", type=_whole(0), default=0)
-    add("--repeat", type=_whole(1))
-    add("--duration", type=_seconds)
-    add("--max-bytes", type=_whole(1024))
-    add("--expect", type=_expectation, action="append", default=[])
-    add("--case-timeout", type=_seconds, default=300.0)
-    add("--start-timeout", type=_seconds, default=600.0)
-    add("--silence-timeout", type=_seconds, default=20.0)
-    add("--max-restarts", type=_whole(0), default=3)
-    add("--fail-fast", action="store_true")
+    for name, option in NODE_OPTIONS.items():
+        flags = filter(None, [option.short, flag_of(name)])
+        how: dict[str, Any] = {"type": _typed(option.parse), "metavar": option.metavar}
+        if option.is_switch:
+            how = {"action": "store_true"}
+        elif option.repeats:
+            how |= {"action": "append", "default": []}
+        else:
+            how |= {"default": option.default}
+        add(*flags, help=option.full_help.replace("%", "%%"), **how)
+    if (per_node := variable("PET_NPROC_PER_NODE") or "").isdecimal():
+        parser.set_defaults(ranks_per_node=per_node)
 
     add = parser.add_argument_group("for launchers").add_argument
-    add("--selftest", action="store_true", help="plant faults, for `meshproof selftest`")
     add("--shipped", default="", help="an archive, within which --checks then names paths")
     add("--allow-cpu", action="store_true", help="let `auto` take the CPU, or share one GPU")
     add("--shared-machine", action="store_true", help="all nodes share this machine's devices")
@@ -157,26 +133,17 @@ def _node_count(environment: Mapping[str, str]) -> str | None:
     return size or None
 
 
-def _whole(least: int, most: int = 2**62) -> Callable[[str], int]:
-    def read(text: str) -> int:
-        if not text.strip().isdecimal() or not least <= int(text) <= most:
-            raise argparse.ArgumentTypeError(f"'{text}' is no whole number from {least} up")
-        return int(text)
+def _whole(least: int, most: int = 2**62) -> Callable[[str], Any]:
+    return _typed(parsers.integer(least, most))
+
+
+def _typed(parse_value: Callable[[str], Any]) -> Callable[[str], Any]:
+    """argparse would hide the words of a ValueError."""
+
+    def read(text: str) -> Any:
+        try:
+            return parse_value(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
 
     return read
-
-
-def _seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' is no number of seconds above 0")
-
-
-def _expectation(text: str) -> str:
-    try:
-        return str(expectations.parse(text))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None

@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from meshproof.config.settings import load
 from meshproof.core.records import (
     RUNNER,
     ConnectionProbe,
@@ -16,9 +15,11 @@ from meshproof.core.records import (
     RunStarted,
     encode,
 )
-from meshproof.launchers import Behind, Line, Progress, exited
+from meshproof.launchers.events import Behind, Line, Progress, exited
+from meshproof.launchers.registry import LAUNCHERS
 from meshproof.reports.terminal import Terminal
 from meshproof.run import execution
+from tests.settings import load
 from tests.streams import aggregate_streams, lines_of, whole_run
 
 
@@ -84,7 +85,7 @@ def test_a_node_that_node_0_sent_away_does_not_end_the_run_before_a_cut_is_known
     launcher = StandInLauncher(
         life(0, NodesAbsent((2,))) + life(1), life(2, ConnectionProbe({"0": "timed out"}))
     )
-    monkeypatch.setattr(execution, "make_launcher", lambda *_: launcher)
+    monkeypatch.setattr(LAUNCHERS["local"], "launch", lambda *_: launcher)
     results = execution.run(load({"nodes": 3, "name": "r", "out": tmp_path}), Terminal())
     assert results.reason == "gpu-0 and gpu-2 cannot connect: timed out"
 
@@ -93,7 +94,7 @@ def test_a_launcher_that_only_complains_does_not_keep_the_run_alive(monkeypatch,
     launcher = StandInLauncher()
     greeting = [Line(0, encode("r", 0, 0, hello(0)).encode())]
     launcher.polls = itertools.chain([greeting], itertools.repeat([Progress("no route to host")]))
-    monkeypatch.setattr(execution, "make_launcher", lambda *_: launcher)
+    monkeypatch.setattr(LAUNCHERS["local"], "launch", lambda *_: launcher)
     settings = load({"nodes": 3, "name": "r", "out": tmp_path, "silence_timeout": 0.01})
     reason = execution.run(settings, Terminal()).reason
     assert reason.startswith("nothing was heard from gpu-0")
@@ -103,7 +104,7 @@ def test_a_launcher_that_only_complains_does_not_keep_the_run_alive(monkeypatch,
 def test_silence_is_not_counted_while_the_launcher_cannot_see(monkeypatch, tmp_path):
     lines = [Line(0, line.encode()) for line in lines_of(whole_run({"a::b": []}, nodes=1), "r")]
     launcher = StandInLauncher([lines[0], Behind(True)], [*lines[1:], exited(0, 0)])
-    monkeypatch.setattr(execution, "make_launcher", lambda *_: launcher)
+    monkeypatch.setattr(LAUNCHERS["local"], "launch", lambda *_: launcher)
     settings = load({"name": "r", "out": tmp_path, "silence_timeout": 0.01})
     assert execution.run(settings, Terminal()).exit_code == 0
 
@@ -113,6 +114,6 @@ def test_a_node_that_ends_before_the_meeting_ends_the_run_however_busy_the_rest(
 ):
     launcher = StandInLauncher()
     launcher.polls = itertools.chain([[exited(1, 127)]], itertools.repeat([Line(0, b"")]))
-    monkeypatch.setattr(execution, "make_launcher", lambda *_: launcher)
+    monkeypatch.setattr(LAUNCHERS["local"], "launch", lambda *_: launcher)
     results = execution.run(load({"nodes": 2, "out": tmp_path}), Terminal())
     assert results.reason == "node rank 1 exited with code 127"

@@ -9,13 +9,12 @@ from dataclasses import replace
 import pytest
 import typer.main
 
-from meshproof import config
 from meshproof.cli import app
 from meshproof.cli.examples import EXAMPLES
-from meshproof.config.settings import load
 from meshproof.reports import registry
 from meshproof.store import results_file
 from meshproof.store.folder import Folder
+from tests.settings import load, read_config
 from tests.support import REPORTS, ROOT, meshproof
 from tests.synthetic import faulty, healthy
 
@@ -123,4 +122,4 @@ def test_the_manual_shows_an_example_as_it_is_shipped(example):
 
 
 def test_the_config_of_the_ci_jobs_is_valid():
-    assert load(config.read(ROOT / "examples/ci/meshproof.yaml")).waivers
+    assert load(read_config(ROOT / "examples/ci/meshproof.yaml")).cases.waivers

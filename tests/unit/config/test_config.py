@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from meshproof import config
 from meshproof.analysis.waivers import covers
-from meshproof.config import variables
-from meshproof.config.file import KEYS
+from meshproof.config import layers, variables
 from meshproof.core.errors import UsageError
 from meshproof.core.records import RUNNER, End, RankStatus, RunStarted, Waiver
 from meshproof.reports import phrases
+from tests.settings import TABLE, read_config
 from tests.streams import aggregate_streams, on_ranks, whole_run
 
 
@@ -20,7 +19,7 @@ def settle(tmp_path):
     def settled(text="", flags=None, **exported):
         (tmp_path / "c.yaml").write_text(f"on: k8s\n{text}")
         environment = {f"MESHPROOF_{name}": value for name, value in exported.items()}
-        return config.settle(flags or {}, environment, tmp_path / "c.yaml", KEYS, {})
+        return layers.resolve(TABLE, flags or {}, environment, tmp_path / "c.yaml", TABLE.keys, {})
 
     return settled
 
@@ -31,13 +30,15 @@ def test_flags_beat_variables_which_beat_the_file(settle):
     got = settle(
         text, flags, SEED="2", NODES=" 2", REPEAT="", FAIL_FAST="False", ENV="A=2\r\nB=2,2"
     )
-    assert (got.seed, got.nodes, got.repeat, got.fail_fast) == (3, 2, 1, False)
-    assert got.environment == {"A": "3", "B": "2,2", "C": "1", "D": ""}
+    assert (got.cases.seed, got.world.nodes, got.cases.repeat) == (3, 2, 1)
+    assert got.limits.fail_fast is False
+    assert got.world.environment == {"A": "3", "B": "2,2", "C": "1", "D": ""}
 
 
 def test_nodes_named_higher_up_replace_all_of_the_files(settle):
     got = settle("nodes: 1\nnodes-file: all.txt", NODE="a, b", TOLERATE="x,y")
-    assert (got.node, got.nodes, got.nodes_file, got.tolerate) == (("a", "b"), 2, None, ("x", "y"))
+    assert (got.launcher.node, got.world.nodes, got.fleet.nodes_file) == (("a", "b"), 2, None)
+    assert got.launcher.tolerate == ("x", "y")
 
 
 @pytest.mark.parametrize(
@@ -56,13 +57,16 @@ def test_a_wrong_value_is_named_with_where_it_came_from(settle, text, exported, 
         settle(text, **exported)
 
 
-def test_demands_take_a_mapping_too(settle):
-    assert settle("expect: {transport: ib, devices: 8}").expect == ("transport=ib", "devices=8")
+def test_expectations_take_a_mapping_too(settle):
+    assert settle("expect: {transport: ib, devices: 8}").cases.expect == (
+        "transport=ib",
+        "devices=8",
+    )
 
 
 def test_a_home_that_does_not_exist_is_a_missing_file():
     with pytest.raises(UsageError, match="No such file"):
-        config.read(Path("~nosuchuser/c.yaml"))
+        read_config(Path("~nosuchuser/c.yaml"))
 
 
 def test_only_a_near_miss_among_the_variables_gets_a_warning():
@@ -76,19 +80,19 @@ def test_only_a_near_miss_among_the_variables_gets_a_warning():
         "PORT_80_TCP",
         "SERVICE_HOST",
     )
-    (warning,) = variables.misspelt({f"MESHPROOF_{name}": "1" for name in names})
+    (warning,) = variables.misspelt({f"MESHPROOF_{name}": "1" for name in names}, TABLE.flags)
     assert warning.endswith("Did you mean MESHPROOF_RANKS_PER_NODE?")
 
 
 @pytest.mark.parametrize("key", ["nodes_file", "previous", "baseline", "pod_patch"])
 def test_paths_are_relative_to_the_file(settle, tmp_path, key):
-    assert getattr(settle(f"{key}: a/b"), key) == tmp_path / "a/b"
+    assert settle(f"{key}: a/b").changed()[key] == tmp_path / "a/b"
 
 
 @pytest.mark.parametrize("day", ["2027-03-01", "'2027/3/1'", "2027-03-01 00:00:00"])
 def test_a_waiver_is_read(settle, day):
     text = f"waivers:\n- Case: a::test_b[*dim3]\n  reason: >\n    two\n    lines\n  expires: {day}"
-    assert settle(text).waivers == (Waiver("a::test_b[*dim3]", "two lines", "2027-03-01"),)
+    assert settle(text).cases.waivers == (Waiver("a::test_b[*dim3]", "two lines", "2027-03-01"),)
 
 
 @pytest.mark.parametrize(

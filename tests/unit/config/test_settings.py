@@ -1,21 +1,20 @@
 """Options, from flags and from a file, and the command lines that are made from them."""
 
 import codecs
-import pkgutil
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshproof import config
-from meshproof.config import document, placement
-from meshproof.config.file import KEYS
-from meshproof.config.launcher_table import LAUNCHERS
-from meshproof.config.settings import CLUSTER, FLAGS, PLACEMENT, PODS, load
+from meshproof.config import document
 from meshproof.core.errors import UsageError
+from meshproof.core.options import NODE_OPTIONS, declared, flag_of
 from meshproof.launchers.command import node_arguments, run_again
+from meshproof.launchers.kubernetes import placement
+from meshproof.launchers.registry import LAUNCHERS
 from meshproof.node.supervisor.options import parse
+from tests.settings import TABLE, load, read_config
 from tests.support import ROOT, meshproof
 
 CLEAN = """\
@@ -37,16 +36,16 @@ def read(tmp_path):
     def read_text(content):
         path = tmp_path / "meshproof.yaml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return config.read(path)
+        return read_config(path)
 
     return read_text
 
 
 def test_a_file_means_what_the_flags_mean(read):
     settings = load(read(CLEAN))
-    assert (settings.on, settings.nodes, settings.ranks_per_node) == ("k8s", 2, 8)
-    assert (settings.duration, settings.fail_fast) == (7200, True)
-    assert settings.environment == {"NCCL_IB_DISABLE": "0", "GREETING": "grüß dich"}
+    assert (settings.world.on, settings.world.nodes, settings.world.ranks_per_node) == ("k8s", 2, 8)
+    assert (settings.cases.duration, settings.limits.fail_fast) == (7200, True)
+    assert settings.world.environment == {"NCCL_IB_DISABLE": "0", "GREETING": "grüß dich"}
 
 
 @pytest.mark.parametrize(
@@ -74,7 +73,7 @@ def test_it_reads_the_same_however_it_was_saved(read, saved):
 def test_values_stay_as_they_were_typed(read):
     typed = {"A": "010", "B": "1.10", "C": "no", "D": "12:30", "E": "2026-12-25"}
     text = "env:\n" + "".join(f"  {name}: {value}\n" for name, value in typed.items())
-    assert load(read(text)).environment == typed
+    assert load(read(text)).world.environment == typed
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 28))
@@ -126,7 +125,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
     path.write_text("".join(pieces))
     try:
         document.read(path, "--pod-patch", typed=True)
-        assert set(config.read(path)) <= set(KEYS)
+        assert set(read_config(path)) <= set(TABLE.keys)
     except UsageError:
         pass
 
@@ -142,7 +141,7 @@ def test_flags_beat_the_file_and_add_to_its_variables(tmp_path):
 
 
 def test_a_path_in_a_file_is_relative_to_that_file():
-    assert load(config.read(ROOT / "examples/rocm/meshproof.yaml")).pod_patch.is_file()
+    assert load(read_config(ROOT / "examples/rocm/meshproof.yaml")).launcher.pod_patch.is_file()
 
 
 @pytest.mark.parametrize(
@@ -174,21 +173,43 @@ def test_a_wrong_option_is_named(options, words):
     assert words in str(refusal.value)
 
 
-def test_no_launcher_passes_over_an_option_of_images_or_clusters_in_silence():
-    special = {name for name, flag in FLAGS.items() if flag.group in (CLUSTER, PLACEMENT, PODS)}
-    named = {option for each in LAUNCHERS.values() for option in each.options}
-    assert special <= named <= FLAGS.keys()
+@pytest.mark.parametrize("on", LAUNCHERS)
+def test_no_launcher_passes_over_anothers_option_in_silence(on):
+    others = declared(*(each.options for each in LAUNCHERS.values()))
+    valid = {"kind": "job", "accelerator": "a/b", "resource": "a=1", "annotation": "a=1"}
+    for name in others.keys() - declared(LAUNCHERS[on].options).keys():
+        value = valid.get(name, "1")
+        with pytest.raises(UsageError, match=f"{flag_of(name)} has no use with --on {on}"):
+            load({"on": on, name: [value] if others[name].repeats else value})
 
 
-@pytest.mark.parametrize("choice", LAUNCHERS.values(), ids=LAUNCHERS)
-def test_the_code_that_a_launchers_row_names_exists(choice):
-    for name in filter(None, [choice.launcher, choice.leftovers]):
-        assert callable(pkgutil.resolve_name(name))
+def test_a_section_knows_what_was_given_even_at_its_default():
+    assert load({}).fleet == load({"group_size": "2"}).fleet
+    assert (load({}).fleet.given, load({"group_size": "2"}).fleet.given) == (set(), {"group_size"})
+
+
+def test_the_node_and_the_runner_read_units_alike():
+    typed = {"duration": "8h", "case_timeout": "10m", "max_bytes": "64MiB"}
+    on_node = parse([f"{flag_of(name)}={text}" for name, text in typed.items()], {})
+    assert (on_node.duration, on_node.case_timeout, on_node.max_bytes) == (28800, 600, 64 << 20)
+    assert on_node == parse(node_arguments(load(typed), "meshproof"), {})
+
+
+def test_the_node_and_the_runner_have_the_same_defaults():
+    on_node = parse([], {})
+    assert node_arguments(load({}), "r") == ["--run=r", "--nodes=1"]
+    assert all(getattr(on_node, name) == each.default for name, each in NODE_OPTIONS.items())
+
+
+def test_the_node_says_what_it_expected(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse(["--duration=soon"], {})
+    assert "--duration: 'soon': expected a time, as in" in capsys.readouterr().err
 
 
 def test_node_names_are_taken_as_people_and_kubectl_write_them():
     settings = load({"on": "k8s", "node": ["node/gpu-1\nnode/gpu-2", "GPU-3, gpu-1"]})
-    assert (settings.node, settings.nodes) == (("gpu-1", "gpu-2", "gpu-3"), 3)
+    assert (settings.launcher.node, settings.world.nodes) == (("gpu-1", "gpu-2", "gpu-3"), 3)
 
 
 def test_selectors_and_taints_read_as_in_kubectl():

@@ -8,7 +8,6 @@ import tempfile
 
 import pytest
 
-from meshproof.config.settings import load
 from meshproof.core.errors import UsageError
 from meshproof.launchers import checks_archive
 from meshproof.launchers.image.context import as_tar
@@ -16,6 +15,11 @@ from meshproof.launchers.kubernetes import kinds
 from meshproof.launchers.kubernetes.pod import Request, container_of
 from meshproof.node.supervisor import checks_archive as on_node
 from meshproof.node.supervisor import options
+from tests.settings import load
+
+
+def pack(settings):
+    return checks_archive.pack(settings.cases.checks, settings.output.out)
 
 
 def write(folder, files):
@@ -25,7 +29,7 @@ def write(folder, files):
 
 
 def packed(*paths, **more):
-    made = checks_archive.pack(load({"checks": paths, **more}))
+    made = pack(load({"checks": paths, **more}))
     with tarfile.open(fileobj=io.BytesIO(made.archive)) as archive:
         return sorted(archive.getnames())
 
@@ -59,9 +63,7 @@ def test_a_file_takes_its_conftest_and_what_they_import_and_nothing_else(tmp_pat
 
 def test_the_container_finds_each_path_under_its_own_name(tmp_path, monkeypatch):
     write(tmp_path, {"a/suite/test_x.py": "one", "b/suite/test_x.py": "two \u00e9"})
-    made = checks_archive.pack(
-        load({"checks": [tmp_path / "a/suite", tmp_path / "b/suite/test_x.py"]})
-    )
+    made = pack(load({"checks": [tmp_path / "a/suite", tmp_path / "b/suite/test_x.py"]}))
     (tmp_path / "archive").write_bytes(made.archive)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "container"))
     on_node.unpack(tmp_path / "archive")

@@ -7,12 +7,12 @@ import pytest
 
 from benchmarks.fleet import fake_node
 from benchmarks.simulation import Fleet
-from meshproof.config.settings import Settings
 from meshproof.core import file_limit, job_names
 from meshproof.core.records import FleetNode
-from meshproof.launchers import RUN_LABEL
+from meshproof.launchers.container import RUN_LABEL
 from meshproof.launchers.kubernetes import cluster_pool
 from meshproof.launchers.kubernetes.resources import NODES, PODS
+from tests.settings import load
 
 
 class StandInCluster:
@@ -34,9 +34,9 @@ def cluster(monkeypatch):
     return made
 
 
-def enrol(named=(), earlier=None, **options):
-    pool = cluster_pool.ClusterPool(Settings(on="k8s", plan=True, **options), "new")
-    return {member.name: member for member in pool.enrol(named, earlier)[0].members}
+def discover(named=(), earlier=None, **options):
+    pool = cluster_pool.ClusterPool(load(dict(on="k8s", plan=True, **options)), "new")
+    return {member.name: member for member in pool.discover(named, earlier)[0].members}
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def enrol(named=(), earlier=None, **options):
 def test_only_the_pods_of_its_own_jobs_leave_a_node_free(cluster, run, busy):
     spec = {"nodeName": "n-1", "containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]}
     cluster.items(PODS).append({"metadata": {"labels": {RUN_LABEL: run}}, "spec": spec})
-    assert enrol()["n-1"].obstacle == ("busy: other pods hold what it needs" if busy else "")
+    assert discover()["n-1"].obstacle == ("busy: other pods hold what it needs" if busy else "")
 
 
 def test_a_broken_node_is_not_signed_off_for_lying_outside_the_selector(cluster):
@@ -59,7 +59,7 @@ def test_a_broken_node_is_not_signed_off_for_lying_outside_the_selector(cluster)
     nodes = cluster.items(NODES)
     nodes[0]["metadata"]["labels"]["repaired"] = "true"
     nodes[1]["status"]["conditions"] = []
-    after = Fleet(list(enrol((), earlier, selector="repaired=true").values())).qualify(earlier)
+    after = Fleet(list(discover((), earlier, selector="repaired=true").values())).qualify(earlier)
     assert [node.name for node in after.nodes if node.verdict.value != "qualified"] == ["n-1"]
 
 
@@ -72,7 +72,7 @@ def test_a_node_that_had_qualified_is_not_signed_off_once_it_is_gone_or_broken(c
     nodes[1]["status"]["conditions"] = []
     nodes[2] = fake_node("n", 2, gpus=7) | {"spec": {"unschedulable": True}}
     nodes[3] = fake_node("n", 3, gpus=7)
-    members = list(enrol(named, earlier).values())
+    members = list(discover(named, earlier).values())
     assert [member.name for member in members if member.proven] == ["n-0", "n-4"]
 
     after = Fleet(members).qualify(earlier)
@@ -99,26 +99,26 @@ def verdicts(results):
 
 def test_a_node_that_the_cluster_calls_sick_fails_until_the_condition_is_cleared(cluster):
     report(cluster, 0, status="True")
-    healthy = Fleet(list(enrol().values())).qualify()
+    healthy = Fleet(list(discover().values())).qualify()
     assert verdicts(healthy) == ["qualified"] * 4
 
     sick = report(cluster, 2)
     for earlier in (None, healthy):
-        found = Fleet(list(enrol((), earlier).values())).qualify(earlier)
+        found = Fleet(list(discover((), earlier).values())).qualify(earlier)
         assert verdicts(found) == ["qualified", "qualified", "failed", "qualified"]
         assert SAID in found.nodes[2].why
 
     sick["status"]["conditions"][-1]["status"] = "True"
-    assert verdicts(Fleet(list(enrol((), found).values())).qualify(found)) == ["qualified"] * 4
+    assert verdicts(Fleet(list(discover((), found).values())).qualify(found)) == ["qualified"] * 4
 
 
 def test_a_sick_node_that_its_monitor_has_cordoned_says_why(cluster):
-    earlier = Fleet(list(enrol().values())).qualify()
+    earlier = Fleet(list(discover().values())).qualify()
     report(cluster, 1)["spec"] = {"unschedulable": True}
-    after = Fleet(list(enrol((), earlier).values())).qualify(earlier)
+    after = Fleet(list(discover((), earlier).values())).qualify(earlier)
     assert verdicts(after) == ["qualified", "untested", "qualified", "qualified"]
     assert after.nodes[1].why == f"the cluster reported {SAID}; cordoned"
-    assert SAID in enrol(include_cordoned=True)["n-1"].defect
+    assert SAID in discover(include_cordoned=True)["n-1"].defect
 
 
 @pytest.mark.parametrize(
@@ -126,21 +126,21 @@ def test_a_sick_node_that_its_monitor_has_cordoned_says_why(cluster):
     [("AcceleratedHardwareReady", "False", "cpu"), ("KernelDeadlock", "True", "auto")],
 )
 def test_a_fault_of_a_part_that_is_not_under_test_is_a_caveat(cluster, kind, status, device):
-    def enrolled(*named):
-        pool = cluster_pool.ClusterPool(Settings(on="k8s", plan=True, device=device), "new")
-        return pool.enrol(named, None)[0]
+    def discovered(*named):
+        pool = cluster_pool.ClusterPool(load({"on": "k8s", "plan": True, "device": device}), "new")
+        return pool.discover(named, None)[0]
 
-    assert enrolled().caveats == ()
+    assert discovered().caveats == ()
     report(cluster, 3, kind, status)
-    (caveat,) = enrolled().caveats
+    (caveat,) = discovered().caveats
     assert f"{kind}={status} on n-3 (NvidiaXID79Error: fell off the bus)" in caveat
-    assert not any(member.defect or member.obstacle for member in enrolled().members)
-    assert enrolled("n-0", "n-1").caveats == ()
+    assert not any(member.defect or member.obstacle for member in discovered().members)
+    assert discovered("n-0", "n-1").caveats == ()
 
 
 def test_a_node_that_falls_sick_under_load_is_kept_from_the_next_round(cluster):
-    pool = cluster_pool.ClusterPool(Settings(on="k8s", plan=True), "new")
-    pool.enrol((), None)
+    pool = cluster_pool.ClusterPool(load({"on": "k8s", "plan": True}), "new")
+    pool.discover((), None)
     report(cluster, 0, "KernelDeadlock", "True")
     assert pool.look_again().away == {}
     report(cluster, 1)

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from meshproof.core.errors import LaunchError, UsageError
-from meshproof.launchers import Outage, QuotaFull
+from meshproof.launchers.interface import Outage, QuotaFull
 from meshproof.launchers.kubernetes import credentials, plugin
 from meshproof.launchers.kubernetes.cluster import Cluster
 from meshproof.launchers.kubernetes.resources import JOBS, NODES, PODS

@@ -1,7 +1,7 @@
 import threading
 
-from meshproof.launchers import Created
 from meshproof.launchers.event_queue import EventQueue
+from meshproof.launchers.events import Created
 
 
 def test_taking_the_last_event_never_waits_for_another():

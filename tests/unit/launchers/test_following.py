@@ -1,22 +1,35 @@
 """The launcher before a stand-in for the API server, for what a real one cannot be made to do."""
 
 import contextlib
+import copy
 import json
 import time
 from datetime import datetime, timezone
 
 import pytest
 
-from meshproof.config.settings import load
 from meshproof.core.errors import LaunchError
 from meshproof.core.records import End, NodeExited, Waiver, encode
-from meshproof.launchers import Behind, QuotaFull, RunProblem, labels
+from meshproof.core.serialization import to_data
 from meshproof.launchers.command import run_again
-from meshproof.launchers.kubernetes import kinds, logs, preflight, runs, survey, tracker, watch
+from meshproof.launchers.container import labels
+from meshproof.launchers.events import Behind, RunProblem
+from meshproof.launchers.interface import QuotaFull
+from meshproof.launchers.kubernetes import (
+    kinds,
+    logs,
+    node_listing,
+    preflight,
+    runs,
+    tracker,
+    watch,
+)
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
-from meshproof.launchers.kubernetes.launcher import KubernetesLauncher, Shared
+from meshproof.launchers.kubernetes.launch import KubernetesLaunch, Shared
 from meshproof.launchers.kubernetes.pod import Request
 from meshproof.launchers.kubernetes.runs import Submitted
+from tests.settings import load
+from tests.stored.observe import released
 from tests.support import eventually
 
 NOW = f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
@@ -87,7 +100,7 @@ class Attached:
     def __init__(self, cluster):
         found = Submitted("job", cluster.objects["jobs"][0])
         settings = found.settings(load({"on": "k8s"}))
-        self.launcher = KubernetesLauncher(settings, "r", found, Shared(cluster, None))
+        self.launcher = KubernetesLaunch(settings, "r", found, Shared(cluster, None))
         self.events = []
         self.launcher.start()
 
@@ -174,15 +187,15 @@ def test_running_pods_outlast_an_outage_of_every_log(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("generation", "pods_made", "doubted"), [(2, 1, False), (4, 0, True), (2, 2, True)]
+    ("generation", "pods_made", "second"), [(2, 1, False), (4, 0, True), (2, 2, True)]
 )
-def test_attach_tells_a_second_attempt(generation, pods_made, doubted):
+def test_attach_tells_a_second_attempt(generation, pods_made, second):
     admitted = job(queue="team") | {"status": {"conditions": [{"type": "Suspended", "status": ""}]}}
     admitted["metadata"]["generation"] = generation
     events = [{"reason": "SuccessfulCreate", "message": "Created pod: r-0"}] * pods_made
     with attached(StandInCluster(jobs=[admitted], pods=[pod(exited(0))], events=events)) as run:
         run.until(NodeExited)
-    assert any(isinstance(event, RunProblem) for event in run.events) == doubted
+    assert any(isinstance(event, RunProblem) for event in run.events) == second
 
 
 def test_of_two_pods_for_one_node_attach_takes_the_first():
@@ -197,14 +210,31 @@ def test_attach_needs_no_file_of_the_machine_that_submitted(tmp_path):
         file.touch()
     waivers = (Waiver("a::*", "a reason", "2999-01-01"),)
     made = job(checks=[tmp_path / "test_a.py"], waivers=waivers, label=True, **files)
-    assert Submitted("job", made).settings(load({"on": "k8s"})).baseline == files["baseline"]
+    assert Submitted("job", made).settings(load({"on": "k8s"})).cases.baseline == files["baseline"]
     for file in tmp_path.iterdir():
         file.unlink()
     settings = Submitted("job", made).settings(load({"on": "k8s"}))
-    assert (settings.waivers, settings.baseline, settings.previous) == (waivers, None, None)
+    assert (settings.cases.waivers, settings.cases.baseline, settings.fleet.previous) == (
+        waivers,
+        None,
+        None,
+    )
     assert f"--checks={tmp_path}/test_a.py" in run_again(settings)
     with attached(StandInCluster(jobs=[made])) as run:
         assert "old.json is not here" in run.until(RunProblem).why
+
+
+@pytest.mark.parametrize("manifests", released("manifests").values(), ids=range(4))
+def test_attach_reads_the_settings_that_the_release_stored(manifests):
+    workload = copy.deepcopy(manifests[0])
+    annotations = workload["metadata"]["annotations"]
+    stored = annotations["meshproof/settings"]
+    annotations["meshproof/settings"] = json.dumps(stored)
+    own = load({"on": "k8s", "namespace": "mine"})
+    settings = Submitted(workload["kind"].lower(), workload).settings(own)
+    read = json.loads(json.dumps(to_data(settings.without_secrets().changed()), default=str))
+    assert {name: read[name] for name in stored} == stored
+    assert settings.launcher.namespace == "mine"
 
 
 def service(run, owner=None):
@@ -214,7 +244,7 @@ def service(run, owner=None):
 
 def leftovers(cluster, monkeypatch, run=None):
     monkeypatch.setattr(runs, "Cluster", lambda *_: cluster)
-    return {each.run: each.under_way for each in runs.leftovers(load({"on": "k8s"}), run)}
+    return {each.run: each.under_way for each in runs.leftovers(load({"on": "k8s"}).launcher, run)}
 
 
 def test_cleanup_spares_the_service_of_a_run_that_it_cannot_see(monkeypatch):
@@ -243,7 +273,7 @@ def test_a_fleets_name_stands_for_its_runs(monkeypatch):
 
 
 def states(cluster, **options):
-    found = preflight.examine(cluster, survey.fitted(request(**options), None))
+    found = preflight.examine(cluster, node_listing.fitted(request(**options), None))
     return {finding.check: finding.state.value for finding in found}
 
 

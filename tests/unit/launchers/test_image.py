@@ -6,12 +6,12 @@ import zipfile
 
 import pytest
 
-from meshproof.config.settings import load
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.launchers import docker_engine
-from meshproof.launchers.docker.launcher import container_request, device_request
+from meshproof.launchers.docker.launch import container_request, device_request
 from meshproof.launchers.image import context
 from meshproof.node.supervisor.options import parse
+from tests.settings import load
 from tests.support import ROOT, Running
 
 

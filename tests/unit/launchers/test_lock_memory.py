@@ -3,14 +3,13 @@
 import pytest
 import yaml
 
-from meshproof import config
-from meshproof.config.settings import load
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.launchers.command import run_again
-from meshproof.launchers.kubernetes import kinds, preflight, survey, waiting
+from meshproof.launchers.kubernetes import kinds, node_listing, preflight, waiting
 from meshproof.launchers.kubernetes.cluster import ApiError
 from meshproof.launchers.kubernetes.pod import Request, container_of
 from meshproof.launchers.kubernetes.runs import Submitted
+from tests.settings import load, read_config
 from tests.support import ROOT, meshproof
 
 
@@ -76,7 +75,7 @@ def test_it_is_a_variable_too_and_only_for_a_cluster(tmp_path):
 
 @pytest.mark.parametrize("example", ["infiniband", "efa"])
 def test_the_examples_for_rdma_ask_for_it(example):
-    assert load(config.read(ROOT / "examples" / example / "meshproof.yaml")).lock_memory
+    assert load(read_config(ROOT / "examples" / example / "meshproof.yaml")).launcher.lock_memory
 
 
 class Labelled:
@@ -99,8 +98,8 @@ class Labelled:
 @pytest.mark.parametrize("level", ["baseline", "restricted"])
 def test_a_namespace_that_would_refuse_the_pods_is_named_before_anything_is_made(level):
     def check(level, **options):
-        surveyed = survey.fitted(request(**options), None)
-        preflight.require(preflight.OF_ACCESS, Labelled(level), surveyed)
+        listing = node_listing.fitted(request(**options), None)
+        preflight.require(preflight.OF_ACCESS, Labelled(level), listing)
 
     with pytest.raises(LaunchError, match=f"ml enforces {level} .* --lock-memory .*LimitMEMLOCK"):
         check(level, lock_memory=True)

@@ -5,15 +5,15 @@ import shlex
 import pytest
 import yaml
 
-from meshproof.config.settings import load
 from meshproof.core.errors import UsageError
 from meshproof.core.redaction import Redactor
-from meshproof.launchers.kubernetes import findings, kinds, preflight, survey
+from meshproof.launchers.interface import State
+from meshproof.launchers.kubernetes import findings, kinds, node_listing, preflight
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
-from meshproof.launchers.kubernetes.findings import State
 from meshproof.launchers.kubernetes.nodes import HOSTNAME, REQUIRED, Node
 from meshproof.launchers.kubernetes.pod import Request, container_of
 from meshproof.node.supervisor.options import parse
+from tests.settings import load
 from tests.support import ROOT, meshproof
 
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
@@ -30,7 +30,7 @@ def node(name, offers, **more):
 
 def asked(nodes, **options):
     """The pod's limits, its ranks, and its caveat."""
-    container = container_of(survey.fitted(request(**options), nodes).spec)
+    container = container_of(node_listing.fitted(request(**options), nodes).spec)
     (ranks,) = (int(a.split("=")[1]) for a in container["args"] if "--ranks-per-node" in a)
     caveats = [each["value"] for each in container["env"] if each["name"] == "MESHPROOF_CAVEAT"]
     return container["resources"]["limits"], ranks, "".join(caveats)
@@ -156,7 +156,7 @@ def test_a_patch_can_only_narrow_the_choice_of_nodes(patch, options, chosen, tmp
     (tmp_path / "p.yaml").write_text(patch)
     nodes = [node(p + r, {}, labels={"pool": p, "rack": r}) for p in "xyz" for r in "12"]
     patched = request(pod_patch=tmp_path / "p.yaml", device="cpu", **options)
-    assert [each.name for each in survey.fitted(patched, nodes).nodes] == chosen.split()
+    assert [each.name for each in node_listing.fitted(patched, nodes).nodes] == chosen.split()
 
 
 def test_a_name_of_the_users_own_is_not_taken_for_a_field(tmp_path):
@@ -185,12 +185,12 @@ def test_a_pod_knows_a_secrets_variables_whatever_they_are_called(tmp_path):
 def test_thousands_of_named_nodes_fit_in_a_workload():
     names = [f"{'n' * 58}-{number}" for number in range(4096)]
     nodes = [node(name, {}, labels={HOSTNAME: name}) for name in names]
-    surveyed = survey.fitted(request(node=names, device="cpu"), [*nodes, node("other", {})])
-    assert surveyed.nodes == nodes
-    assert len(surveyed.spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]) == 1
-    assert len(str(kinds.manifests(surveyed.request)[0]["metadata"])) < 256 << 10
+    listing = node_listing.fitted(request(node=names, device="cpu"), [*nodes, node("other", {})])
+    assert listing.nodes == nodes
+    assert len(listing.spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]) == 1
+    assert len(str(kinds.manifests(listing.request)[0]["metadata"])) < 256 << 10
     misnamed = [node(name, {}, labels={HOSTNAME: "other"}) for name in names[:9]]
-    assert survey.fitted(request(node=names[:9], device="cpu"), misnamed).nodes == misnamed
+    assert node_listing.fitted(request(node=names[:9], device="cpu"), misnamed).nodes == misnamed
 
 
 def test_a_patch_for_a_job_serves_both_kinds(tmp_path):
@@ -235,7 +235,7 @@ def test_accelerators_that_may_go_untested_are_said(nodes, options, expected):
 
 def test_a_node_with_an_unhealthy_accelerator_never_passes_in_silence():
     nodes = [node("sick", {NVIDIA: 7}, capacity={NVIDIA: "8"})]
-    finding = findings.of_nodes(survey.fitted(request(), nodes))
+    finding = findings.of_nodes(node_listing.fitted(request(), nodes))
     assert finding.state is State.BLOCKED
     assert f"with an unhealthy {NVIDIA}: sick" in finding.text
     assert f"sick had an unhealthy {NVIDIA}" in asked(nodes, ranks_per_node=7)[2]
@@ -254,7 +254,7 @@ def test_each_node_that_is_out_of_reach_is_named_with_its_reason():
     ]
 
     def finding(**options):
-        return findings.of_nodes(survey.fitted(request(nodes=2, **options), nodes))
+        return findings.of_nodes(node_listing.fitted(request(nodes=2, **options), nodes))
 
     assert finding().state is State.BLOCKED
     assert "not ready: down; tainted maintenance: held" in finding().text
@@ -276,11 +276,11 @@ def test_each_node_that_is_out_of_reach_is_named_with_its_reason():
 )
 def test_a_quota_must_hold_the_whole_run(name, hard, used, more, state):
     quota = {"metadata": {"name": "q"}, "spec": {"hard": {name: hard}, **more}}
-    surveyed = survey.fitted(request(nodes=2, resource=["memory=1Gi"]), None)
+    listing = node_listing.fitted(request(nodes=2, resource=["memory=1Gi"]), None)
     quotas = [quota | {"status": {"used": {name: used}}}]
-    assert findings.of_quotas(surveyed, quotas).state is state
-    room = {State.OK: 2, State.BLOCKED: 1, State.UNKNOWN: None}[state]
-    assert findings.pods_within(surveyed, quotas) == room
+    assert findings.of_quotas(listing, quotas).state is state
+    pods = {State.OK: 2, State.BLOCKED: 1, State.UNKNOWN: None}[state]
+    assert findings.pods_within(listing, quotas) == pods
 
 
 class Forbidding(Cluster):
@@ -297,6 +297,6 @@ class Forbidding(Cluster):
     ("user", "rights"), [("me", State.UNKNOWN), ("system:anonymous", State.BLOCKED)]
 )
 def test_preflight_goes_on_where_rights_cannot_be_asked_about(user, rights):
-    found = preflight.examine(Forbidding(user), survey.fitted(request(), None))
+    found = preflight.examine(Forbidding(user), node_listing.fitted(request(), None))
     states = {finding.check: finding.state for finding in found}
     assert (states["rights"], states["admission"], states["pods"]) == (rights, *[State.UNKNOWN] * 2)

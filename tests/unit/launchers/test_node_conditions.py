@@ -3,11 +3,11 @@
 import pytest
 
 from benchmarks.fleet import fake_node
-from meshproof.config.settings import load
-from meshproof.launchers.kubernetes import findings, survey
-from meshproof.launchers.kubernetes.findings import State
+from meshproof.launchers.interface import State
+from meshproof.launchers.kubernetes import findings, node_listing
 from meshproof.launchers.kubernetes.nodes import Node
 from meshproof.launchers.kubernetes.pod import Request
+from tests.settings import load
 
 SICK = """AcceleratedHardwareReady=False GPUHealthy=False example.com/RdmaReady=False
     XidCriticalError=True NebiusGPUError=True GPUMissing=True NVLinkStatusInactive=True
@@ -55,7 +55,7 @@ def test_a_monitor_that_has_lost_its_daemon_does_not_condemn_the_hardware():
 
 def preflight(nodes, **options):
     request = Request.of(load({"on": "k8s", "image": "i", **options}), "r")
-    return findings.of_conditions(survey.fitted(request, nodes))
+    return findings.of_conditions(node_listing.fitted(request, nodes))
 
 
 def test_preflight_warns_of_the_nodes_that_the_run_may_use():

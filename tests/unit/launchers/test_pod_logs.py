@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshproof.core.records import End, Heartbeat, NodeExited, encode
-from meshproof.launchers import Line
 from meshproof.launchers.event_queue import EventQueue, whole_lines
+from meshproof.launchers.events import Line
 from meshproof.launchers.kubernetes import logs
 from meshproof.launchers.kubernetes.cluster import ApiError
 from meshproof.launchers.kubernetes.pod_log import PodLog

@@ -3,13 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshproof.analysis.fleet.evidence import FleetEvidence
-from meshproof.config.settings import Settings
 from meshproof.core.records import FleetNode
 from meshproof.launchers.kubernetes.inventory import Inventory
 from meshproof.launchers.kubernetes.nodes import Node
 from meshproof.qualify import planner
 from meshproof.qualify.dispatch import _for_group, _Job, _next_jobs
 from meshproof.qualify.planner import Group, Rules
+from tests.settings import load
 
 GPU, NIC = "nvidia.com/gpu", "rdma/ib"
 MODEL, MACHINE = "nvidia.com/gpu.product", "node.kubernetes.io/instance-type"
@@ -48,16 +48,17 @@ def test_each_node_that_can_run_is_in_one_group_of_its_kind_and_domain(traits, s
     ],
 )
 def test_groups_grow_so_that_all_run_at_once(count, options, groups):
-    rules = planner.rules_of(Settings(**options), None, None)
+    settings = load(options)
+    rules = planner.rules_of(settings.fleet, settings.cases.duration, None, None)
     assert len(first_round([FleetNode(f"n{n}") for n in range(count)], rules)) == groups
 
 
-def test_jobs_in_flight_share_no_node_and_keep_within_the_bounds():
+def test_jobs_that_run_at_once_share_no_node_and_keep_within_the_bounds():
     jobs = [_Job(2, n, Group(tuple(nodes))) for n, nodes in enumerate(["ap", "bp", "cq", "d", "e"])]
 
-    def started(running, most_jobs, most_pods):
+    def started(running, most_jobs, most_nodes):
         return [
-            job.number for job in _next_jobs(jobs[running:], jobs[:running], most_jobs, most_pods)
+            job.number for job in _next_jobs(jobs[running:], jobs[:running], most_jobs, most_nodes)
         ]
 
     assert started(0, 9, None) == [0, 2, 3, 4]
@@ -66,10 +67,13 @@ def test_jobs_in_flight_share_no_node_and_keep_within_the_bounds():
 
 
 def test_a_node_alone_is_not_held_to_what_takes_two():
-    settings = Settings(expect=("bus_bandwidth>=300", "devices=8"), duration=60)
-    assert _for_group(settings, Group(("a",))).expect == ("devices=8",)
-    assert _for_group(settings, Group(("a", "b"))).expect == settings.expect
-    assert [_for_group(settings, Group(("a",), t)).duration for t in (True, False)] == [60, None]
+    settings = load({"expect": ("bus_bandwidth>=300", "devices=8"), "duration": 60})
+    assert _for_group(settings, Group(("a",))).cases.expect == ("devices=8",)
+    assert _for_group(settings, Group(("a", "b"))).cases.expect == settings.cases.expect
+    assert [_for_group(settings, Group(("a",), t)).cases.duration for t in (True, False)] == [
+        60,
+        None,
+    ]
 
 
 def node(gpus, nics=None, installed=None, cpu="224", **labels):

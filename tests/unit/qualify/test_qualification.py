@@ -1,25 +1,26 @@
-"""What `qualify` does around its rounds, on a stand-in site where no job can start."""
+"""What `qualify` does around its rounds, on a stand-in pool where no job can start."""
 
 from dataclasses import replace
 
 import pytest
 
 from benchmarks.simulation import Fleet, members
-from meshproof.config.settings import Settings
 from meshproof.core.errors import UsageError
 from meshproof.core.records import FleetNode, NodesDiscovered, Waiver
 from meshproof.core.results import Case, Status, Verdict
-from meshproof.launchers.node_pool import Capacity
+from meshproof.launchers.interface import Capacity
+from meshproof.launchers.registry import LAUNCHERS
 from meshproof.qualify import qualification
 from meshproof.reports.terminal import Terminal
 from meshproof.store import results_file, sources
+from tests.settings import load
 
 
-class StandInSite:
+class StandInPool:
     def __init__(self, settings, labels):
         self.settings, self._labels = settings, labels
 
-    def enrol(self, _named, _earlier):
+    def discover(self, _named, _earlier):
         return NodesDiscovered(
             (FleetNode("n0", defect="offers 7"), FleetNode("n1", obstacle="busy"))
         ), Capacity()
@@ -37,10 +38,10 @@ def labels():
 @pytest.fixture
 def run(labels, monkeypatch, tmp_path):
     monkeypatch.setattr(
-        qualification, "make_pool", lambda settings, _: StandInSite(settings, labels)
+        LAUNCHERS["local"], "node_pool", lambda settings, _: StandInPool(settings, labels)
     )
     return lambda **given: qualification.Qualification(
-        Settings(out=tmp_path, **given), Terminal()
+        load(dict(out=tmp_path, **given)), Terminal()
     ).run()
 
 
@@ -66,18 +67,18 @@ def test_accelerators_and_cpus_do_not_stand_for_each_other(run, tmp_path, before
 
 
 @pytest.mark.parametrize(
-    ("demand", "cases", "waived", "untested"),
+    ("expectation", "cases", "waived", "untested"),
     [
         ("pair_bandwidth>=10", (), False, []),
         ("pair_bandwidth>=40", (), False, ["n3"]),
         ("pair_bandwidth>=40", (), True, []),
         ("bus_bandwidth>=40", (), False, ["n2", "n3"]),  # which was never measured
-        # It had met this demand in a small group, and a bad link then slowed the last round.
+        # It had met this expectation in a small group, and a bad link then slowed the last round.
         ("pair_bandwidth>=40", (Case("expect::pair_bandwidth>=40", Status.FAILED),), False, []),
     ],
 )
-def test_nodes_that_had_qualified_are_held_to_a_new_demand(
-    run, tmp_path, demand, cases, waived, untested
+def test_nodes_that_had_qualified_are_held_to_a_new_expectation(
+    run, tmp_path, expectation, cases, waived, untested
 ):
     earlier = Fleet(members(4)[2:]).qualify()
     figures = {"n2": {"pair_bandwidth": 48.0}, "n3": {"pair_bandwidth": 20.0}}
@@ -85,8 +86,8 @@ def test_nodes_that_had_qualified_are_held_to_a_new_demand(
     earlier = replace(earlier, ranks=ranks, cases=(*earlier.cases, *cases), verdict=Verdict.FAIL)
     (tmp_path / "results.json").write_text(results_file.render(earlier))
     waivers = (Waiver("expect::pair_bandwidth*", "known to us"),) * waived
-    after = run(previous=tmp_path / "results.json", expect=(demand,), waivers=waivers)
-    why = f"it had qualified, but is not shown to meet --expect {demand}"
+    after = run(previous=tmp_path / "results.json", expect=(expectation,), waivers=waivers)
+    why = f"it had qualified, but is not shown to meet --expect {expectation}"
     lost = {
         n.name: (n.verdict.value, n.why) for n in after.nodes[2:] if not n.why.startswith("pass")
     }

@@ -1,12 +1,12 @@
 import pytest
 
-from meshproof.config.settings import load
 from meshproof.core.records import RUNNER, NodeExited, NodeStarted, encode
-from meshproof.launchers import Line, exited
+from meshproof.launchers.events import Line, exited
 from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.run.recorder import Recorder
 from meshproof.store.folder import Folder
+from tests.settings import load
 
 
 @pytest.fixture

@@ -22,20 +22,20 @@ class NodeListing:
     @property
     def tolerations(self) -> list[Manifest] | None:
         """None where Kueue's flavours or a runtime class may add more."""
-        unknown = self.request.settings.queue or self.spec.get("runtimeClassName")
+        unknown = self.request.options.queue or self.spec.get("runtimeClassName")
         return None if unknown else list(self.spec.get("tolerations") or [])
 
 
-def take(cluster: Cluster, request: Request) -> NodeListing:
-    needed = request.share or not request.settings.skip_preflight
-    return fitted(request, _read(cluster, request) if needed else None)
+def read(cluster: Cluster, request: Request) -> NodeListing:
+    needed = request.share or not request.options.skip_preflight
+    return fitted(request, _list_nodes(cluster, request) if needed else None)
 
 
 def fitted(request: Request, nodes: Sequence[Node] | None) -> NodeListing:
     if nodes is None:
         return NodeListing(request, kinds.pod_template(request)["spec"], None)
     # A term for each of thousands of nodes would make every pod too large.
-    named = set(request.settings.node)
+    named = set(request.options.node)
     labelled = {node.name for node in nodes if node.labels.get(HOSTNAME) == node.name}
     request = replace(request, by_hostname=len(named) > _MOST_BY_NAME and named <= labelled)
     spec = kinds.pod_template(request)["spec"]
@@ -50,11 +50,13 @@ def fitted(request: Request, nodes: Sequence[Node] | None) -> NodeListing:
     return NodeListing(request, kinds.pod_template(request)["spec"], chosen)
 
 
-def _read(cluster: Cluster, request: Request) -> list[Node] | None:
+def _list_nodes(cluster: Cluster, request: Request) -> list[Node] | None:
     settings = request.settings
     try:
-        if 0 < len(settings.node) <= _MOST_BY_NAME:
-            found = list(filter(None, (cluster.find(NODES, name) for name in settings.node)))
+        if 0 < len(settings.launcher.node) <= _MOST_BY_NAME:
+            found = list(
+                filter(None, (cluster.find(NODES, name) for name in settings.launcher.node))
+            )
         else:
             found = cluster.items(NODES)
     except ApiError as error:

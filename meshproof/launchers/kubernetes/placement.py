@@ -2,22 +2,23 @@
 
 import re
 
-_NAME = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
-KEY = rf"(?:[a-z0-9](?:[a-z0-9.-]{{0,251}}[a-z0-9])?/)?{_NAME}"
+from meshproof.config.values import LABEL_KEY, LABEL_NAME
 
-_VALUE = rf"(?:{_NAME})?"
+_VALUE = rf"(?:{LABEL_NAME})?"
 _REQUIREMENT = re.compile(
-    rf"!\s*(?P<absent>{KEY})"
-    rf"|(?P<key>{KEY})(?:"
+    rf"!\s*(?P<absent>{LABEL_KEY})"
+    rf"|(?P<key>{LABEL_KEY})(?:"
     rf"\s*(?P<sign>==?|!=|[<>](?=\s*\d+$))\s*(?P<value>{_VALUE})"
-    rf"|\s+(?P<word>(?i:in|notin))\s*\((?P<values>\s*{_NAME}(?:\s*,\s*{_NAME})*\s*)\)"
+    rf"|\s+(?P<word>(?i:in|notin))\s*\((?P<values>\s*{LABEL_NAME}(?:\s*,\s*{LABEL_NAME})*\s*)\)"
     r")?",
     re.ASCII,
 )
 _OPERATORS = {
     "=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt",
 }  # fmt: skip
-_TAINT = re.compile(rf"(?P<key>{KEY})(?:=(?P<value>{_VALUE}))?(?::(?P<effect>\w*))?", re.ASCII)
+_TAINT = re.compile(
+    rf"(?P<key>{LABEL_KEY})(?:=(?P<value>{_VALUE}))?(?::(?P<effect>\w*))?", re.ASCII
+)
 _EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute")}
 
 Requirement = tuple[str, str, tuple[str, ...]]  # a key, an operator of node affinity, its values

@@ -1,0 +1,94 @@
+"""Puts the commands together, and turns their errors into exit codes."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from meshproof import __version__
+from meshproof.cli import (
+    attach,
+    build,
+    cleanup,
+    compare,
+    listing,
+    preflight,
+    qualify,
+    render,
+    report,
+    run,
+    schema,
+    selftest,
+)
+from meshproof.cli.examples import epilog
+from meshproof.cli.options import SettingsCommand
+from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.results import Verdict
+from meshproof.core.text import printable
+from meshproof.launchers.registry import option_table
+
+_USAGE_EXIT = 2
+
+COMMANDS = {
+    "Test": {"run": run, "qualify": qualify, "selftest": selftest, "list": listing},
+    "Cluster": {
+        "build": build,
+        "preflight": preflight,
+        "render": render,
+        "attach": attach,
+        "cleanup": cleanup,
+    },
+    "Results": {"report": report, "compare": compare, "schema": schema},
+}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"meshproof {__version__}")
+        raise typer.Exit
+
+
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Does distributed PyTorch training compute the right numbers here?
+
+    Try `meshproof run --profile smoke`. Each command's help ends with examples.
+
+    Exit codes: 0 pass, 1 fail, 2 wrong usage, 3 incomplete.
+    """
+
+
+def make_app() -> typer.Typer:
+    """With the options of the launchers that are registered now."""
+    made = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    made.callback()(_overview)
+    table = option_table()
+    for group, modules in COMMANDS.items():
+        for name, module in modules.items():
+            command = module.command
+            function = (
+                command.with_flags(table) if isinstance(command, SettingsCommand) else command
+            )
+            made.command(name, rich_help_panel=group, epilog=epilog(name))(function)
+    return made
+
+
+app = make_app()
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a name's letters
+    try:
+        app(prog_name="meshproof")
+    except (UsageError, LaunchError) as error:
+        print(f"meshproof: {printable(str(error))}", file=sys.stderr)
+        sys.exit(_USAGE_EXIT if isinstance(error, UsageError) else Verdict.INCOMPLETE.exit_code)

@@ -1,0 +1,190 @@
+"""One node, as one container on this machine's Docker engine."""
+
+import contextlib
+import hashlib
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+from docker.errors import DockerException, ImageNotFound
+from docker.types import DeviceRequest, Mount
+from docker.utils import parse_repository_tag
+
+from meshproof.config.settings import Settings
+from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.records import NodePlaced
+from meshproof.launchers import checks_archive, docker_engine
+from meshproof.launchers.checks_archive import ChecksArchive
+from meshproof.launchers.command import container_arguments
+from meshproof.launchers.container import ENTRY_POINT, SHARED_MOUNT, labels
+from meshproof.launchers.docker import containers
+from meshproof.launchers.docker.options import DockerOptions
+from meshproof.launchers.event_queue import EventQueue
+from meshproof.launchers.events import Event, Line, Progress, exited
+from meshproof.launchers.image import build, context
+from meshproof.launchers.installed import require_shared_folder
+
+_STOP_SECONDS = 6
+_AMD_DEVICES = ("/dev/kfd", "/dev/dri")
+_INTEL_DEVICES = ("/dev/dri",)
+
+
+def container_request(
+    settings: Settings,
+    run: str,
+    node_name: str,
+    devices: dict[str, Any],
+    checks: ChecksArchive | None = None,
+) -> dict[str, Any]:
+    """The arguments of `containers.create`."""
+    sharing = {}
+    if settings.cases.shared_dir:
+        mount = {
+            str(Path(settings.cases.shared_dir).resolve()): {"bind": SHARED_MOUNT, "mode": "rw"}
+        }
+        sharing = {"volumes": mount, "user": f"{os.getuid()}:{os.getgid()}"}
+    # A volume of no name goes with its container, and takes files although the root is read-only.
+    mounts = [Mount(checks_archive.MOUNT, None, labels=labels(run))] if checks else []
+    allow_cpu = ["--allow-cpu"] if settings.world.device == "auto" else []
+    return {
+        "image": settings.launcher.image,
+        "name": run,
+        "labels": labels(run),
+        "entrypoint": [ENTRY_POINT],
+        "command": [
+            *container_arguments(settings, run, checks),
+            f"--name={node_name}",
+            "--lifeline",
+            *allow_cpu,
+        ],
+        "environment": settings.world.environment,
+        # Its input closes however the runner dies. The node then stops, and Docker removes it.
+        "stdin_open": True,
+        "auto_remove": True,
+        "network_mode": "none",
+        "read_only": True,
+        "tmpfs": {"/tmp": "exec,mode=1777"},
+        "mounts": mounts,
+        "shm_size": "8g",  # NCCL needs more than the usual 64 MiB; only what is used is taken
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges"],
+        **sharing,
+        **devices,
+    }
+
+
+def device_request(device: str, nvidia: bool, amd: bool) -> dict[str, Any]:
+    """What passes the accelerators in, given what this machine seems to have."""
+    if device == "xpu":
+        return _device_files(_INTEL_DEVICES)
+    if device in ("cuda", "auto") and amd and not nvidia:
+        return _device_files(_AMD_DEVICES)
+    if device == "cuda" or (device == "auto" and nvidia):
+        return {"device_requests": [DeviceRequest(count=-1, capabilities=[["gpu"]])]}
+    if device in ("cpu", "auto"):
+        return {}
+    raise UsageError(f"--on docker cannot pass in '{device}' devices. Use --on local or --on k8s.")
+
+
+def _device_files(paths: tuple[str, ...]) -> dict[str, Any]:
+    files = [f for path in map(Path, paths) if path.exists() for f in (path, *path.glob("*"))]
+    groups = {str(file.stat().st_gid) for file in files if file.is_char_device()}
+    return {"devices": list(paths), "group_add": sorted(groups)}
+
+
+class DockerLaunch:
+    def __init__(self, settings: Settings[DockerOptions], run: str) -> None:
+        self._settings, self._run = settings, run
+        require_shared_folder(settings.cases)
+        self._checks = checks_archive.pack(settings.cases.checks, settings.output.out)
+        self._client = docker_engine.connect()
+        with docker_engine.attempting("ask the Docker engine about itself"):
+            info = self._client.info()
+        self._node_name = info.get("Name") or "node0"
+        nvidia = "nvidia" in (info.get("Runtimes") or {}) or Path("/dev/nvidiactl").exists()
+        self._devices = device_request(
+            settings.world.device, nvidia, Path(_AMD_DEVICES[0]).exists()
+        )
+        self._event_queue = EventQueue()
+        self._creating = threading.Lock()
+        self._stopped = False
+        self._container_id = ""
+
+    def start(self) -> None:
+        self._event_queue.fill_from(self._work)
+
+    def poll(self, seconds: float) -> list[Event]:
+        return self._event_queue.take(seconds)
+
+    def _work(self) -> None:
+        settings = self._settings.updated(image=self._find_image())
+        request = container_request(
+            settings, self._run, self._node_name, self._devices, self._checks
+        )
+        api = self._client.api
+        with docker_engine.attempting(
+            f"run {settings.launcher.image}" + " with accelerators" * bool(self._devices)
+        ):
+            with self._creating:
+                if self._stopped:
+                    return
+                container = self._client.containers.create(**request)
+                self._container_id = str(container.id)
+            if self._checks:
+                archive = context.as_tar({checks_archive.ARCHIVE: self._checks.archive})
+                api.put_archive(self._container_id, checks_archive.MOUNT, archive)
+            image = api.inspect_image(container.attrs["Image"])
+            digest = (image.get("RepoDigests") or [image["Id"]])[0].rpartition("@")[2]
+            self._event_queue.put(NodePlaced(0, self._node_name, digest))
+            streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+            connection = api.attach_socket(self._container_id, streams)
+            # Asked for beforehand, since Docker removes the container as soon as it exits.
+            only_this = {"container": self._container_id, "event": ["oom", "die"]}
+            events = api.events(filters=only_this, decode=True)
+            try:
+                api.start(self._container_id)
+                for line in docker_engine.standard_streams(connection):
+                    self._event_queue.put(Line(0, line))
+                self._report_exit(events)
+            finally:
+                with contextlib.suppress(DockerException, OSError):  # over ssh, it cannot close
+                    events.close()
+
+    def _report_exit(self, events: Any) -> None:
+        out_of_memory = False
+        for event in events:
+            out_of_memory |= event["Action"] == "oom"
+            if event["Action"] == "die":
+                code = int(event["Actor"]["Attributes"]["exitCode"])
+                self._event_queue.put(exited(0, code, out_of_memory and code == 137))
+                return
+        raise LaunchError("the Docker engine went away")
+
+    def _find_image(self) -> str:
+        def say(text: str) -> None:
+            self._event_queue.put(Progress(text))
+
+        if not (name := self._settings.launcher.image):
+            files = context.files(self._settings.launcher.base)
+            name = f"meshproof:{hashlib.sha256(context.as_tar(files)).hexdigest()[:12]}"
+            build.build(self._client, files, name, None, say)
+            return name
+        with docker_engine.attempting(f"pull {name}"):
+            try:
+                self._client.api.inspect_image(name)
+            except ImageNotFound:
+                say(f"pulling {name}")
+                repository, tag = parse_repository_tag(name)
+                stream = self._client.api.pull(repository, tag, stream=True, decode=True)
+                for _ in docker_engine.checked(f"pull {name}", stream):
+                    pass
+        return name
+
+    def stop(self) -> None:
+        self._stopped = True
+        if not self._creating.acquire(timeout=_STOP_SECONDS / 2):
+            raise LaunchError("the engine is still creating the container")
+        if self._container_id:
+            self._client.api.timeout = _STOP_SECONDS
+            containers.remove(self._client.api, self._container_id, _STOP_SECONDS)

@@ -100,11 +100,8 @@ class Dispatcher:
         finished = GroupFinished(
             run, job.round, nodes, recorder.record_set.record_count(), job.group.timed
         )
-        return (
-            finished,
-            GroupRun.of(finished, recorder.record_set),
-            isinstance(monitor.error, QuotaFull),
-        )
+        over_quota = isinstance(monitor.error, QuotaFull)
+        return finished, GroupRun.of(finished, recorder.record_set), over_quota
 
 
 def _next_jobs(
@@ -124,11 +121,9 @@ def _next_jobs(
 
 def _for_group(settings: Settings, group: Group) -> Settings:
     """Those of a plain run. A node alone is not held to what it takes two to measure."""
-    alone = len(group.nodes) == 1
-    expect = [
-        e for e in settings.cases.expect if not (alone and expectations.parse(e).between_nodes)
-    ]
-    duration = settings.cases.duration if group.timed else None
+    cases, alone = settings.cases, len(group.nodes) == 1
+    expect = [e for e in cases.expect if not (alone and expectations.parse(e).between_nodes)]
+    duration = cases.duration if group.timed else None
     named = group.nodes if "node" in declared(settings.launcher) else ()
     return replace(settings, fleet=Fleet()).updated(
         nodes=len(group.nodes), node=named, expect=tuple(expect), duration=duration, baseline=None

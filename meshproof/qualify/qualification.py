@@ -52,10 +52,9 @@ class Qualification:
         self._name = run_name(settings.output)
         if len(self._name) > _LONGEST_NAME:
             raise UsageError(f"for qualify, --name takes up to {_LONGEST_NAME} characters.")
-        no_fleet = (
-            "there is no fleet to choose nodes from, and `meshproof run` judges its one world"
-        )
-        launcher = offering(Launcher.node_pool, settings.world.on, no_fleet)
+        on = settings.world.on
+        no_fleet = f"there is no fleet, and `meshproof run --on {on}` gives one world's verdict"
+        launcher = offering(Launcher.node_pool, on, no_fleet)
         self._pool = launcher.node_pool(settings, self._name)
         listed = nodes_file.read(settings.fleet.nodes_file) if settings.fleet.nodes_file else ()
         self._named = list(dict.fromkeys([*settings.launcher.node, *listed]))
@@ -110,20 +109,12 @@ class Qualification:
         return End()
 
     def _begin(self, folder: Folder, recorder: Recorder) -> None:
-        settings = self._settings
+        on, cases = self._settings.world.on, self._settings.cases
         folder.clear(for_fleet=True)
-        now = round(time.time(), 3)
-        recorder.write(
-            RunStarted(__version__, settings.world.on, 0, now, waivers=settings.cases.waivers)
-        )
-        shared = tuple(
-            each for each in settings.cases.expect if expectations.parse(each).between_nodes
-        )
-        recorder.write(
-            QualificationStarted(
-                settings.cases.duration or 0.0, shared, previous.pack(self._earlier)
-            )
-        )
+        recorder.write(RunStarted(__version__, on, 0, round(time.time(), 3), waivers=cases.waivers))
+        shared = tuple(each for each in cases.expect if expectations.parse(each).between_nodes)
+        earlier = previous.pack(self._earlier)
+        recorder.write(QualificationStarted(cases.duration or 0.0, shared, earlier))
 
     def _discover(self) -> tuple[NodesDiscovered, Capacity]:
         discovered, capacity = self._pool.discover(self._named, self._earlier)
@@ -136,9 +127,8 @@ class Qualification:
         if settings.cases.duration:
             groups = planner.plan(1, FleetEvidence(members, ()), self._rules(capacity))
             nodes = sum(len(group.nodes) for group in groups)
-            if len(groups) > planner.most_jobs(settings.fleet) or nodes > (
-                capacity.most_nodes or nodes
-            ):
+            most_jobs, most_nodes = planner.most_jobs(settings.fleet), capacity.most_nodes or nodes
+            if len(groups) > most_jobs or nodes > most_nodes:
                 caveats.append("the groups took turns, so not all devices were under load at once")
         return NodesDiscovered(members, tuple(caveats)), capacity
 
@@ -155,16 +145,14 @@ class Qualification:
                         capacity = self._pool.look_again()
                 if number > 1:
                     planned = {name for group in groups for name in group.nodes}
-                    for name in (
-                        sorted(planned & capacity.away.keys()) if number == LAST_ROUND else ()
-                    ):
+                    left_out = sorted(planned & capacity.away.keys())
+                    for name in left_out if number == LAST_ROUND else ():
                         recorder.write(NodeUnavailable(name, capacity.away[name]))
                     groups = planner.plan(number, evidence, self._rules(capacity), capacity.away)
                 if groups:
                     self._progress.begin_round(number, groups)
-                with contextlib.closing(
-                    dispatcher.run(number, groups, capacity.most_nodes)
-                ) as ended:
+                ended = dispatcher.run(number, groups, capacity.most_nodes)
+                with contextlib.closing(ended):
                     for finished, group_run in ended:
                         self._group_runs.append(group_run)
                         recorder.write(finished)

@@ -71,9 +71,9 @@ def test_the_kind_and_number_of_accelerators_come_from_the_nodes(runs, gpu_nodes
 def test_host_networking_and_a_claim_work_where_the_namespace_allows_them(runs, kubectl, request):
     name = runs.namespace.name
     kubectl("label", "--overwrite", "ns", name, "pod-security.kubernetes.io/enforce=privileged")
-    room = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    volume = room | {"capacity": {"storage": "1Mi"}, "hostPath": {"path": "/tmp"}}
-    claim = room | {"volumeName": name, "resources": {"requests": {"storage": "1Mi"}}}
+    storage = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    volume = storage | {"capacity": {"storage": "1Mi"}, "hostPath": {"path": "/tmp"}}
+    claim = storage | {"volumeName": name, "resources": {"requests": {"storage": "1Mi"}}}
     request.addfinalizer(lambda: kubectl("delete", "pv", name, "--wait=false"))
     for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim)):
         made = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}

@@ -129,6 +129,6 @@ def test_short_and_busy_nodes_are_known_at_once_and_jobs_take_turns_under_a_quot
     assert f"  {name}-2, {name}-3 [8 nvidia.com/gpu]" in plan.output
     whys = [f"{node['verdict']}: {node['why']}" for node in ran.results["nodes"]]
     assert all("had not started after 4 s" in why for why in whys[:4]), ran.output
-    assert whys[4] == "failed: offers 7 nvidia.com/gpu, where its like peers offer 8"
+    assert whys[4] == "failed: offers 7 nvidia.com/gpu, where its peers offer 8"
     assert whys[5].startswith("untested: busy")
     assert (ran.code, ran.results["rounds"]) == (1, 1)

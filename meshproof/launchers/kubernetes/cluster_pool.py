@@ -49,18 +49,14 @@ _QUOTA_LAG = 2  # seconds for which a quota may still count the pods of the roun
 class ClusterPool(NodePool[KubernetesOptions]):
     def __init__(self, settings: ClusterSettings, run: str) -> None:
         self._given, self._run = settings, run
-        tolerated = (
-            *settings.launcher.tolerate,
-            *([_CORDON] if settings.fleet.include_cordoned else []),
-        )
+        options, fleet = settings.launcher, settings.fleet
+        tolerated = (*options.tolerate, *[_CORDON] * fleet.include_cordoned)
         self.settings = settings.updated(node=(), nodes=1, tolerate=tolerated)
-        shown = self.settings.launcher.image or (
-            preflight.NO_IMAGE if settings.fleet.plan else None
-        )
+        shown = options.image or (preflight.NO_IMAGE if fleet.plan else None)
         self._request = Request.of(self.settings.updated(image=shown), run)
         kinds.manifests(self._request)  # a patch that does not fit is wrong usage
         file_limit.raise_limit(_DESCRIPTORS)
-        self._cluster = Cluster(settings.launcher.context, settings.launcher.namespace)
+        self._cluster = Cluster(options.context, options.namespace)
         self._nodes: dict[str, Node] | None = None
         self._kinds: dict[str, list[str]] = defaultdict(list)
         self._ours: set[str] = set()
@@ -72,20 +68,16 @@ class ClusterPool(NodePool[KubernetesOptions]):
     ) -> tuple[NodesDiscovered, Capacity]:
         self._list_nodes()
         self._require_rights()
-        settings, proven = self.settings, previous.proven(earlier)
-        if earlier and not named and not settings.launcher.selector:
+        options, proven = self.settings.launcher, previous.proven(earlier)
+        if earlier and not named and not options.selector:
             named = [node.name for node in earlier.nodes]
         if self._nodes is None:
             return self._discover_unlisted(named, proven)
         nodes = list(self._nodes.values())
-        stock = Inventory(
-            nodes, accelerators.candidates(settings), list(settings.launcher.resources)
-        )
+        stock = Inventory(nodes, accelerators.candidates(self.settings), list(options.resources))
         chosen = {node.name: node for node in node_listing.fitted(self._request, nodes).nodes or ()}
         wanted = stock.should_have_accelerators
-        named = named or [
-            name for name in chosen if settings.launcher.selector or wanted(chosen[name])
-        ]
+        named = named or [name for name in chosen if options.selector or wanted(chosen[name])]
         self._require_count(named)
         sound = {n.name for n in nodes if n.name in proven and n.ready and not stock.defect(n)}
         names = sorted({*named, *(proven - sound), *(proven & chosen.keys())}, key=in_order)
@@ -103,9 +95,8 @@ class ClusterPool(NodePool[KubernetesOptions]):
                 self._kinds[member.kind].append(member.name)
         capacity = self._capacity()
         placed = (replace(m, obstacle=capacity.away.get(m.name, m.obstacle)) for m in members)
-        return NodesDiscovered(
-            tuple(map(self._with_sickness, placed)), self._caveats(names)
-        ), capacity
+        told = tuple(map(self._with_sickness, placed))
+        return NodesDiscovered(told, self._caveats(names)), capacity
 
     def _sickness(self, name: str) -> str:
         node = (self._nodes or {}).get(name)

@@ -58,10 +58,9 @@ def of_nodes(listing: NodeListing) -> Finding:
         assumed = f", so each pod asks for {share.count} {share.resource}" if share else ""
         return Finding("nodes", State.UNKNOWN, f"you may not list nodes{assumed}", GRANT_NODES)
     each = f", with {share.count} {share.resource} each" if share else ""
-    if (fit := len(fitting(listing))) >= settings.world.nodes:
-        return Finding(
-            "nodes", State.OK, f"{fit} can take a pod{each}; {settings.world.nodes} needed"
-        )
+    fit, needed = len(fitting(listing)), settings.world.nodes
+    if fit >= needed:
+        return Finding("nodes", State.OK, f"{fit} can take a pod{each}; {needed} needed")
     if share and listing.nodes and not any(node.count(share.resource) for node in listing.nodes):
         sought = " or ".join(accelerators.candidates(settings))
         fix = "Check the device plugin, name another --accelerator, or use --device cpu."
@@ -75,7 +74,7 @@ def of_nodes(listing: NodeListing) -> Finding:
     if unknown := sorted(set(settings.launcher.node) - {node.name for node in listing.nodes}):
         left_out["unknown or not selected"] = unknown
     causes = "".join(f"; {why}: {some_of(names, 3)}" for why, names in left_out.items())
-    text = f"too few nodes: {fit} can take a pod{each}, and {settings.world.nodes} needed{causes}"
+    text = f"too few nodes: {fit} can take a pod{each}, and {needed} needed{causes}"
     taints = [each.subject for each in obstacles if each.reason is Reason.TAINTED]
     fixes = [f"add --tolerate {taints[0]}"] if taints else []
     if share and Obstacle(Reason.TOO_LITTLE, share.resource) in obstacles:

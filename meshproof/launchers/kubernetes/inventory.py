@@ -1,4 +1,4 @@
-"""What a cluster's nodes lack: beside their like peers, or by the cluster's own word. Pure."""
+"""What a cluster's nodes lack: beside their peer group, or by the cluster's own word. Pure."""
 
 import re
 from collections import Counter, defaultdict
@@ -71,7 +71,7 @@ class Inventory:
             if has < installed:
                 yield f"offers {has} of its {installed} {resource}: the rest are unhealthy"
             elif counts and self._is_short(node, resource, has, counts, peers):
-                yield f"offers {has} {resource}, where its like peers offer {max(counts)}"
+                yield f"offers {has} {resource}, where its peers offer {max(counts)}"
 
     def _is_short(
         self, node: Node, resource: str, has: int, counts: dict[int, Counter[str]], peers: int

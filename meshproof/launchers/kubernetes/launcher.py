@@ -2,12 +2,12 @@
 
 from meshproof.launchers.interface import Detached, Finding, Launch, Launcher, Leftover, NodePool
 from meshproof.launchers.kubernetes import kinds, render
-from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
+from meshproof.launchers.kubernetes.options import LAUNCHER_NAME, ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import Request
 
 
 class Kubernetes(Launcher[KubernetesOptions]):
-    name, options = "k8s", kinds.Options
+    name, options = LAUNCHER_NAME, kinds.Options
     unchecked = ("whether the image can be pulled",)
 
     def launch(self, settings: ClusterSettings, run: str) -> Launch:

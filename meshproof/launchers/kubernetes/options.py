@@ -16,6 +16,8 @@ from meshproof.core.redaction import looks_secret
 from meshproof.launchers.container import ContainerOptions
 from meshproof.launchers.kubernetes import placement
 
+LAUNCHER_NAME = "k8s"
+
 _QUANTITY = r"(\d{1,18}(\.\d{1,9})?|\.\d{1,9})([KMGTPE]i|[mkMGTPE])?"
 _ASSIGNS = Trait.BY_NAME | Trait.MAPPING
 

@@ -51,12 +51,8 @@ class Request:
                 "meshproof build --tag REGISTRY/meshproof:TAG --push"
             )
         given = patch.read(settings.launcher.pod_patch) if settings.launcher.pod_patch else {}
-        checks = checks_archive.pack(
-            settings.cases.checks,
-            settings.output.out,
-            _CONFIG_MAP_BYTES,
-            "a ConfigMap of Kubernetes",
-        )
+        paths, out = settings.cases.checks, settings.output.out
+        checks = checks_archive.pack(paths, out, _CONFIG_MAP_BYTES, "a ConfigMap of Kubernetes")
         return cls(settings, run, given, accelerators.share(settings, ()), checks)
 
     @property

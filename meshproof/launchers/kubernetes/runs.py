@@ -22,7 +22,7 @@ from meshproof.launchers.interface import Leftover
 from meshproof.launchers.kubernetes import workload
 from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
 from meshproof.launchers.kubernetes.kinds import KINDS, Options
-from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
+from meshproof.launchers.kubernetes.options import LAUNCHER_NAME, ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import CHECKS_VOLUME, container_of
 from meshproof.launchers.kubernetes.resources import (
     COMPANIONS,
@@ -34,8 +34,8 @@ from meshproof.launchers.kubernetes.resources import (
 )
 
 _REMOVAL_SECONDS = 15
-_ON = {"on": "k8s"}
-_TABLE = OptionTable({_ON["on"]: Options})
+_ON = {"on": LAUNCHER_NAME}
+_TABLE = OptionTable({LAUNCHER_NAME: Options})
 _STORED = _TABLE.options.keys() - declared(Fleet).keys()
 
 

@@ -39,8 +39,9 @@ class Tracker:
         event_queue: EventQueue,
         waits_for_quota: bool = True,
     ) -> None:
-        self._cluster, self._settings, self._event_queue = cluster, settings, event_queue
+        self._cluster, self._event_queue = cluster, event_queue
         self._kind, self._workload = KINDS[settings.launcher.kind], created
+        self._nodes = settings.world.nodes
         self._name, self._uid = created["metadata"]["name"], created["metadata"]["uid"]
         self._changes: queue.Queue[tuple[Manifest, bool] | None] = queue.Queue()
         self._watch = PodWatch(cluster, self._name, lambda *change: self._changes.put(change))
@@ -108,7 +109,7 @@ class Tracker:
         return 0 < self._checks_since_end < _CHECKS_FOR_LATE_PODS
 
     def _is_done(self) -> bool:
-        return len(self._ended) == self._settings.world.nodes and not self._logs.are_behind
+        return len(self._ended) == self._nodes and not self._logs.are_behind
 
     def _take_changes(self) -> None:
         changes = []
@@ -127,7 +128,7 @@ class Tracker:
     def _node_of(self, pod: Manifest) -> int | None:
         """None for a pod of an earlier run of this name, or one that replaces a pod that ran."""
         rank = self._kind.node_rank(pod) or ""
-        if not rank.isdecimal() or (node := int(rank)) >= self._settings.world.nodes:
+        if not rank.isdecimal() or (node := int(rank)) >= self._nodes:
             return None
         if node in self._started or node in self._ended:
             same = (
@@ -194,12 +195,10 @@ class Tracker:
 
     def _check_startup(self) -> None:
         begun = self._started | self._ended
-        if len(begun) == self._settings.world.nodes:
+        if len(begun) == self._nodes:
             return
         found = self._current()
-        absent = [
-            n for n in range(self._settings.world.nodes) if n not in begun and n not in self._pods
-        ]
+        absent = [n for n in range(self._nodes) if n not in begun and n not in self._pods]
         if absent and (found is None or workload.ending(found)):
             self._checks_since_end += 1
             if self._checks_since_end >= _CHECKS_FOR_LATE_PODS:

@@ -21,6 +21,7 @@ from meshproof.launchers.kubernetes import (
     node_listing,
     preflight,
     runs,
+    startup,
     tracker,
     watch,
 )
@@ -29,7 +30,7 @@ from meshproof.launchers.kubernetes.launch import KubernetesLaunch, Shared
 from meshproof.launchers.kubernetes.pod import Request
 from meshproof.launchers.kubernetes.runs import Submitted
 from tests.settings import load
-from tests.stored.observe import released
+from tests.stored.observe import invoke, released
 from tests.support import eventually
 
 NOW = f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
@@ -98,7 +99,7 @@ def exited(code):
 
 class Attached:
     def __init__(self, cluster):
-        found = Submitted("job", cluster.objects["jobs"][0])
+        found = runs.find(cluster, "r")
         settings = found.settings(load({"on": "k8s"}))
         self.launcher = KubernetesLaunch(settings, "r", found, Shared(cluster, None))
         self.events = []
@@ -153,6 +154,35 @@ def test_the_time_limits_hold_where_pods_can_be_listed_and_not_watched():
     with attached(cluster) as run, pytest.raises(LaunchError, match="had not started after"):
         run.until(NodeExited)
     assert Behind(True) not in run.events
+
+
+def test_a_kind_gives_its_own_advice_when_its_operator_is_not_running(monkeypatch):
+    monkeypatch.setattr(startup, "_OPERATOR_SECONDS", 0.1)
+    cluster = StandInCluster(pytorchjobs=[job(kind="pytorchjob")])
+    said = "after 0.1 s: .* no operator has taken it up. Start Kubeflow's"
+    with attached(cluster) as run, pytest.raises(LaunchError, match=said):
+        run.until(NodeExited)
+
+
+@pytest.mark.parametrize("kind", kinds.KINDS)
+def test_a_run_is_submitted_detached_and_attached_by_the_commands(kind, monkeypatch, tmp_path):
+    class Storing(StandInCluster):
+        def create(self, resource, manifest, dry_run=False):
+            manifest["metadata"] |= {"uid": "uid of r", "creationTimestamp": NOW}
+            self.objects[resource.plural] = [manifest]
+            return manifest, []
+
+    ended = pod(exited(127))
+    ended["metadata"]["labels"] = {"training.kubeflow.org/replica-index": "0"}
+    cluster = Storing(pods=[ended])
+    for module in ("cluster", "launch"):
+        monkeypatch.setattr(f"meshproof.launchers.kubernetes.{module}.Cluster", lambda *_: cluster)
+    flags = ("--on=k8s", "--image=i", "--device=cpu", "--name=r", "--skip-preflight", "--detach")
+    submitted = invoke("run", *flags, f"--kind={kind}", "-n", "ml", f"--out={tmp_path}")
+    assert "meshproof attach r --namespace=ml" in submitted.output
+    assert invoke("attach", "r", f"--out={tmp_path}").exit_code == 3
+    assert json.loads((tmp_path / "results.json").read_text())["launcher"] == "k8s"
+    assert cluster.deleted[0] == f"{kind}s/r"
 
 
 def test_one_of_many_runs_does_not_wait_for_a_quota():

@@ -30,12 +30,12 @@ def as_kubelet(lines, since=""):
 
 @given(st.lists(st.tuples(st.integers(0, 600), st.sampled_from([b"", b"unexpected EOF\n"]))))
 def test_reads_that_break_anywhere_give_each_record_once_and_whole(breaks):
-    lines, transcript, kept = lines_of(0), PodLog(), []
+    lines, log, kept = lines_of(0), PodLog(), []
     for length, complaint in [*breaks, (None, b"")]:
-        chunk = as_kubelet(lines, transcript.resume_at)[:length] + complaint
-        kept += filter(None, map(transcript.add, whole_lines([chunk])))
+        chunk = as_kubelet(lines, log.resume_at)[:length] + complaint
+        kept += filter(None, map(log.add, whole_lines([chunk])))
     assert [line for line in kept if line in lines] == lines
-    assert transcript.is_whole
+    assert log.is_whole
 
 
 class StandInCluster:

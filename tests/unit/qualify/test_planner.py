@@ -86,7 +86,7 @@ def node(gpus, nics=None, installed=None, cpu="224", **labels):
 @pytest.mark.parametrize(
     ("odd", "peers", "said"),
     [
-        (node(7), [node(8)], "offers 7 nvidia.com/gpu, where its like peers offer 8"),
+        (node(7), [node(8)], "offers 7 nvidia.com/gpu, where its peers offer 8"),
         (node(7), [node(7), node(7), node(8)], "offers 7"),
         (node(7, installed=8), [], "offers 7 of its 8"),
         (node(4), [node(8), node(8)], "offers 4"),
@@ -102,7 +102,7 @@ def node(gpus, nics=None, installed=None, cpu="224", **labels):
         (node(None, machine="m5"), [node(8, machine="p5")], ""),
     ],
 )
-def test_a_node_is_held_against_its_like_peers(odd, peers, said):
+def test_a_node_is_held_against_its_peer_group(odd, peers, said):
     stock = Inventory([odd, *peers], [GPU, "amd.com/gpu"], [])
     assert said in stock.defect(odd)
     assert bool(stock.defect(odd)) == bool(said)

@@ -8,7 +8,7 @@ from meshproof.core.errors import UsageError
 from meshproof.core.options import CaseOptions, values_of
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.text import counted
-from meshproof.node.supervisor import survey
+from meshproof.node.supervisor import accelerators
 from meshproof.node.supervisor.options import Options
 
 CPU_RANKS = 4
@@ -55,12 +55,12 @@ async def find(options: Options) -> Layout:
     """Raises UsageError, or Unusable."""
     if options.device == "cpu":
         return choose(options, "", 0)
-    found = await survey.take(options.start_timeout)
-    survey.require_working(found, os.environ)
+    found = await accelerators.find(options.start_timeout)
+    accelerators.require_working(found, os.environ)
     return choose(options, found.accelerator, found.count)
 
 
-def make_job(options: Options, layout: Layout) -> RankConfig:
+def rank_config(options: Options, layout: Layout) -> RankConfig:
     longest = max(options.case_timeout, options.start_timeout) + 2 * options.silence_timeout
     slot = options.node_rank if options.slot is None else options.slot
     cases = values_of(options, CaseOptions)

@@ -19,12 +19,12 @@ from meshproof.core.redaction import Redactor
 from meshproof.core.results import Verdict
 from meshproof.node import boot
 from meshproof.node.supervisor import checks_archive, layout
+from meshproof.node.supervisor.accelerators import Unusable
 from meshproof.node.supervisor.coordinator import Follower, Leader, NodesLost, Stop
 from meshproof.node.supervisor.environment import rank_environment
 from meshproof.node.supervisor.log import NodeLog
 from meshproof.node.supervisor.options import Options, parse
 from meshproof.node.supervisor.supervisor import Supervisor
-from meshproof.node.supervisor.survey import Unusable
 
 _USAGE_EXIT = 2
 _DESCRIPTORS = 1 << 17  # node 0 holds a socket per node, and gloo one per peer and group
@@ -46,7 +46,7 @@ def main() -> None:
         sys.exit(_USAGE_EXIT)
     # A list is of the world that is asked for, whatever this machine has.
     asked = layout.Layout(options.device, options.ranks_per_node or layout.CPU_RANKS)
-    environment = rank_environment(os.environ, layout.make_job(options, asked), None)
+    environment = rank_environment(os.environ, layout.rank_config(options, asked), None)
     os.execve(sys.executable, boot.command("meshproof.node.rank.listing"), environment)
 
 

@@ -18,12 +18,12 @@ from meshproof.core.records import (
 )
 from meshproof.core.text import counted
 from meshproof.node.messages import RunCase
-from meshproof.node.supervisor import layout, machine, network, survey
+from meshproof.node.supervisor import accelerators, layout, machine, network
+from meshproof.node.supervisor.case_monitor import CaseMonitor, CaseResult
 from meshproof.node.supervisor.coordinator import Coordinator, Stop
 from meshproof.node.supervisor.environment import rank_environment
 from meshproof.node.supervisor.log import NodeLog
 from meshproof.node.supervisor.options import Options
-from meshproof.node.supervisor.watch import Watch, Watched
 from meshproof.node.supervisor.world import LocalWorld
 
 _CLOSE_SECONDS = 5
@@ -71,12 +71,12 @@ class Supervisor:
     async def _meet(self) -> None:
         try:
             chosen = await layout.find(self._options)
-        except survey.Unusable as error:
+        except accelerators.Unusable as error:
             self._log.record(DevicesUnusable(str(error)))
             await self._coordinator.meet()  # or the others would wait out the start timeout
             await self._coordinator.agree(_UNUSABLE)
             raise Stop(_UNUSABLE) from None
-        self._rank_config = layout.make_job(self._options, chosen)
+        self._rank_config = layout.rank_config(self._options, chosen)
         await self._coordinator.meet()
         interface = network.interface_of(self._coordinator.address)
         self._environment = rank_environment(os.environ, self._rank_config, interface)
@@ -129,19 +129,19 @@ class Supervisor:
         await self._record_start(world, await self._watch(world, options.start_timeout), meeting)
         return world
 
-    async def _record_start(self, world: LocalWorld, watched: Watched, meeting: str) -> None:
+    async def _record_start(self, world: LocalWorld, result: CaseResult, meeting: str) -> None:
         collected = [rank.collected for rank in world.ranks if rank.collected]
         if not self._plan and collected and collected[0].cases:
             self._plan = Plan(collected[0].cases, meeting, collected[0].scopes)
             self._log.record(self._plan)
-            for report in watched.reports:
+            for report in result.reports:
                 if report.ready:
                     self._log.record(report.ready)
         problem = next((each.problem for each in collected if each.problem), "")
-        if watched.red:
+        if result.red:
             if not problem:
-                self._log.record(StartFailed(watched.outcomes, watched.seconds, watched.cut))
-            raise watched.lost or Stop(problem or "the world did not start")
+                self._log.record(StartFailed(result.outcomes, result.seconds, result.cut))
+            raise result.lost or Stop(problem or "the world did not start")
         plans = {each.cases for each in collected} | {self._plan.cases if self._plan else ()}
         differing = "the ranks did not all collect the same cases in the same order"
         await self._require_alike(sorted(plans), differing)
@@ -157,27 +157,27 @@ class Supervisor:
                 self._log.record(CaseBegun(case))
             for rank in world.ranks:
                 rank.begin(RunCase(index, seed))
-            watched = await self._watch(world, options.case_timeout)
+            result = await self._watch(world, options.case_timeout)
             # Hours of repeats must not outgrow the log, and one bad repeat decides a case.
-            newly_red = watched.red and case not in self._red_cases
-            record = _case_record(case, watched, repeat, seed)
+            newly_red = result.red and case not in self._red_cases
+            record = _case_record(case, result, repeat, seed)
             # Metrics at ever wider intervals, since a device may slow down as it heats up.
             readings = record.measures.readings if record.measures else ()
             measured = readings and repeat.bit_count() == 1
             warnings = sum(len(each.findings) for each in readings)
             warned = warnings > self._warnings.get(case, 0)
-            if repeat == 0 or newly_red or measured or warned or not watched.world_is_usable:
+            if repeat == 0 or newly_red or measured or warned or not result.world_is_usable:
                 self._log.record(record)
             if warned:
                 self._warnings[case] = warnings
             if newly_red:
                 self._red_cases.add(case)
-            if watched.lost:
-                raise watched.lost
-            if not watched.world_is_usable:
+            if result.lost:
+                raise result.lost
+            if not result.world_is_usable:
                 await self.close_world()
                 await self._require_connections()
-            if watched.red and options.fail_fast:
+            if result.red and options.fail_fast:
                 raise Stop("--fail-fast stopped the run at the first failure")
 
     async def _restart(self) -> LocalWorld:
@@ -187,22 +187,24 @@ class Supervisor:
         self._log.say(f"starting a fresh world (restart {self._restarts})")
         return await self._start_world()
 
-    async def _watch(self, world: LocalWorld, timeout: float) -> Watched:
-        return await Watch(world, self._coordinator, timeout, min(self._patience / 2, 1.5)).run()
+    async def _watch(self, world: LocalWorld, timeout: float) -> CaseResult:
+        return await CaseMonitor(
+            world, self._coordinator, timeout, min(self._patience / 2, 1.5)
+        ).run()
 
 
-def _case_record(case: str, watched: Watched, repeat: int, seed: int) -> CaseEnded:
-    tallies = [report.tally for report in watched.reports if report.tally]
-    measures = [report.measures for report in watched.reports if report.measures]
-    injected = [report.injected for report in watched.reports if report.injected]
+def _case_record(case: str, result: CaseResult, repeat: int, seed: int) -> CaseEnded:
+    tallies = [report.tally for report in result.reports if report.tally]
+    measures = [report.measures for report in result.reports if report.measures]
+    injected = [report.injected for report in result.reports if report.injected]
     return CaseEnded(
         case,
-        watched.seconds,
-        watched.outcomes,
+        result.seconds,
+        result.outcomes,
         tally=sum(tallies[1:], tallies[0]) if tallies else None,
-        notes=tuple(dict.fromkeys(note for report in watched.reports for note in report.notes)),
-        cut=watched.cut,
-        advancing=watched.advancing,
+        notes=tuple(dict.fromkeys(note for report in result.reports for note in report.notes)),
+        cut=result.cut,
+        advancing=result.advancing,
         repeat=repeat,
         seed=seed,
         measures=sum(measures[1:], measures[0]) if measures else None,

@@ -9,8 +9,8 @@ import pytest
 
 from meshproof.core.errors import UsageError
 from meshproof.health.presence import Presence
-from meshproof.node.supervisor import machine, survey
-from meshproof.node.supervisor.survey import Survey, Unusable, require_working
+from meshproof.node.supervisor import accelerators, machine
+from meshproof.node.supervisor.accelerators import Accelerators, Unusable, require_working
 from tests.standins import sysfs
 from tests.standins.sysfs import DOWN, IB
 
@@ -65,13 +65,33 @@ def test_rdma_devices_that_the_pod_was_not_given_are_named(inspect, root):
 @pytest.mark.parametrize(
     ("found", "environment", "error", "said"),
     [
-        (Survey(complaint="Error 802: system not yet initialized"), {}, Unusable, "Error 802"),
-        (Survey(complaint=TOO_OLD), {"CUDA_VISIBLE_DEVICES": "0"}, Unusable, "12080.*cuda12.6"),
-        (Survey(present=Presence(8, "Not Loaded"), torch_can=True), {}, Unusable, "8 GPUs: Not L"),
-        (Survey("cuda", 7, Presence(8, "GPU is lost", True), True), {}, Unusable, "GPU is lost"),
-        (Survey(present=Presence(8)), {}, UsageError, "not built for them"),
         (
-            Survey(present=Presence(1), torch_can=True),
+            Accelerators(complaint="Error 802: system not yet initialized"),
+            {},
+            Unusable,
+            "Error 802",
+        ),
+        (
+            Accelerators(complaint=TOO_OLD),
+            {"CUDA_VISIBLE_DEVICES": "0"},
+            Unusable,
+            "12080.*cuda12.6",
+        ),
+        (
+            Accelerators(present=Presence(8, "Not Loaded"), torch_can=True),
+            {},
+            Unusable,
+            "8 GPUs: Not L",
+        ),
+        (
+            Accelerators("cuda", 7, Presence(8, "GPU is lost", True), True),
+            {},
+            Unusable,
+            "GPU is lost",
+        ),
+        (Accelerators(present=Presence(8)), {}, UsageError, "not built for them"),
+        (
+            Accelerators(present=Presence(1), torch_can=True),
             {"CUDA_VISIBLE_DEVICES": "7"},
             UsageError,
             "CUDA_V",
@@ -86,12 +106,15 @@ def test_gpus_that_cannot_be_used_never_make_a_cpu_run(found, environment, error
 @pytest.mark.parametrize(
     ("found", "environment"),
     [
-        (Survey(torch_can=True), {}),
-        (Survey(complaint=TOO_OLD), {"CUDA_VISIBLE_DEVICES": "-1"}),
-        (Survey(present=Presence(0, "Driver Not Loaded"), torch_can=True), {}),
-        (Survey("cuda", 8, Presence(8), True), {}),
-        (Survey(present=Presence(8), torch_can=True), {"CUDA_VISIBLE_DEVICES": ""}),
-        (Survey("cuda", 1, Presence(8, "GPU is lost", True), True), {"CUDA_VISIBLE_DEVICES": "0"}),
+        (Accelerators(torch_can=True), {}),
+        (Accelerators(complaint=TOO_OLD), {"CUDA_VISIBLE_DEVICES": "-1"}),
+        (Accelerators(present=Presence(0, "Driver Not Loaded"), torch_can=True), {}),
+        (Accelerators("cuda", 8, Presence(8), True), {}),
+        (Accelerators(present=Presence(8), torch_can=True), {"CUDA_VISIBLE_DEVICES": ""}),
+        (
+            Accelerators("cuda", 1, Presence(8, "GPU is lost", True), True),
+            {"CUDA_VISIBLE_DEVICES": "0"},
+        ),
     ],
 )
 def test_no_gpus_or_hidden_ones_are_no_fault(found, environment):
@@ -103,7 +126,7 @@ def test_a_hung_driver_is_the_nodes_fault_and_a_slow_start_of_torch_is_not(
     monkeypatch, loads, error
 ):
     stuck = [sys.executable, "-c", f"{loads}\nimport time; time.sleep(60)"]
-    monkeypatch.setattr(survey.boot, "command", lambda _: stuck)
-    monkeypatch.setattr(survey, "_SECONDS_FOR_A_DRIVER", 0)
+    monkeypatch.setattr(accelerators.boot, "command", lambda _: stuck)
+    monkeypatch.setattr(accelerators, "_SECONDS_FOR_A_DRIVER", 0)
     with pytest.raises(error, match="had not"):
-        asyncio.run(survey.take(3 if loads else 0.1))
+        asyncio.run(accelerators.find(3 if loads else 0.1))

@@ -58,7 +58,7 @@ def test_nothing_falls_back(flags, found, said):
 
 def test_local_nodes_get_devices_of_their_own():
     second = options("--shared-machine --nodes 2 --node-rank 1 --address a")
-    assert layout.make_job(second, layout.Layout("cuda", 4)).first_device == 4
+    assert layout.rank_config(second, layout.Layout("cuda", 4)).first_device == 4
 
 
 def test_flags_beat_the_variables_of_jobs_and_kubeflow():
@@ -95,7 +95,9 @@ def test_a_node_that_cannot_know_its_place_exits_2(flags):
 
 def test_ranks_inherit_the_users_choices_but_nothing_that_contradicts_torchrun():
     own = {"PET_STANDALONE": "", "RANK": "1", "NCCL_SOCKET_IFNAME": "ib0", "PYTHONOPTIMIZE": "1"}
-    environment = rank_environment(own, layout.make_job(options(), layout.Layout("cpu", 1)), "eth0")
+    environment = rank_environment(
+        own, layout.rank_config(options(), layout.Layout("cpu", 1)), "eth0"
+    )
     assert environment.keys() & own.keys() == {"NCCL_SOCKET_IFNAME"}
     assert (environment["NCCL_SOCKET_IFNAME"], environment["GLOO_SOCKET_IFNAME"]) == ("ib0", "eth0")
 

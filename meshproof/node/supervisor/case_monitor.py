@@ -33,7 +33,7 @@ _GRACE_AFTER_EXCEPTION = 10  # for the others to raise it too, which clears the 
 
 
 @dataclass(frozen=True)
-class Watched:
+class CaseResult:
     words: frozenset[str]
     seconds: float
     outcomes: tuple[Outcome, ...]
@@ -60,7 +60,7 @@ class Watched:
         return sum(word.startswith(topic) for word in self.words) == 1
 
 
-class Watch:
+class CaseMonitor:
     def __init__(
         self, world: LocalWorld, coordinator: Coordinator, timeout: float, patience: float
     ) -> None:
@@ -74,7 +74,7 @@ class Watch:
         self._steps = self._count_steps()
         self._raised_at: float | None = None
 
-    async def run(self) -> Watched:
+    async def run(self) -> CaseResult:
         words: frozenset[str] = frozenset()
         stuck_rounds = overdue_rounds = 0
         advancing = False
@@ -140,16 +140,16 @@ class Watch:
         if self._raised_at and now - self._raised_at > _GRACE_AFTER_EXCEPTION:
             yield ABANDON
 
-    def _so_far(self) -> Watched:
+    def _so_far(self) -> CaseResult:
         ranks = self._world.ranks
-        return Watched(
+        return CaseResult(
             frozenset(),
             seconds=round(time.monotonic() - self._started, 3),
             outcomes=_grouped(rank.outcome() for rank in ranks),
             reports=tuple(rank.report for rank in ranks if rank.report),
         )
 
-    async def _cut(self, words: frozenset[str], cut: AbortReason) -> Watched:
+    async def _cut(self, words: frozenset[str], cut: AbortReason) -> CaseResult:
         outcomes = await asyncio.gather(*(rank.last_outcome() for rank in self._world.ranks))
         # No node may end its ranks while another still looks at its own.
         if cut is not AbortReason.LOST:

@@ -28,7 +28,7 @@ class Unusable(Exception):
 
 
 @dataclass(frozen=True)
-class Survey:
+class Accelerators:
     accelerator: str = ""
     count: int = 0  # that torch can use
     present: Presence = field(default_factory=Presence)
@@ -36,11 +36,11 @@ class Survey:
     complaint: str = ""  # torch's
 
 
-async def take(seconds: float) -> Survey:
+async def take(seconds: float) -> Accelerators:
     """Raises UsageError, or Unusable."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *boot.command("meshproof.node.rank.survey"),
+        *boot.command("meshproof.node.count_devices"),
         stdin=asyncio.subprocess.DEVNULL,
         stdout=pipe,
         stderr=pipe,
@@ -70,11 +70,11 @@ async def take(seconds: float) -> Survey:
         last = said.strip().rpartition("\n")[2] or f"it {describe_exit(process.returncode)}"
         raise UsageError(f"torch could not count the devices: {last}")
     complaint = _COMPLAINT.search(said)
-    found = from_data(Survey, json.loads(output.splitlines()[-1]))
+    found = from_data(Accelerators, json.loads(output.splitlines()[-1]))
     return replace(found, complaint=complaint[1] if complaint else "")
 
 
-def require_working(found: Survey, environment: Mapping[str, str]) -> None:
+def require_working(found: Accelerators, environment: Mapping[str, str]) -> None:
     """GPUs that are there and cannot be used must never make for a run on the CPU."""
     hiding = {name: environment[name] for name in _HIDING if name in environment}
     present = found.present

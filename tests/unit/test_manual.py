@@ -54,7 +54,7 @@ def test_every_command_line_parses(page):
     for program, *words in command_lines_of(page):
         if program == "meshproof-node":
             assert not node_options.parse(words, {}).unknown, words
-        else:
+        elif words[0] != "COMMAND":
             COMMANDS[words[0]].make_context(words[0], words[1:])
 
 

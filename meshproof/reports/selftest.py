@@ -5,12 +5,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from meshproof.analysis.selftest import (
-    InjectionResult,
-    catches,
-    result_of,
-    split_pair,
-)
+from meshproof.analysis.selftest import InjectionResult, catches, result_of, split_pair
 from meshproof.core.results import Case, CaseKind, Results, Status
 from meshproof.core.text import one_line
 from meshproof.reports import phrases

@@ -61,7 +61,7 @@ def _be_rank(scratch: Scratch, rank: int) -> None:
         _let_threads_finish_their_turn()
     gc.disable()  # until the checks are loaded, as in boot.py
 
-    from meshproof.node.rank.session import serve
+    from meshproof.node.rank.session import serve  # only now, since torch may start threads
 
     serve(rank_config, link)
 

@@ -36,7 +36,7 @@ class Accelerators:
     complaint: str = ""  # torch's
 
 
-async def take(seconds: float) -> Accelerators:
+async def find(seconds: float) -> Accelerators:
     """Raises UsageError, or Unusable."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(

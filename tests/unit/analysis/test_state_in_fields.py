@@ -9,15 +9,7 @@ import pytest
 from benchmarks import simulation
 from benchmarks.simulation import CASES, DEVICE, SLOW_NETWORK, Fault, Fleet, members
 from meshproof.analysis.fleet import previous
-from meshproof.core.records import (
-    FleetNode,
-    Outcome,
-    Plan,
-    RankStatus,
-    Scope,
-    decode,
-    encode,
-)
+from meshproof.core.records import FleetNode, Outcome, Plan, RankStatus, Scope, decode, encode
 from meshproof.core.results import NodeVerdict, Verdict
 from meshproof.core.serialization import from_data, to_data
 from meshproof.qualify.planner import Rules

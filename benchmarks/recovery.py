@@ -33,11 +33,11 @@ def measure(out: Path) -> dict[str, float]:
 
     named = [next(at for at, line in printed if case["id"] in line) for case in cases]
     log = (out / "logs" / "node-1.log").read_text()
-    struck = [float(at) for at in re.findall(r"\] struck at ([\d.]+)", log)]
-    begun = [*struck, named[-1] - cases[-1]["seconds"]]
+    triggered = [float(at) for at in re.findall(r"\] triggered at ([\d.]+)", log)]
+    begun = [*triggered, named[-1] - cases[-1]["seconds"]]
     seconds = {START_UP: begun[0] - launched}
     for index, trouble in enumerate(TROUBLES):
-        seconds[f"{trouble} named"] = named[index] - struck[index]
+        seconds[f"{trouble} named"] = named[index] - triggered[index]
         seconds[f"next case after the {trouble}"] = begun[index + 1] - named[index]
     return seconds
 

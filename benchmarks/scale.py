@@ -1,4 +1,4 @@
-"""Folding and reporting 4,096 ranks against 408, from a real `standard` run's records."""
+"""Aggregating and reporting 4,096 ranks against 408, from a real `standard` run's records."""
 
 import json
 import random
@@ -104,7 +104,7 @@ def rows(runs: int) -> Iterator[Row]:
         for what, unit in (("time", "s"), ("peak memory", "MB")):
             figures, baselines = ([each[what] for each in found] for found in (large, small))
             yield Row(
-                f"{name}: {what} to fold and report, against 408", unit, figures, baselines, 12
+                f"{name}: {what} to aggregate and report, against 408", unit, figures, baselines, 12
             )
         for what, limit in _LIMITS.items():
             figures = [each[what] for each in large]

@@ -17,7 +17,7 @@ def _meet() -> None:
 def test_crash(world: World) -> None:
     _meet()
     if world.rank == world.size - 1:
-        print(f"struck at {time.time()}")
+        print(f"triggered at {time.time()}")
         os.kill(os.getpid(), signal.SIGKILL)
     _meet()
 
@@ -25,14 +25,14 @@ def test_crash(world: World) -> None:
 def test_exception(world: World) -> None:
     _meet()
     if world.rank == world.size - 1:
-        print(f"struck at {time.time()}")
+        print(f"triggered at {time.time()}")
         raise RuntimeError("staged")
     _meet()
 
 
 def test_hang(world: World) -> None:
     if world.rank == world.size - 1:
-        print(f"struck at {time.time()}")
+        print(f"triggered at {time.time()}")
         time.sleep(3600)
     _meet()
 

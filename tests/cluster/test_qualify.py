@@ -30,11 +30,11 @@ def unqualified(ran):
 @pytest.mark.usefixtures("node_reader")
 @pytest.mark.alone
 def test_a_miscomputing_node_alone_fails_and_is_labelled(start, runs, node_names, kubectl):
-    spoilt = (f"--checks={STAGED / 'bad_node.py'}", f"--env=BAD_NODE={node_names[1]}", "--label")
-    refused = start(*spoilt).finish()
+    faulty = (f"--checks={STAGED / 'bad_node.py'}", f"--env=BAD_NODE={node_names[1]}", "--label")
+    refused = start(*faulty).finish()
     assert (refused.code, "k8s/node-labeler.yaml" in refused.results["reason"]) == (3, True)
     try:
-        ran = start(*spoilt, env={"KUBECONFIG": os.environ["KUBECONFIG"]}).finish()
+        ran = start(*faulty, env={"KUBECONFIG": os.environ["KUBECONFIG"]}).finish()
         labelled = {
             verdict: kubectl("get", "nodes", "-o=name", f"-lmeshproof/verdict={verdict}").split()
             for verdict in ("failed", "qualified")

@@ -31,7 +31,7 @@ class Stage:
     reserved: int  # seconds that the stages before it must leave it
     flaws: Callable[[dict], list[str]]  # in its results.json
     exit_code: int = 0
-    planted: bool = False  # its errors are made on purpose, and say nothing of the tolerances
+    injected: bool = False  # its errors are made on purpose, and say nothing of the tolerances
 
 
 def plan(device, names=NAMES):
@@ -63,7 +63,7 @@ def plan(device, names=NAMES):
             ranks=4,
             reserved=50,
             flaws=partial(verdicts.passed, faults),
-            planted=True,
+            injected=True,
         ),
         Stage(
             "hang",
@@ -72,7 +72,7 @@ def plan(device, names=NAMES):
             reserved=90,
             flaws=partial(verdicts.hangs_are_pinned, HANG_SECONDS),
             exit_code=1,
-            planted=True,
+            injected=True,
         ),
         Stage(
             "crash",
@@ -81,7 +81,7 @@ def plan(device, names=NAMES):
             reserved=45,
             flaws=verdicts.crash_is_pinned,
             exit_code=1,
-            planted=True,
+            injected=True,
         ),
     )
     return [stage for stage in every if stage.name.partition("-")[0] in names]

@@ -45,7 +45,7 @@ def _lines_of(row, device):
     if device.is_standin and line.get("device") == device.name:
         line["device"] = "STAND-IN, no GPU"
     families = {}
-    for case in () if row.stage.planted else cases:
+    for case in () if row.stage.injected else cases:
         families.setdefault(case["id"].partition("::")[0], []).append(case)
     return [line, *(_family(name, its) for name, its in families.items())]
 

@@ -54,15 +54,15 @@ def crash_is_pinned(results):
 
 def _pinned(results, name, as_staged):
     cases = {case["id"].partition("::")[2]: case for case in results["cases"]}
-    struck, after = (cases.get(name.format(turn)) for turn in ("strike", "healthy"))
-    if not struck or not after:
+    triggered, after = (cases.get(name.format(turn)) for turn in ("strike", "healthy"))
+    if not triggered or not after:
         return [f"{name.format('...')} was not in the plan"]
     flaws = []
-    if struck["status"] != "error" or not as_staged(struck):
-        flaws.append(f"the trouble was not the staged one: {_described(struck)}")
-    elif struck["culprits"] != [CULPRIT]:
+    if triggered["status"] != "error" or not as_staged(triggered):
+        flaws.append(f"the trouble was not the staged one: {_described(triggered)}")
+    elif triggered["culprits"] != [CULPRIT]:
         flaws.append(
-            f"the culprits are {struck['culprits']}, not [{CULPRIT}]: {_described(struck)}"
+            f"the culprits are {triggered['culprits']}, not [{CULPRIT}]: {_described(triggered)}"
         )
     if after["status"] != "passed":
         flaws.append(f"the run did not recover: {_described(after)}")

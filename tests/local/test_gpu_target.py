@@ -45,19 +45,19 @@ def results(*cases, ranks=4, on="cuda:0"):
 
 
 def crash(after="passed", **changes):
-    struck = {"status": "error", "culprits": [3], "message": "device-side assert", **changes}
+    triggered = {"status": "error", "culprits": [3], "message": "device-side assert", **changes}
     return results(
-        case("gpu_troubles::test_crash[strike]", **struck),
+        case("gpu_troubles::test_crash[strike]", **triggered),
         case("gpu_troubles::test_crash[healthy]", after),
     )
 
 
 def hang(**changes):
-    struck = {"status": "error", "culprits": [3], "seconds": stages.HANG_SECONDS + 2}
+    triggered = {"status": "error", "culprits": [3], "seconds": stages.HANG_SECONDS + 2}
     return results(
-        case("gpu_troubles::test_hang[synchronize-strike]", **struck),
+        case("gpu_troubles::test_hang[synchronize-strike]", **triggered),
         case("gpu_troubles::test_hang[synchronize-healthy]"),
-        case("gpu_troubles::test_hang[all_reduce-strike]", **struck | changes),
+        case("gpu_troubles::test_hang[all_reduce-strike]", **triggered | changes),
         case("gpu_troubles::test_hang[all_reduce-healthy]"),
     )
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support import meshproof, staged
 
 # Stand-ins for a driver that starts while torch loads, and for torch's own note of that.
-_SPOILERS = {
+_OBSTACLES = {
     "has started a thread": "threading.Thread(target=threading.Event().wait, daemon=True).start()",
     "has opened /dev/zero": "kept = open('/dev/zero')",
     "might refuse a forked process": "import torch; torch.cuda._is_in_bad_fork = lambda: True",
@@ -31,8 +31,8 @@ def test_the_ranks_of_a_node_share_one_start(tmp_path):
     assert "by itself" not in log
 
 
-@pytest.mark.parametrize("why", _SPOILERS)
+@pytest.mark.parametrize("why", _OBSTACLES)
 def test_no_rank_is_forked_from_a_process_with_a_driver_in_it(tmp_path, why):
-    origins, log = run(tmp_path, _SPOILERS[why])
+    origins, log = run(tmp_path, _OBSTACLES[why])
     assert len(origins) == 2
     assert why in log

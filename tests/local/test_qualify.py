@@ -18,8 +18,8 @@ def verdicts(ran):
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    spoilt = (f"--checks={STAGED / 'bad_node.py'}", "--env=BAD_NODE=node3")
-    return meshproof(*FLEET, *CASES, *spoilt, "--nodes=4", folder=tmp_path_factory.mktemp("fleet"))
+    faulty = (f"--checks={STAGED / 'bad_node.py'}", "--env=BAD_NODE=node3")
+    return meshproof(*FLEET, *CASES, *faulty, "--nodes=4", folder=tmp_path_factory.mktemp("fleet"))
 
 
 def test_the_bad_node_alone_fails_and_after_its_repair_qualifies(first, tmp_path):

@@ -28,9 +28,9 @@ def troubled(tmp_path_factory):
 @pytest.mark.parametrize("culprit", [0, 3])
 @pytest.mark.parametrize("trouble", CAUSES)
 def test_a_trouble_costs_one_case_and_names_its_rank(troubled, trouble, culprit):
-    struck = troubled.case(f"[{trouble}-rank{culprit}-strike]")
-    assert (struck["status"], struck["culprits"]) == ("error", [culprit])
-    assert struck["message"].startswith(f"rank {culprit} {CAUSES[trouble]}")
+    triggered = troubled.case(f"[{trouble}-rank{culprit}-strike]")
+    assert (triggered["status"], triggered["culprits"]) == ("error", [culprit])
+    assert triggered["message"].startswith(f"rank {culprit} {CAUSES[trouble]}")
     assert troubled.case(f"[{trouble}-rank{culprit}-healthy]")["status"] == "passed"
 
 
@@ -47,7 +47,7 @@ def test_ranks_are_grouped_by_stack_with_the_culprit_first(troubled):
     assert "time.sleep(3600)" in detail
 
 
-def test_a_segfault_shows_where_it_struck(troubled):
+def test_a_segfault_shows_where_it_happened(troubled):
     assert "in segfault" in troubled.case("[segfault-rank0-strike]")["detail"]
 
 

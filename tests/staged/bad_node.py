@@ -7,14 +7,14 @@ import torch
 real_matmul = torch.matmul
 
 
-def spoilt_matmul(*arguments, **options):
+def faulty_matmul(*arguments, **options):
     result = real_matmul(*arguments, **options)
     result.data.view(-1)[0] *= 1.01
     return result
 
 
 if os.environ.get("MESHPROOF_NODE_NAME") == os.environ["BAD_NODE"]:
-    torch.matmul = spoilt_matmul
+    torch.matmul = faulty_matmul
 
 
 def test_nothing():

@@ -7,17 +7,17 @@ import torch.distributed as dist
 # About a minute: well past the case timeout, yet the GPU comes free if nothing ends the rank.
 _CYCLES = 120_000_000_000
 _TURNS = pytest.mark.parametrize("turn", ["strike", "healthy"])
-_struck = []
+_triggered = []
 
 
 def begin(world, evidence, turn):
-    """Says whether this rank is to be struck now."""
-    assert not _struck, "this world has been struck before, and was not replaced"
+    """Says whether this rank is to fail now."""
+    assert not _triggered, "this world has failed before, and was not replaced"
     # CUDA loads a kernel at its first use, which would block the host behind a hung one.
     add_up(world)
     evidence.step()
     if turn == "strike":
-        _struck.append(True)
+        _triggered.append(True)
     return turn == "strike" and world.rank == world.size - 1
 
 

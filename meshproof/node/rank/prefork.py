@@ -77,12 +77,12 @@ def _bar_to_forking() -> str:
         file = os.path.realpath(descriptor)
         if file.startswith("/dev/") and file not in _NO_DRIVERS:
             return f"a library has opened {file}"
-    if not (trial := os.fork()):
+    if not (child := os.fork()):
         try:
             os._exit(torch_private.has_lost_devices_to_a_fork())
         finally:
             os._exit(1)
-    return "torch might refuse a forked process its devices" if os.waitpid(trial, 0)[1] else ""
+    return "torch might refuse a forked process its devices" if os.waitpid(child, 0)[1] else ""
 
 
 def _await_worker(

@@ -99,7 +99,7 @@ def test_a_green_run_mixed_in_does_not_turn_a_red_one_green(lines, data):
 
 @settings(max_examples=150)
 @given(st.dictionaries(st.integers(-1, 2), st.lists(shapes(Record), max_size=8)))
-def test_senseless_records_still_fold_and_report(streams):
+def test_senseless_records_still_aggregate_and_report(streams):
     results = aggregate_lines(lines_of(streams))
     assert all(report.render(results).encode() for report in REPORTS if report.applies_to(results))
 

@@ -10,7 +10,7 @@ from tests.support import ROOT
 
 
 def test_every_fault_concerns_checks_that_exist():
-    """selftest would pass over a misspelt name, and plant the fault under the others alone."""
+    """selftest would pass over a misspelt name, and inject the fault under the others alone."""
     for check in {concern.split()[0] for fault in FAULTS for concern in fault.concerns}:
         family, name = check.split("::")
         assert f"\ndef {name}(" in (ROOT / "suite" / f"{family}.py").read_text(), check

@@ -1,4 +1,4 @@
-"""The real sweep and fold over fabrics that cannot be built here.
+"""The real sweep and analysis over fabrics that cannot be built here.
 
 Threads stand in for ranks, torch's in-memory store for torchrun's, and a function for the wire.
 """

@@ -1,4 +1,4 @@
-"""The real check and fold, on NCCL's lines in their public formats and a stand-in for /sys."""
+"""The real check and analysis, on NCCL's lines in their public formats and a stand-in for /sys."""
 
 import json
 import signal
@@ -88,8 +88,8 @@ def test_a_healthy_network_passes_and_only_rdma_counts_as_rdma(
     run, network, ports, given, transport, rdma
 ):
     results = run([f"Using network {network}"], ports, given, expect=["transport=rdma"])
-    check, demand = results.cases
-    assert (check.status, demand.status is Status.PASSED) == (Status.PASSED, rdma)
+    check, expected = results.cases
+    assert (check.status, expected.status is Status.PASSED) == (Status.PASSED, rdma)
     assert ({rank.facts["transport"] for rank in results.ranks}, results.caveats) == (
         {transport},
         (),
@@ -110,10 +110,10 @@ def test_tcp_under_any_name_fails_past_rdma_ports(run, lines, ports, given):
 
 
 @pytest.mark.parametrize(
-    ("demand", "verdict"), [("rdma", "fail"), ("libfabric", "fail"), ("socket", "pass")]
+    ("expected", "verdict"), [("rdma", "fail"), ("libfabric", "fail"), ("socket", "pass")]
 )
-def test_libfabric_over_tcp_is_sockets(run, demand, verdict):
-    results = run([OVER_TCP, "Using network Libfabric"], [EFA], expect=[f"transport={demand}"])
+def test_libfabric_over_tcp_is_sockets(run, expected, verdict):
+    results = run([OVER_TCP, "Using network Libfabric"], [EFA], expect=[f"transport={expected}"])
     assert (results.verdict, results.ranks[0].facts["provider"]) == (verdict, "tcp")
 
 
@@ -143,10 +143,10 @@ def test_ports_that_are_all_down_are_said(run):
     )
 
 
-@pytest.mark.parametrize(("layer", "demand"), [("IB", "ib"), ("RoCE", "roce"), ("RoCE", "ib")])
-def test_a_plugin_of_any_name_is_infiniband_if_its_ports_are(run, layer, demand):
+@pytest.mark.parametrize(("layer", "expected"), [("IB", "ib"), ("RoCE", "roce"), ("RoCE", "ib")])
+def test_a_plugin_of_any_name_is_infiniband_if_its_ports_are(run, layer, expected):
     lines = [USING_IB.replace("1/IB", f"1/{layer}"), "Using network NCCL RDMA Plugin v10"]
-    assert run(lines, [IB] * 2, expect=[f"transport={demand}"]).verdict is Verdict.PASS
+    assert run(lines, [IB] * 2, expect=[f"transport={expected}"]).verdict is Verdict.PASS
 
 
 @pytest.mark.parametrize(("end", "gpudirect"), [("/GDRDMA/Shared", True), ("/Shared", False)])

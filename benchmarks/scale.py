@@ -25,7 +25,7 @@ from meshproof.core.records import (
     encode,
 )
 from meshproof.reports.registry import REPORTS
-from meshproof.store import sources
+from meshproof.store import loading
 from meshproof.store.folder import Folder
 
 _WORLDS = ((512, 8), (51, 8))  # nodes, and ranks on each
@@ -71,7 +71,7 @@ def _measures(real: Measurements, ranks: tuple[int, ...], nodes: int) -> Measure
 def report(folder: Path) -> None:
     """In a process of its own, for its peak memory."""
     began = time.perf_counter()
-    results = sources.read([str(folder / "logs")])
+    results = loading.read([str(folder / "logs")])
     Folder(folder, REPORTS).write(results)
     figures = {"time": time.perf_counter() - began}
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

@@ -88,7 +88,7 @@ class Fleet:
     group_runs: list[GroupRun] = field(default_factory=list)
 
     def qualify(self, earlier: Results | None = None, rules: Rules | None = None) -> Results:
-        rules = rules or planner.rules_of(settings.Fleet(), None, earlier, None)
+        rules = rules or planner.rules_of(settings.FleetSettings(), None, earlier, None)
         members = tuple(self.members)
         if not any(each.proven for each in members):  # a pool has yet to say which are
             proven = previous.proven(earlier)

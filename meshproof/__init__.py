@@ -1,3 +1,3 @@
-"""The operator's side of meshproof. It never imports torch or the suite."""
+"""meshproof. docs/architecture.md has a map of its packages."""
 
 __version__ = "0.1.0"

@@ -7,7 +7,7 @@ import typer.main
 from meshproof.cli import app
 from meshproof.cli.application import COMMANDS
 from meshproof.cli.options import SettingsCommand
-from meshproof.config.settings import Fleet
+from meshproof.config.settings import FleetSettings
 from meshproof.core.options import NODE_OPTIONS, declared, flag_of
 from meshproof.launchers.registry import option_table
 from tests.support import ROOT
@@ -73,7 +73,9 @@ def _taken(command, table):
     """What a command takes or what it does not, whichever is shorter."""
     taken = [name for name, option in table.flags.items() if command.takes(name, option)]
     others = [name for name in table.flags if name not in taken]
-    names = ("the Fleet options" if n in declared(Fleet) else f"`{flag_of(n)}`" for n in others)
+    names = (
+        "the Fleet options" if n in declared(FleetSettings) else f"`{flag_of(n)}`" for n in others
+    )
     said = f"All but {', '.join(dict.fromkeys(names))}."
     if len(taken) < len(others):
         said = f"Only {', '.join(f'`{flag_of(name)}`' for name in taken)}."

@@ -84,7 +84,7 @@ def healthy(nodes=4, per_node=8, prefix="gpu", noise=0):
 def with_case(results, number, **changes):
     cases = list(results.cases)
     cases[number] = replace(cases[number], **changes)
-    red = any(case.status.red for case in cases)
+    red = any(case.status.is_failure for case in cases)
     return replace(results, cases=tuple(cases), verdict=Verdict.FAIL if red else results.verdict)
 
 

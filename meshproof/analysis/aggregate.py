@@ -7,11 +7,11 @@ from datetime import datetime, timezone
 
 from meshproof.analysis import expectation_cases, health, metrics, waivers
 from meshproof.analysis.baseline import with_comparison
+from meshproof.analysis.blame_from_drivers import Reported
 from meshproof.analysis.cases import judge_repeats
 from meshproof.analysis.incidents import Incident, incidents
-from meshproof.analysis.problems import problems
+from meshproof.analysis.incomplete import problems
 from meshproof.analysis.record_set import RecordSet
-from meshproof.analysis.reported_parts import Reported
 from meshproof.analysis.selftest import as_selftest
 from meshproof.analysis.suspects import Diagnosis
 from meshproof.core.measurements import SHARED_DEVICE
@@ -151,11 +151,11 @@ def _interrupted_case(record_set: RecordSet, incident: Incident) -> str:
 def _verdict(cases: Sequence[Case], run_problems: Sequence[str]) -> tuple[Verdict, str]:
     counts = Counter(case.status for case in cases)
     total = counted(len(cases), "case")
-    if red := [case for case in cases if case.status.red]:
+    if failed := [case for case in cases if case.status.is_failure]:
         unrun = f", {counts[Status.NOT_RUN]} not run" if counts[Status.NOT_RUN] else ""
-        where = f" [on {some_of(red[0].faulty_nodes)}]" * bool(red[0].faulty_nodes)
-        first = f"{'first, ' if len(red) > 1 else ''}{red[0].id}: {red[0].message}{where}"
-        return Verdict.FAIL, one_line(f"{len(red)} of {total} failed{unrun}; {first}")
+        where = f" [on {some_of(failed[0].faulty_nodes)}]" * bool(failed[0].faulty_nodes)
+        first = f"{'first, ' if len(failed) > 1 else ''}{failed[0].id}: {failed[0].message}{where}"
+        return Verdict.FAIL, one_line(f"{len(failed)} of {total} failed{unrun}; {first}")
     if run_problems:
         return Verdict.INCOMPLETE, run_problems[0]
     if counts[Status.NOT_RUN]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from meshproof.analysis.blame import blame, describe
+from meshproof.analysis.blame_ranks import blame, describe
 from meshproof.analysis.health import with_findings
 from meshproof.analysis.metrics import slowness
 from meshproof.core.records import CaseEnded, ErrorStats, InjectedFault, Outcome, RankStatus
@@ -90,11 +90,11 @@ def judge_repeats(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> 
     for part in parts:
         repeats[part.repeat].append(part)
     first = judge(case_id, repeats.get(0, ()), world_size)
-    if first.status.red:
+    if first.status.is_failure:
         return first
     for repeat in sorted(repeats.keys() - {0}):
         later = judge(case_id, repeats[repeat], world_size)
-        if later.status.red:
+        if later.status.is_failure:
             where = f"repeat {repeat + 1}, seed {repeats[repeat][0].seed}"
             return replace(later, message=f"{where}: {later.message}")
     return first

@@ -77,7 +77,7 @@ def with_unusable(cases: Sequence[Case], record_set: RecordSet) -> list[Case]:
     )
     others = [case for case in cases if case.id != DRIVER_CASE]
     # A crash that came before is still the first thing that went wrong.
-    at = max((n + 1 for n, case in enumerate(others) if case.status.red), default=0)
+    at = max((n + 1 for n, case in enumerate(others) if case.status.is_failure), default=0)
     return [*others[:at], failed, *others[at:]]
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from meshproof.analysis.blame import Blame
+from meshproof.analysis.blame_ranks import Blame
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core import stragglers
 from meshproof.core.measurements import METRICS, Curve, Reading

@@ -51,14 +51,14 @@ def split_pair(pair: str) -> tuple[str, str]:
 def result_of(pair: Case, control: Case | None) -> InjectionResult:
     if not control or Status.NOT_RUN in (pair.status, control.status):
         return InjectionResult.NOT_RUN
-    if control.status.red or pair.status is Status.ERROR:
+    if control.status.is_failure or pair.status is Status.ERROR:
         return InjectionResult.BROKEN
     if pair.status is Status.SKIPPED:
         return InjectionResult.UNREACHED
     if not (pair.injected and pair.injected.triggered):
         due = pair.injected and pair.injected.due
         idle = InjectionResult.BYPASSED if due else InjectionResult.UNREACHED
-        return InjectionResult.BROKEN if pair.status.red else idle
+        return InjectionResult.BROKEN if pair.status.is_failure else idle
     return InjectionResult.CAUGHT if pair.status is Status.FAILED else InjectionResult.MISSED
 
 
@@ -148,12 +148,14 @@ def _check_case(name: str, pairs: Sequence[_Pair], controls: Sequence[Case]) -> 
         notes=tuple(f"caught {fault}" for fault in caught),
     )
     every = [*controls, *(pair.case for pair in _with(InjectionResult.BROKEN, pairs))]
-    if red := next((each for each in every if each.status.red), None):
+    if failed := next((each for each in every if each.status.is_failure), None):
         when = (
-            "did not end in a verdict" if split_pair(red.id)[1] else "fails with no fault injected"
+            "did not end in a verdict"
+            if split_pair(failed.id)[1]
+            else "fails with no fault injected"
         )
-        message = one_line(f"{red.id} {when}: {red.message}")
-        return replace(case, status=Status.ERROR, message=message, detail=red.detail)
+        message = one_line(f"{failed.id} {when}: {failed.message}")
+        return replace(case, status=Status.ERROR, message=message, detail=failed.detail)
     if unrun := [c for c in (*controls, *(p.case for p in pairs)) if c.status is Status.NOT_RUN]:
         return replace(case, status=Status.NOT_RUN, message=unrun[0].message)
     if caught and (missed := _with(InjectionResult.MISSED, pairs)):
@@ -164,7 +166,7 @@ def _check_case(name: str, pairs: Sequence[_Pair], controls: Sequence[Case]) -> 
     if controls and all(control.status is Status.SKIPPED for control in controls):
         return replace(case, status=Status.SKIPPED, message=controls[0].message)
     tried = some_of(dict.fromkeys(f"{pair.fault} ({pair.result.value})" for pair in pairs))
-    message = f"caught nothing: {tried or 'no fault concerns it'}"
+    message = f"caught nothing: {tried or 'no fault lists it in its `concerns`'}"
     return replace(case, status=Status.FAILED, message=one_line(message))
 
 
@@ -177,11 +179,11 @@ def _verdict(faults: list[Case], checks: list[Case], run: Results) -> tuple[Verd
     if unfit := sum(case.status is Status.SKIPPED for case in (*faults, *checks)):
         summary += f", {unfit} skipped"
     # A broken control comes first, since it is why its faults could not be judged.
-    red = [c for c in checks if c.status is Status.ERROR] or [
-        c for c in (*faults, *checks) if c.status.red
+    failed = [c for c in checks if c.status is Status.ERROR] or [
+        c for c in (*faults, *checks) if c.status.is_failure
     ]
-    if red:
-        return Verdict.FAIL, f"{summary}; {red[0].name}: {red[0].message}"
+    if failed:
+        return Verdict.FAIL, f"{summary}; {failed[0].name}: {failed[0].message}"
     if run.problems:
         return Verdict.INCOMPLETE, run.problems[0]
     if any(case.status is Status.NOT_RUN for case in run.cases):

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from meshproof.analysis.fault_location import FaultLocation, Path, locate
+from meshproof.analysis.blame_from_drivers import NamedPart, Reported
+from meshproof.analysis.blame_links import FaultLocation, Path, locate
 from meshproof.analysis.health import describe
 from meshproof.analysis.incidents import MOST_LINKS, Incident
 from meshproof.analysis.metrics import readings
-from meshproof.analysis.reported_parts import NamedPart, Reported
 from meshproof.core.measurements import BadPaths, Defect, Finding
 from meshproof.core.records import CaseEnded, Scope
 from meshproof.core.results import Case, NodeVerdict, Status, Suspect, SuspectKind, Verdict
@@ -38,7 +38,9 @@ class Diagnosis:
     ) -> None:
         self._names, self._ranks_per_node, self._parts = names, ranks_per_node, parts
         self._cases = {case.id: case for case in cases}
-        self._open = {case.id: case for case in cases if case.status.red}  # not yet accounted for
+        self._open = {
+            case.id: case for case in cases if case.status.is_failure
+        }  # not yet accounted for
         self._verdicts: dict[int, tuple[NodeVerdict, str]] = {}
         self._own_failures: set[int] = set()  # ranks that failed a case by themselves
         self._corrupt: dict[int, str] = {}  # ranks that make wrong values, and in which case

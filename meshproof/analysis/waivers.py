@@ -12,7 +12,7 @@ from meshproof.core.text import one_line
 
 def waive(case: Case, waivers: Sequence[Waiver], today: str) -> Case:
     """A case that gave no result is never waived."""
-    if case.status.red and (waiver := holding(waivers, case.id, today)):
+    if case.status.is_failure and (waiver := holding(waivers, case.id, today)):
         message = one_line(f"waived ({waiver.reason}): {case.message}")
         return replace(case, status=Status.KNOWN, message=message, waiver=waiver.case)
     return case

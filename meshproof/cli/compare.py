@@ -8,7 +8,7 @@ from meshproof.analysis.compare import compare
 from meshproof.cli.options import AsJson
 from meshproof.core.serialization import to_data
 from meshproof.reports.terminal import Terminal
-from meshproof.store import sources
+from meshproof.store import loading
 
 
 def command(
@@ -17,7 +17,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Say what changed between two runs. Exits 1 on a regression, 3 if they cannot be compared."""
-    before, after = sources.read([old]), sources.read([new])
+    before, after = loading.read([old]), loading.read([new])
     compared = compare(before, after)
     verdict = verdict_of(compared)
     if as_json:

@@ -4,7 +4,7 @@ from meshproof.cli.options import AsJson, takes_settings
 from meshproof.config.settings import Settings
 from meshproof.core.errors import UsageError
 from meshproof.core.text import printable
-from meshproof.launchers.installed import ask, with_devices
+from meshproof.launchers.local_suite import ask, with_devices
 from meshproof.launchers.registry import LAUNCHERS
 
 

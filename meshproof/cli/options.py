@@ -12,10 +12,10 @@ from typing import Annotated, Any
 
 import typer
 
-from meshproof.config import layers, values, variables
-from meshproof.config.document import at_home
-from meshproof.config.settings import Fleet, Output
-from meshproof.config.table import OptionTable
+from meshproof.config import layers, runner_parsers, variables
+from meshproof.config.option_table import OUTPUT, OptionTable
+from meshproof.config.settings import FleetSettings, OutputSettings
+from meshproof.config.text_file import at_home
 from meshproof.core.errors import UsageError
 from meshproof.core.options import Option, Trait, declared, flag_of
 from meshproof.core.text import one_line
@@ -25,7 +25,7 @@ from meshproof.store.folder import Folder
 Command = Callable[..., None]
 AsJson = Annotated[
     bool,
-    typer.Option("--json", help="Print the result as JSON.", rich_help_panel=Output.__name__),
+    typer.Option("--json", help="Print the result as JSON.", rich_help_panel=OUTPUT),
 ]
 
 _MAY_LIE_IN_OUT = ("baseline", "previous", "nodes_file")
@@ -46,7 +46,7 @@ _CONFIG = inspect.Parameter(
 def checked_run_name(text: str) -> str:
     """It goes into a label selector, where a comma or an empty name would choose other runs."""
     try:
-        return values.run_name(text.strip())
+        return runner_parsers.run_name(text.strip())
     except ValueError:
         raise UsageError(
             f"'{text}' is not the name of a run, such as mp-20261225-7f3a1c."
@@ -99,7 +99,7 @@ def takes_settings(
     without: Collection[str] = (), fleet: bool = False, starts_a_run: bool = False, **defaults: Any
 ) -> Callable[[Command], SettingsCommand]:
     """The command's first parameter gets the settings. Any others stay its own."""
-    refused = {*without, *(() if fleet else declared(Fleet))}
+    refused = {*without, *(() if fleet else declared(FleetSettings))}
     return lambda function: SettingsCommand(
         function, lambda name, _: name not in refused, starts_a_run, defaults
     )
@@ -116,7 +116,7 @@ def finds_a_run(*more: str, **defaults: Any) -> Callable[[Command], SettingsComm
 
 def _remove_old_reports(given: dict[str, Any]) -> None:
     """CI uploads `--out` whatever the exit code, and must not find an earlier run's pass there."""
-    given = {"out": Output().out} | given
+    given = {"out": OutputSettings().out} | given
     paths = {n: str(given[n]) for n in ("out", *_MAY_LIE_IN_OUT) if given.get(n) is not None}
     if not all(map(str.strip, paths.values())):
         return  # an unset variable may have been meant to name these very reports

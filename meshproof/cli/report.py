@@ -7,7 +7,7 @@ import typer
 from meshproof.cli.options import AsJson
 from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
-from meshproof.store import sources
+from meshproof.store import loading
 from meshproof.store.folder import Folder
 
 
@@ -22,7 +22,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write the reports again from what a run left, and exit as the run did."""
-    results = sources.read(source)
+    results = loading.read(source)
     folder = Folder(out, REPORTS)
     clear = partial(folder.clear, logs_too=False, for_fleet=results.of_fleet)
     clear(unless_it_holds=map(Path, source))  # a refusal must not cost the source

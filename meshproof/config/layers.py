@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from meshproof.config import file, variables
+from meshproof.config.option_table import OptionTable
 from meshproof.config.settings import InvalidOptions, Settings
-from meshproof.config.table import OptionTable
 from meshproof.core.errors import UsageError
 from meshproof.core.options import Trait, flag_of
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from meshproof.config import document
-from meshproof.config.values import OBJECT_NAME
+from meshproof.config import text_file
+from meshproof.config.runner_parsers import OBJECT_NAME
 from meshproof.core.errors import UsageError
 from meshproof.core.text import one_line
 
@@ -29,7 +29,7 @@ _BULLET = re.compile(r"^\s*([-*\u2022]|\d+[.)])\s+")
 
 def read(path: Path) -> tuple[str, ...]:
     try:
-        return parse(document.read_text(path, "--nodes-file"))
+        return parse(text_file.read_text(path, "--nodes-file"))
     except ValueError as error:
         raise UsageError(f"--nodes-file {path}: {error}.") from None
 

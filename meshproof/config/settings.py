@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 from typing_extensions import Self, TypeVar
 
-from meshproof.config import values
+from meshproof.config import runner_parsers
 from meshproof.core import parsers
 from meshproof.core.errors import UsageError
 from meshproof.core.options import (
@@ -48,9 +48,9 @@ class _Place:
 
 
 @dataclass(frozen=True, kw_only=True)
-class World(Section, DeviceOptions, _Place):
+class WorldSettings(Section, DeviceOptions, _Place):
     env: tuple[str, ...] = option(
-        values.variable,
+        runner_parsers.variable,
         "NAME=VALUE",
         "A variable for every rank.",
         (),
@@ -59,7 +59,7 @@ class World(Section, DeviceOptions, _Place):
 
     @property
     def environment(self) -> dict[str, str]:
-        return values.by_name(self.env)
+        return runner_parsers.by_name(self.env)
 
     def without_secrets(self) -> Self:
         shown = (f"{n}={v if safe_to_show(n, v) else '...'}" for n, v in self.environment.items())
@@ -71,14 +71,16 @@ def _waiver(given: Any) -> Waiver:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cases(Section, CaseOptions):
+class CaseSettings(Section, CaseOptions):
     # Only the runner can tell that they exist: a node may have yet to unpack them.
-    checks: tuple[str, ...] = replace(NODE_OPTIONS["checks"], parse=values.python_source).as_field()
+    checks: tuple[str, ...] = replace(
+        NODE_OPTIONS["checks"], parse=runner_parsers.python_source
+    ).as_field()
     waivers: tuple[Waiver, ...] = option(
         _waiver, "", "Failures that you know of, and accept.", (), traits=Trait.FILE_ONLY
     )
     baseline: Path | None = option(
-        values.path,
+        runner_parsers.path,
         "FILE",
         "An earlier results.json. A regression fails the run.",
         traits=Trait.INPUT_FILE,
@@ -86,16 +88,16 @@ class Cases(Section, CaseOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits(Section, LimitOptions):
+class LimitSettings(Section, LimitOptions):
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fleet(Section):
+class FleetSettings(Section):
     """Only `qualify` takes these."""
 
     nodes_file: Path | None = option(
-        values.path,
+        runner_parsers.path,
         "FILE",
         "The nodes' names, one a line or with commas between.",
         traits=Trait.INPUT_FILE | Trait.CHOOSES_NODES,
@@ -108,7 +110,7 @@ class Fleet(Section):
         2,
     )
     topology_key: str | None = option(
-        values.label_key, "LABEL", "Group only nodes that share this label's value."
+        runner_parsers.label_key, "LABEL", "Group only nodes that share this label's value."
     )
     max_world_nodes: int | None = option(
         parsers.integer(2), "N", "The most nodes in a world of the last round."
@@ -118,7 +120,7 @@ class Fleet(Section):
     )
     include_cordoned: bool = switch("Test cordoned nodes too. They stay cordoned.")
     previous: Path | None = option(
-        values.path,
+        runner_parsers.path,
         "FILE",
         "An earlier results.json: test what did not qualify.",
         traits=Trait.INPUT_FILE,
@@ -128,11 +130,11 @@ class Fleet(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output(Section):
+class OutputSettings(Section):
     name: str | None = option(
-        values.run_name, "NAME", "Of the run and all it creates. By default a new one."
+        runner_parsers.run_name, "NAME", "Of the run and all it creates. By default a new one."
     )
-    out: Path = option(values.path, "DIR", "Where the reports go.", Path("results"))
+    out: Path = option(runner_parsers.path, "DIR", "Where the reports go.", Path("results"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,7 +149,7 @@ class LauncherOptions(Section):
     detach: bool = False
     keep: bool = False
 
-    def check(self, world: World, cases: Cases) -> None:
+    def check(self, world: WorldSettings, cases: CaseSettings) -> None:
         """Raises InvalidOptions for what this launcher cannot do."""
 
 
@@ -156,12 +158,12 @@ L = TypeVar("L", bound=LauncherOptions, default=LauncherOptions, covariant=True)
 
 @dataclass(frozen=True)
 class Settings(Generic[L]):
-    world: World
-    cases: Cases
-    limits: Limits
+    world: WorldSettings
+    cases: CaseSettings
+    limits: LimitSettings
     launcher: L  # the section of the launcher that `world.on` names
-    fleet: Fleet
-    output: Output
+    fleet: FleetSettings
+    output: OutputSettings
 
     @property
     def sections(self) -> dict[str, Section]:

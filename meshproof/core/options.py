@@ -94,7 +94,7 @@ def flag_of(name: str) -> str:
 
 
 def spelled(value: object) -> str:
-    """Numbers have no units, which the first release's nodes would refuse."""
+    """Without units, since the nodes of older images take only plain numbers."""
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 

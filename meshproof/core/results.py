@@ -30,7 +30,7 @@ class Status(str, Enum):
     NOT_RUN = "not_run"
 
     @property
-    def red(self) -> bool:
+    def is_failure(self) -> bool:
         return self in (Status.FAILED, Status.ERROR)
 
 

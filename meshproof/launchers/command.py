@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator
 
-from meshproof.config.settings import Fleet, Output, Settings
+from meshproof.config.settings import FleetSettings, OutputSettings, Settings
 from meshproof.core.options import NODE_OPTIONS, Trait, declared, flag_of, spelled
 from meshproof.launchers.checks_archive import ChecksArchive
 from meshproof.launchers.container import SHARED_MOUNT
@@ -14,7 +14,7 @@ _LAST = ("image", "shared_dir", "selftest", "max_bytes", "expect")
 _FOR_NODES = (*(name for name in NODE_OPTIONS if name not in (*_LAST, "checks")), *_LAST)
 _NOT_REPEATED = {
     *("keyword", "marks", "seed", "repeat", "duration", "env", "selftest"),
-    *("detach", "keep", "expect", "waivers", "baseline", *declared(Fleet, Output)),
+    *("detach", "keep", "expect", "waivers", "baseline", *declared(FleetSettings, OutputSettings)),
 }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from meshproof.config import values
+from meshproof.config import runner_parsers
 from meshproof.config.settings import LauncherOptions
 from meshproof.core.options import option
 
@@ -14,7 +14,9 @@ ANY_RUN = (f"{NAME_LABEL}=meshproof", RUN_LABEL)  # selects what any run has mad
 
 @dataclass(frozen=True, kw_only=True)
 class ContainerOptions(LauncherOptions):
-    image: str | None = option(values.image_name, "REF", "The image that `meshproof build` made.")
+    image: str | None = option(
+        runner_parsers.image_name, "REF", "The image that `meshproof build` made."
+    )
 
 
 def labels(run: str) -> dict[str, str]:

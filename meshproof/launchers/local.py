@@ -18,13 +18,13 @@ from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.core.results import Results
 from meshproof.launchers.event_queue import EventQueue, whole_lines
 from meshproof.launchers.events import Event, Line, exited
-from meshproof.launchers.installed import (
+from meshproof.launchers.interface import Capacity, Launch, Launcher, NodePool
+from meshproof.launchers.local_suite import (
     node_command,
     node_environment,
     require_shared_folder,
     with_devices,
 )
-from meshproof.launchers.interface import Capacity, Launch, Launcher, NodePool
 
 _LOOPBACK = "127.0.0.1"
 _STOP_SECONDS = 4

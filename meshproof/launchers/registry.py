@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from meshproof.config.table import OptionTable
+from meshproof.config.option_table import OptionTable
 from meshproof.core.errors import UsageError
 from meshproof.launchers.docker.launcher import Docker
 from meshproof.launchers.interface import Launcher

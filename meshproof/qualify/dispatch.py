@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from meshproof.analysis.fleet.group_run import GroupRun
-from meshproof.config.settings import Fleet, Settings
+from meshproof.config.settings import FleetSettings, Settings
 from meshproof.core import expectations, job_names
 from meshproof.core.options import declared
 from meshproof.core.records import GroupFinished
@@ -125,6 +125,6 @@ def _for_group(settings: Settings, group: Group) -> Settings:
     expect = [e for e in cases.expect if not (alone and expectations.parse(e).between_nodes)]
     duration = cases.duration if group.timed else None
     named = group.nodes if "node" in declared(settings.launcher) else ()
-    return replace(settings, fleet=Fleet()).updated(
+    return replace(settings, fleet=FleetSettings()).updated(
         nodes=len(group.nodes), node=named, expect=tuple(expect), duration=duration, baseline=None
     )

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.evidence import FleetEvidence, NodeEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND
-from meshproof.config.settings import Fleet
+from meshproof.config.settings import FleetSettings
 from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.core.results import Results
 
@@ -40,12 +40,12 @@ class Rules:
     old_links: tuple[tuple[str, ...], ...] = ()  # the bad ones of the --previous run
 
 
-def most_jobs(fleet: Fleet) -> int:
+def most_jobs(fleet: FleetSettings) -> int:
     return fleet.max_parallel or _MOST_JOBS
 
 
 def rules_of(
-    fleet: Fleet, duration: float | None, earlier: Results | None, most_nodes: int | None
+    fleet: FleetSettings, duration: float | None, earlier: Results | None, most_nodes: int | None
 ) -> Rules:
     """Groups grow so that all run at once, unless the user has chosen their size or number."""
     grow = "group_size" not in fleet.given and (duration or not fleet.max_parallel)

@@ -69,8 +69,8 @@ class Progress:
         if group_run.passed and self._groups <= _MOST_LINES:
             self._line("ok", "green", nodes)
         elif not group_run.passed and self._bad <= _MOST_LINES:
-            red = group_run.results.verdict is Verdict.FAIL
-            label, style = ("FAIL", "bold red") if red else ("none", "yellow")
+            failed = group_run.results.verdict is Verdict.FAIL
+            label, style = ("FAIL", "bold red") if failed else ("none", "yellow")
             self._line(label, style, f"{nodes}: {group_run.why}")
         tenth = 10 * self._ended // self._groups > 10 * (self._ended - 1) // self._groups
         if tenth and self._groups > _MOST_LINES:

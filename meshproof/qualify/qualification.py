@@ -15,7 +15,7 @@ from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND, GroupRun
 from meshproof.analysis.record_set import RecordSet
 from meshproof.config import nodes_file
-from meshproof.config.settings import Cases, Settings, World
+from meshproof.config.settings import CaseSettings, Settings, WorldSettings
 from meshproof.core import expectations
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import (
@@ -38,7 +38,7 @@ from meshproof.reports.terminal import Terminal
 from meshproof.run.execution import run_name
 from meshproof.run.interrupts import Interrupted, Interrupts
 from meshproof.run.recorder import Recorder
-from meshproof.store import sources
+from meshproof.store import loading
 from meshproof.store.baseline import load_baseline
 from meshproof.store.folder import Folder
 
@@ -181,9 +181,9 @@ class Qualification:
             self._terminal.warn(f"{counted(len(errors), 'node')} kept an old label: {errors[0]}")
 
 
-def _load_previous(path: Path, cases: Cases) -> Results:
+def _load_previous(path: Path, cases: CaseSettings) -> Results:
     try:
-        earlier = sources.read([str(path)])
+        earlier = loading.read([str(path)])
     except UsageError as error:
         raise UsageError(f"--previous: {error}") from None
     if earlier.selftest:
@@ -195,7 +195,7 @@ def _load_previous(path: Path, cases: Cases) -> Results:
     return previous.held_to(replace(earlier, nodes=nodes), cases.expect, cases.waivers, today)
 
 
-def _require_same_device(earlier: Results | None, world: World) -> None:
+def _require_same_device(earlier: Results | None, world: WorldSettings) -> None:
     """Or nodes would be signed off whose accelerators are untouched, or were found bad."""
     if not earlier or not earlier.ranks:
         return

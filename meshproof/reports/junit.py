@@ -5,11 +5,11 @@ from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
 
-from meshproof.analysis.rerun import rerun_command
+from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.results import Case, Results, Status, Verdict
 from meshproof.core.text import one_line, printable, shorten
 from meshproof.reports import phrases
-from meshproof.store.report import Report
+from meshproof.store.report_file import Report
 
 _COUNTS = ("tests", "failures", "errors")
 
@@ -18,8 +18,8 @@ def render(results: Results) -> str:
     families, room = defaultdict(list), phrases.room_for_detail(results)
     for case in results.cases:
         families[case.family].append(_test_case(case, results, room))
-    red = any(case.status.red or case.status is Status.NOT_RUN for case in results.cases)
-    if results.verdict is not Verdict.PASS and not red:
+    shown = any(case.status.is_failure or case.status is Status.NOT_RUN for case in results.cases)
+    if results.verdict is not Verdict.PASS and not shown:
         families["meshproof"].append(_whole_run(results))
 
     root = ElementTree.Element("testsuites", name="meshproof")
@@ -44,7 +44,7 @@ def _test_case(case: Case, results: Results, room: int) -> TestCase:
     test = TestCase(one_line(case.name), one_line(case.family), case.seconds, stdout=remarks)
     message = phrases.cause(case, results) or case.status.value
     # GitLab shows only the text, and Jenkins leads with the message.
-    again = rerun_command(case, results) if case.status.red else ""
+    again = rerun_command(case, results) if case.status.is_failure else ""
     lines = [message, shorten(case.detail, room), again and f"again: {again}"]
     text = printable("\n".join(filter(None, lines)))
     if case.status is Status.FAILED:
@@ -77,4 +77,4 @@ def _properties(results: Results) -> dict[str, str]:
     return {name: one_line(value) for name, value in properties.items() if value}
 
 
-REPORT = Report("junit.xml", render, rb'<\?xml[^>]*>\s*<testsuites name="meshproof"')
+REPORT = Report("junit.xml", render, signature=rb'<\?xml[^>]*>\s*<testsuites name="meshproof"')

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from meshproof.analysis import units
 from meshproof.analysis.baseline import comparison_line
-from meshproof.analysis.rerun import rerun_command
+from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.measurements import METRICS
 from meshproof.core.results import Results, Status
 from meshproof.core.text import counted, one_line
-from meshproof.reports import coverage, phrases
-from meshproof.store.report import Report
+from meshproof.reports import phrases, what_was_tested
+from meshproof.store.report_file import Report
 
 # So that all of it fits a comment on GitHub, which takes 65,536 characters.
 _MOST_ROWS = 20
@@ -20,12 +20,12 @@ _LONGEST_CELL = 400
 
 
 def render(results: Results) -> str:
-    red = [case for case in results.check_cases if case.status.red]
+    failures = [case for case in results.check_cases if case.status.is_failure]
     others = [c for c in results.check_cases if c.status in (Status.KNOWN, Status.NOT_RUN)]
-    cases = ((c.id, c.status.value, phrases.cause(c, results)) for c in (*red, *others))
+    cases = ((c.id, c.status.value, phrases.cause(c, results)) for c in (*failures, *others))
     nodes = ((n.name, n.verdict.value, n.why) for n in phrases.unqualified(results) if n.why)
     waivers = ((w.case, w.reason, phrases.waiver_effect(w, results)) for w in results.waivers)
-    again = next(filter(None, (rerun_command(case, results) for case in red)), "")
+    again = next(filter(None, (rerun_command(case, results) for case in failures)), "")
     parts = [
         f"## meshproof: {results.verdict.value.upper()}",
         _literal(phrases.verdict_line(results), 1400),
@@ -37,8 +37,10 @@ def render(results: Results) -> str:
         _comparison(results),
         _table(("waiver", "reason", "in this run"), waivers),
         _table(("for each rank", "slowest", "median", "unit"), _speeds(results)),
-        _table(("tested",), ((line,) for line in coverage.tested(results))),
-        _table(("not tested, and caveats",), ((line,) for line in coverage.untested(results))),
+        _table(("tested",), ((line,) for line in what_was_tested.tested(results))),
+        _table(
+            ("not tested, and caveats",), ((line,) for line in what_was_tested.untested(results))
+        ),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -86,4 +88,4 @@ def _literal(text: str, limit: int = _LONGEST_CELL) -> str:
     return re.sub(r"^(\d*)([-+.)])(?!\d)", r"\1\\\2", escaped)
 
 
-REPORT = Report("summary.md", render, rb"## meshproof: ")
+REPORT = Report("summary.md", render, signature=rb"## meshproof: ")

@@ -2,7 +2,7 @@
 
 from meshproof.core.results import NodeVerdict, Results
 from meshproof.core.text import one_line
-from meshproof.store.report import Report
+from meshproof.store.report_file import Report
 
 
 def _list_of(file_name: str, *verdicts: NodeVerdict) -> Report:

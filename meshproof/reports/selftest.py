@@ -10,7 +10,7 @@ from meshproof.core.results import Case, CaseKind, Results, Status
 from meshproof.core.text import one_line
 from meshproof.reports import phrases
 from meshproof.reports.terminal import Terminal
-from meshproof.store.report import Report
+from meshproof.store.report_file import Report
 
 _SIGNATURE = rb'\{\s*(\}|"[a-z0-9-]+": \[\s*(\]|"[^"]*::))'
 
@@ -30,7 +30,7 @@ class SelftestTerminal(Terminal):
         case_id, fault = split_pair(case.id)
         if not fault:
             self._controls[case_id] = case
-            if case.status.red:
+            if case.status.is_failure:
                 super().show_case(case)
             return
         result = result_of(case, self._controls.get(case_id))
@@ -52,4 +52,6 @@ class SelftestTerminal(Terminal):
         super().conclude(results, folder)
 
 
-REPORT = Report("selftest.json", render, _SIGNATURE, applies_to=lambda results: results.selftest)
+REPORT = Report(
+    "selftest.json", render, signature=_SIGNATURE, applies_to=lambda results: results.selftest
+)

@@ -12,7 +12,7 @@ from rich.text import Text
 from meshproof.analysis.baseline import change_line, comparison_line, verdict_of
 from meshproof.analysis.cases import judge
 from meshproof.analysis.record_set import RecordSet
-from meshproof.analysis.rerun import rerun_command
+from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.records import (
     CaseBegun,
     CaseEnded,
@@ -111,8 +111,8 @@ class Terminal:
 
     def conclude(self, results: Results, folder: Path) -> None:
         self.close()
-        red = [case for case in results.check_cases if case.status.red]
-        for case in red[:_MOST_IN_FULL]:
+        failures = [case for case in results.check_cases if case.status.is_failure]
+        for case in failures[:_MOST_IN_FULL]:
             self._explain(case, results)
         self.console.print()
         if results.comparison:
@@ -124,7 +124,7 @@ class Terminal:
         self._mention_rest(len(results.suspects) - _MOST_LISTED, "more suspect")
         if results.of_fleet:
             self._list_nodes(results)
-        if red:
+        if failures:
             for problem in results.problems[:1]:
                 self._say(f"cut short: {problem}")
         self._say(f"reports are in {folder}", "dim")

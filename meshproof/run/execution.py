@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 from meshproof.analysis.aggregate import aggregate
 from meshproof.analysis.compare import compare
-from meshproof.config.settings import Output, Settings
+from meshproof.config.settings import OutputSettings, Settings
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import End
 from meshproof.core.results import Results
@@ -23,7 +23,7 @@ from meshproof.store.baseline import load_baseline
 from meshproof.store.folder import Folder
 
 
-def run_name(output: Output) -> str:
+def run_name(output: OutputSettings) -> str:
     return output.name or f"mp-{datetime.now(timezone.utc):%Y%m%d}-{secrets.token_hex(3)}"
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from meshproof.analysis.record_set import RecordSet
-from meshproof.config.settings import Limits
+from meshproof.config.settings import LimitSettings
 from meshproof.core.errors import LaunchError
 from meshproof.core.records import ConnectionProbe, End, NodeLost, NodesAbsent, NodeSetup
 from meshproof.core.text import some_of
@@ -23,7 +23,7 @@ class RunMonitor:
     def __init__(
         self,
         nodes: int,
-        limits: Limits,
+        limits: LimitSettings,
         recorder: Recorder,
         interrupts: Interrupts,
         meanwhile: Callable[[], object] = lambda: None,

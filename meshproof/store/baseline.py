@@ -5,7 +5,7 @@ from pathlib import Path
 from meshproof.analysis.compare import why_unfinished
 from meshproof.core.errors import UsageError
 from meshproof.core.results import Results
-from meshproof.store import sources
+from meshproof.store import loading
 
 
 def load_baseline(path: Path | None) -> Results | None:
@@ -13,7 +13,7 @@ def load_baseline(path: Path | None) -> Results | None:
     if path is None:
         return None
     try:
-        baseline = sources.read([str(path)])
+        baseline = loading.read([str(path)])
     except UsageError as error:
         raise UsageError(f"--baseline: {error}") from None
     if why := "is a selftest" if baseline.selftest else why_unfinished(baseline):

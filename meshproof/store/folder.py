@@ -8,13 +8,13 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from meshproof.config.document import at_home
+from meshproof.config.text_file import at_home
 from meshproof.core import job_names
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import RUNNER
 from meshproof.core.results import Results
 from meshproof.store import results_file
-from meshproof.store.report import Report
+from meshproof.store.report_file import Report
 
 _OF_A_FLEET = b'"of_fleet": true'
 _LOG_NAME = re.compile(r"(runner|node-\d+)\.log")

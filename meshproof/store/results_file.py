@@ -6,7 +6,7 @@ from meshproof import __version__
 from meshproof.core.errors import UsageError
 from meshproof.core.results import SCHEMA, Results, Status, Verdict, results_from
 from meshproof.core.serialization import to_data
-from meshproof.store.report import Report
+from meshproof.store.report_file import Report
 
 
 def render(results: Results) -> str:
@@ -27,7 +27,7 @@ def parse(text: str, source: str) -> Results:
         results = results_from(data)
         passes = results.count(Status.PASSED) and not results.count(Status.NOT_RUN)
         if results.verdict is Verdict.PASS and (
-            not passes or any(case.status.red for case in results.cases)
+            not passes or any(case.status.is_failure for case in results.cases)
         ):
             raise ValueError("it claims a pass that its cases do not show")
         return results
@@ -35,4 +35,4 @@ def parse(text: str, source: str) -> Results:
         raise UsageError(f"{source} is not a whole results.json: {error}") from None
 
 
-REPORT = Report("results.json", render, rb'\{\s*"schema": ?\d+,\s*"run"')
+REPORT = Report("results.json", render, signature=rb'\{\s*"schema": ?\d+,\s*"run"')

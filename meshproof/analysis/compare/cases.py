@@ -30,8 +30,8 @@ def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:
                 yield Change(STATUS, case_id, was.status.value, now.status.value, worse)
             elif alike and now.status is Status.PASSED:
                 yield from _error(was, now, same_data=old.seed == new.seed)
-        elif now and alike and (now.kind is not CaseKind.NODE or now.status.red):
-            yield Change(STATUS, case_id, _ABSENT, now.status.value, now.status.red)
+        elif now and alike and (now.kind is not CaseKind.NODE or now.status.is_failure):
+            yield Change(STATUS, case_id, _ABSENT, now.status.value, now.status.is_failure)
         elif was and alike and was.kind is not CaseKind.NODE:
             # A fleet's worlds vary in size, and with them the parameters of a check.
             gone = not new.of_fleet or check_of(case_id) not in checks
@@ -40,8 +40,8 @@ def changes(old: Results, new: Results, alike: bool) -> Iterator[Change]:
 
 
 def _is_worse(was: Status, now: Status) -> bool:
-    if now.red:
-        return not was.red
+    if now.is_failure:
+        return not was.is_failure
     return was is Status.PASSED and now in (Status.SKIPPED, Status.KNOWN)
 
 

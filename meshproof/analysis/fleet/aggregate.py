@@ -165,8 +165,8 @@ def _verdict(
         parts[-1] += f" ({cut_short or whys.most_common(1)[0][0]})"
     elif cut_short:
         parts = [*(parts if nodes else ()), cut_short]
-    red = any(case.status.red for case in cases)
-    if red or names[NodeVerdict.FAILED] or names[NodeVerdict.SUSPECT]:
+    failed = any(case.status.is_failure for case in cases)
+    if failed or names[NodeVerdict.FAILED] or names[NodeVerdict.SUSPECT]:
         return Verdict.FAIL, "; ".join(parts)
     whole = nodes and not names[NodeVerdict.UNTESTED] and not cut_short
     return Verdict.PASS if whole else Verdict.INCOMPLETE, "; ".join(parts)

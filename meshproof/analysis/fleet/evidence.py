@@ -147,8 +147,8 @@ class FleetEvidence:
     def _fails_alone_too(self, node: NodeEvidence, alone: GroupRun) -> bool:
         """Alone, it has no other node to blame. Its peers pass, so it is not the software."""
         again = any(not run.alone and run.symptoms & alone.symptoms for run, _ in node.unattributed)
-        red = alone.results.verdict is Verdict.FAIL
-        return red and again and node.member.kind in self._passing_kinds
+        failing = alone.results.verdict is Verdict.FAIL
+        return failing and again and node.member.kind in self._passing_kinds
 
 
 def _later_pass_note(node: NodeEvidence, run: GroupRun) -> str:

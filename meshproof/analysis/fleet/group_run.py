@@ -96,18 +96,20 @@ class GroupRun:
 
     @cached_property
     def with_bad_device(self) -> frozenset[str]:
-        cases = (c for c in self.results.cases if c.scope is Scope.DEVICE and c.status.red)
+        cases = (c for c in self.results.cases if c.scope is Scope.DEVICE and c.status.is_failure)
         ranks = {rank for case in cases if not case.relayed for rank in case.culprits}
         nodes = (rank.node for rank in self.results.ranks if rank.rank in ranks)
-        named = (name for c in self.results.cases if c.status.red for name in c.faulty_nodes)
+        named = (name for c in self.results.cases if c.status.is_failure for name in c.faulty_nodes)
         return frozenset(self.failed_nodes).intersection((*nodes, *named))
 
     @cached_property
     def sick(self) -> frozenset[str]:
         """The nodes with a part that its own sensors call faulty. No software explains that."""
-        red = (c for c in self.results.cases if c.status.red and c.id != health.DRIVER_CASE)
+        failures = (
+            c for c in self.results.cases if c.status.is_failure and c.id != health.DRIVER_CASE
+        )
         return frozenset(self.failed_nodes).intersection(
-            name for c in red for name in c.faulty_nodes
+            name for c in failures for name in c.faulty_nodes
         )
 
     @cached_property
@@ -142,9 +144,9 @@ class GroupRun:
 
     @cached_property
     def symptoms(self) -> frozenset[Symptom]:
-        red = (case for case in self.results.cases if case.status.red)
+        failures = (case for case in self.results.cases if case.status.is_failure)
         checks = {
-            Symptom(c.id if c.scope is Scope.HEALTH else check_of(c.id), c.scope) for c in red
+            Symptom(c.id if c.scope is Scope.HEALTH else check_of(c.id), c.scope) for c in failures
         }
         if checks or not (self.unattributed or self.failed_nodes):
             return frozenset(checks)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from meshproof.analysis.fleet.group_run import GroupRun
-from meshproof.analysis.rerun import rerun_command
+from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.measurements import Curve
 from meshproof.core.results import Case, Rank, Results, Status, Sweep
 from meshproof.core.text import counted, name_ranks, one_line, some_of
@@ -78,15 +78,17 @@ def cases(runs: Sequence[GroupRun], ranks: FleetRanks) -> Iterator[Case]:
         run, case = min(found, key=lambda each: _gravity(each[1]))
         seconds, warned = max(c.seconds for _, c in found), any(c.warned for _, c in found)
         case = replace(case, seconds=seconds, warned=warned)
-        if red := [(each, c) for each, c in found if c.status.red]:
-            culprits = {n for each, c in red for n in renumbered(c.culprits, numbers[each])}
-            count = f"in {len(red)} of {counted(len(found), 'group')}; first " if found[1:] else ""
+        if failed := [(each, c) for each, c in found if c.status.is_failure]:
+            culprits = {n for each, c in failed for n in renumbered(c.culprits, numbers[each])}
+            count = (
+                f"in {len(failed)} of {counted(len(found), 'group')}; first " if found[1:] else ""
+            )
             where = f"{count}in round {run.round} on {some_of(run.nodes, 3)}"
             yield replace(
                 case,
                 message=one_line(f"{where}: {case.message}"),
                 culprits=tuple(sorted(culprits)),
-                faulty_nodes=tuple(dict.fromkeys(n for _, c in red for n in c.faulty_nodes)),
+                faulty_nodes=tuple(dict.fromkeys(n for _, c in failed for n in c.faulty_nodes)),
                 detail=_detail(run, case),
             )
         else:

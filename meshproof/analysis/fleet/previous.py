@@ -28,8 +28,10 @@ def pack(results: Results | None) -> str:
     """The results as text for a record, so that the logs alone give the same results."""
     if not results:
         return ""
-    red = (replace(case, message="", detail="") for case in results.cases if case.status.red)
-    kept = replace(results, cases=tuple(red), sweeps=(), curves=(), comparison=None)
+    failed = (
+        replace(case, message="", detail="") for case in results.cases if case.status.is_failure
+    )
+    kept = replace(results, cases=tuple(failed), sweeps=(), curves=(), comparison=None)
     return json.dumps(to_data(kept))
 
 

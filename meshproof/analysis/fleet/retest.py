@@ -90,17 +90,17 @@ class RetestRequirements:
 
 
 class _Failures:
-    """One run's red cases, by the node that they point at."""
+    """One run's failed cases, by the node that they point at."""
 
     def __init__(self, results: Results) -> None:
         node_of = {rank.rank: rank.node for rank in results.ranks}
         self._own: dict[str | None, list[str]] = defaultdict(list)
         self._shared: list[str] = []
         for case in results.check_cases:
-            if case.status.red and (case.culprits or case.faulty_nodes) and not case.relayed:
+            if case.status.is_failure and (case.culprits or case.faulty_nodes) and not case.relayed:
                 for name in {*map(node_of.get, case.culprits), *case.faulty_nodes}:
                     self._own[name].append(_check(case))
-            elif case.status.red and case.kind is not CaseKind.BASELINE:
+            elif case.status.is_failure and case.kind is not CaseKind.BASELINE:
                 self._shared.append(_check(case))
 
     def checks_of(self, name: str) -> list[str]:

@@ -82,7 +82,7 @@ class NodeClassifier:
                     "passed only in small groups: the last round did not start, so neither all "
                     "links nor training in one world were tested"
                 )
-            unmet = [c.id for c in cases if c.status.red or c.status is Status.NOT_RUN]
+            unmet = [c.id for c in cases if c.status.is_failure or c.status is Status.NOT_RUN]
             return (
                 f"passed {some_of(unmet, 2) or 'all'} only in small groups, not in the last round"
             )

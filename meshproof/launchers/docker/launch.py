@@ -23,7 +23,7 @@ from meshproof.launchers.docker.options import DockerOptions
 from meshproof.launchers.event_queue import EventQueue
 from meshproof.launchers.events import Event, Line, Progress, exited
 from meshproof.launchers.image import build, context
-from meshproof.launchers.installed import require_shared_folder
+from meshproof.launchers.local_suite import require_shared_folder
 
 _STOP_SECONDS = 6
 _AMD_DEVICES = ("/dev/kfd", "/dev/dri")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from meshproof.config import values
-from meshproof.config.settings import Cases, InvalidOptions, World
+from meshproof.config import runner_parsers
+from meshproof.config.settings import CaseSettings, InvalidOptions, WorldSettings
 from meshproof.core.options import option
 from meshproof.launchers.container import ContainerOptions
 
@@ -11,10 +11,10 @@ from meshproof.launchers.container import ContainerOptions
 @dataclass(frozen=True, kw_only=True)
 class DockerOptions(ContainerOptions):
     base: str | None = option(
-        values.image_name, "REF", "Without --image, the image with torch to build one on."
+        runner_parsers.image_name, "REF", "Without --image, the image with torch to build one on."
     )
 
-    def check(self, world: World, cases: Cases) -> None:
+    def check(self, world: WorldSettings, cases: CaseSettings) -> None:
         if world.nodes > 1:
             why = "Docker runs one node. Leave out --nodes, or use --on k8s."
             raise InvalidOptions(why, "nodes", "on")

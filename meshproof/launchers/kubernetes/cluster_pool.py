@@ -10,7 +10,7 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from meshproof.analysis.fleet import previous
-from meshproof.core import file_limit, job_names
+from meshproof.core import job_names, open_files
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.core.results import Node as Judged
@@ -55,7 +55,7 @@ class ClusterPool(NodePool[KubernetesOptions]):
         shown = options.image or (preflight.NO_IMAGE if fleet.plan else None)
         self._request = Request.of(self.settings.updated(image=shown), run)
         kinds.manifests(self._request)  # a patch that does not fit is wrong usage
-        file_limit.raise_limit(_DESCRIPTORS)
+        open_files.raise_limit(_DESCRIPTORS)
         self._cluster = Cluster(options.context, options.namespace)
         self._nodes: dict[str, Node] | None = None
         self._kinds: dict[str, list[str]] = defaultdict(list)

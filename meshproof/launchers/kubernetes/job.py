@@ -27,7 +27,7 @@ class Job(workload.Kind):
                 "completionMode": "Indexed",
                 "completions": settings.world.nodes,
                 "parallelism": settings.world.nodes,
-                # No retries. `backoffLimit: 0` would also delete a red pod's peers, and their logs.
+                # No retries. `backoffLimit: 0` would also delete the other pods, and their logs.
                 "backoffLimitPerIndex": 0,
                 "activeDeadlineSeconds": workload.deadline(settings),
                 "ttlSecondsAfterFinished": workload.TIME_TO_LIVE,

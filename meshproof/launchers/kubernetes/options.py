@@ -7,9 +7,9 @@ from pathlib import Path
 
 from typing_extensions import Self
 
-from meshproof.config import values
-from meshproof.config.settings import Cases, InvalidOptions, Settings, World
-from meshproof.config.values import LABEL_KEY, OBJECT_NAME
+from meshproof.config import runner_parsers
+from meshproof.config.runner_parsers import LABEL_KEY, OBJECT_NAME
+from meshproof.config.settings import CaseSettings, InvalidOptions, Settings, WorldSettings
 from meshproof.core.options import Trait, option, switch
 from meshproof.core.parsers import matching, seconds
 from meshproof.core.redaction import looks_secret
@@ -92,7 +92,7 @@ class KubernetesOptions(ContainerOptions):
         _name, "NAME", "A Secret whose keys become variables of every rank.", ()
     )
     pod_patch: Path | None = option(
-        values.path,
+        runner_parsers.path,
         "FILE",
         "YAML that is merged into the pod, as kubectl patch would.",
         traits=Trait.INPUT_FILE,
@@ -100,17 +100,17 @@ class KubernetesOptions(ContainerOptions):
 
     @property
     def resources(self) -> dict[str, str]:
-        return values.by_name(self.resource)
+        return runner_parsers.by_name(self.resource)
 
     @property
     def annotations(self) -> dict[str, str]:
-        return values.by_name(self.annotation)
+        return runner_parsers.by_name(self.annotation)
 
     def without_secrets(self) -> Self:
         shown = (f"{n}={'...' if looks_secret(n, v) else v}" for n, v in self.annotations.items())
         return replace(self, annotation=tuple(shown))
 
-    def check(self, world: World, cases: Cases) -> None:
+    def check(self, world: WorldSettings, cases: CaseSettings) -> None:
         if world.device == "cpu" and self.accelerator:
             why = "--accelerator has no use with --device cpu. Leave one of them out."
             raise InvalidOptions(why, "accelerator", "device")

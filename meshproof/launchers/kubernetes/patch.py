@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from meshproof.config import document
+from meshproof.config import text_file
 from meshproof.core.errors import UsageError
 from meshproof.launchers.kubernetes.nodes import REQUIRED
 from meshproof.launchers.kubernetes.resources import Manifest
@@ -51,7 +51,7 @@ _POD: Shape = {
 
 def read(path: Path) -> Manifest:
     """Takes a pod's `metadata` and `spec`, also where they lie inside a Job's template."""
-    patch = document.read(path, "--pod-patch", typed=True)
+    patch = text_file.read(path, "--pod-patch", typed=True)
     if isinstance(spec := patch.get("spec"), dict) and list(spec) == ["template"]:
         patch = spec["template"] if isinstance(spec["template"], dict) else spec
     patch = {key: value for key, value in patch.items() if key not in ("apiVersion", "kind")}

@@ -2,7 +2,7 @@
 
 import re
 
-from meshproof.config.values import LABEL_KEY, LABEL_NAME
+from meshproof.config.runner_parsers import LABEL_KEY, LABEL_NAME
 
 _VALUE = rf"(?:{LABEL_NAME})?"
 _REQUIREMENT = re.compile(

@@ -11,8 +11,8 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from meshproof.config.settings import Fleet
-from meshproof.config.table import OptionTable
+from meshproof.config.option_table import OptionTable
+from meshproof.config.settings import FleetSettings
 from meshproof.core import job_names
 from meshproof.core.errors import UsageError
 from meshproof.core.options import declared
@@ -36,7 +36,7 @@ from meshproof.launchers.kubernetes.resources import (
 _REMOVAL_SECONDS = 15
 _ON = {"on": LAUNCHER_NAME}
 _TABLE = OptionTable({LAUNCHER_NAME: Options})
-_STORED = _TABLE.options.keys() - declared(Fleet).keys()
+_STORED = _TABLE.options.keys() - declared(FleetSettings).keys()
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import abc
 import json
 from dataclasses import dataclass
 
-from meshproof.config.settings import Fleet
+from meshproof.config.settings import FleetSettings
 from meshproof.core.options import declared
 from meshproof.core.serialization import to_data
 from meshproof.launchers.container import labels
@@ -94,7 +94,7 @@ def workload_metadata(request: Request) -> Manifest:
 def _stored(settings: ClusterSettings) -> str:
     if baseline := settings.cases.baseline:  # `attach` may be called in another folder
         settings = settings.updated(baseline=baseline.resolve())
-    shown, left_out = settings.without_secrets().changed(), {*_NOT_STORED, *declared(Fleet)}
+    shown, left_out = settings.without_secrets().changed(), {*_NOT_STORED, *declared(FleetSettings)}
     stored = {name: to_data(value) for name, value in shown.items() if name not in left_out}
     for long in ("node", "waivers"):
         if len(json.dumps(stored, default=str)) > _MOST_STORED_BYTES:

@@ -76,7 +76,6 @@ class Fault:
     # A check's id each. Words after it pick the case whose parameters hold them.
     concerns: tuple[str, ...]
     needs: Callable[[Layout], bool] = lambda _: True  # of the case's mesh; then it must trigger
-    judged: Callable[[World, RankConfig], bool] = lambda *_: (
-        True
-    )  # in this world, its checks look for it
+    # False in a world where its checks do not look for it, as for speed on a shared device.
+    judged: Callable[[World, RankConfig], bool] = lambda *_: True
     general: bool = False  # also tried on users' own checks

@@ -95,4 +95,4 @@ def require_working(found: Accelerators, environment: Mapping[str, str]) -> None
         )
     if hiding and not present.complaint:
         raise UsageError(f"{min(hiding)} names none of this machine's {gpus}. Mend or unset it.")
-    raise Unusable(f"torch finds none of the {gpus}: {present.complaint or 'is the driver whole?'}")
+    raise Unusable(f"torch finds none of the {gpus}: {present.complaint or 'check its driver'}")

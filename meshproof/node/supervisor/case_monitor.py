@@ -16,7 +16,7 @@ RUNNING = "running"
 MOVING = "moving"  # not seen to be stuck waiting for others
 ADVANCING = "advancing"  # issued a collective since the last look
 STEPPED = "stepped"  # finished a step, which starts the clock again
-RED = "red"
+FAILED = "failed"
 LEFT = "left"  # an exception took it out of the check, so others may be waiting for it
 RAISED = "raised"
 UNUSABLE = "unusable"
@@ -43,8 +43,8 @@ class CaseResult:
     lost: NodesLost | None = None
 
     @property
-    def red(self) -> bool:
-        return RED in self.words or self.cut is not None
+    def failed(self) -> bool:
+        return FAILED in self.words or self.cut is not None
 
     @property
     def world_is_usable(self) -> bool:
@@ -87,7 +87,7 @@ class CaseMonitor:
             except NodesLost as lost:
                 await self._world.look(self._patience)
                 return replace(await self._cut(words, AbortReason.LOST), lost=lost)
-            if RUNNING not in words and overdue_rounds and RED not in words:
+            if RUNNING not in words and overdue_rounds and FAILED not in words:
                 return replace(told, words=words, cut=AbortReason.OVERDUE, advancing=True)
             if RUNNING not in words:
                 return replace(told, words=words)
@@ -128,7 +128,7 @@ class CaseMonitor:
             yield STEPPED
         for rank in self._world.ranks:
             if rank.death:
-                yield from (CRASHED, RED)
+                yield from (CRASHED, FAILED)
             elif rank.report:
                 yield from _words_of(rank.report)
                 if rank.report.outcome.ending is RankStatus.RAISED:
@@ -169,7 +169,7 @@ def _words_of(report: Report) -> Iterator[str]:
     if ending is not RankStatus.PASSED:
         yield EARLY
     if ending in (RankStatus.FAILED, RankStatus.RAISED):
-        yield RED
+        yield FAILED
         if report.left_at:
             yield LEFT
     if ending is not RankStatus.FAILED and report.left_at:

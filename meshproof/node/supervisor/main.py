@@ -12,7 +12,7 @@ import traceback
 
 from meshproof import __version__
 from meshproof.analysis.aggregate import aggregate
-from meshproof.core import file_limit
+from meshproof.core import open_files
 from meshproof.core.errors import UsageError
 from meshproof.core.records import End, NodeStarted
 from meshproof.core.redaction import Redactor
@@ -33,7 +33,7 @@ _DESCRIPTORS = 1 << 17  # node 0 holds a socket per node, and gloo one per peer 
 def main() -> None:
     options = checks_archive.located(parse(sys.argv[1:], os.environ))
     if options.mode == "run":
-        file_limit.raise_limit(_DESCRIPTORS)
+        open_files.raise_limit(_DESCRIPTORS)
         sys.exit(asyncio.run(_Node(options).run()))
     try:
         if options.shipped:

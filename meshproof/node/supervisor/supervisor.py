@@ -41,7 +41,7 @@ class Supervisor:
         self._world: LocalWorld | None = None
         self._plan: Plan | None = None
         self._restarts = 0
-        self._red_cases: set[str] = set()
+        self._failed_cases: set[str] = set()
         self._warnings: dict[str, int] = {}  # the most that each case has given in one repeat
         self._health: dict[int, bytes] = {}  # what each rank's monitor saw in earlier worlds
         self.repeats, self.seconds = 0, 0.0
@@ -138,7 +138,7 @@ class Supervisor:
                 if report.ready:
                     self._log.record(report.ready)
         problem = next((each.problem for each in collected if each.problem), "")
-        if result.red:
+        if result.failed:
             if not problem:
                 self._log.record(StartFailed(result.outcomes, result.seconds, result.cut))
             raise result.lost or Stop(problem or "the world did not start")
@@ -159,25 +159,25 @@ class Supervisor:
                 rank.begin(RunCase(index, seed))
             result = await self._watch(world, options.case_timeout)
             # Hours of repeats must not outgrow the log, and one bad repeat decides a case.
-            newly_red = result.red and case not in self._red_cases
+            newly_failed = result.failed and case not in self._failed_cases
             record = _case_record(case, result, repeat, seed)
             # Metrics at ever wider intervals, since a device may slow down as it heats up.
             readings = record.measures.readings if record.measures else ()
             measured = readings and repeat.bit_count() == 1
             warnings = sum(len(each.findings) for each in readings)
             warned = warnings > self._warnings.get(case, 0)
-            if repeat == 0 or newly_red or measured or warned or not result.world_is_usable:
+            if repeat == 0 or newly_failed or measured or warned or not result.world_is_usable:
                 self._log.record(record)
             if warned:
                 self._warnings[case] = warnings
-            if newly_red:
-                self._red_cases.add(case)
+            if newly_failed:
+                self._failed_cases.add(case)
             if result.lost:
                 raise result.lost
             if not result.world_is_usable:
                 await self.close_world()
                 await self._require_connections()
-            if result.red and options.fail_fast:
+            if result.failed and options.fail_fast:
                 raise Stop("--fail-fast stopped the run at the first failure")
 
     async def _restart(self) -> LocalWorld:

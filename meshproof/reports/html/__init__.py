@@ -12,9 +12,9 @@ from meshproof.analysis import environment, units
 from meshproof.analysis.baseline import comparison_line
 from meshproof.core import text
 from meshproof.core.results import Results
-from meshproof.reports import coverage, phrases
+from meshproof.reports import phrases, what_was_tested
 from meshproof.reports.html import cases, curves, devices, heatmap
-from meshproof.store.report import Report
+from meshproof.store.report_file import Report
 
 _LOADER = jinja2.PackageLoader("meshproof.reports.html", "templates")
 
@@ -51,8 +51,8 @@ def render(results: Results) -> str:
         phrases=phrases,
         units=units,
         environment=environment,
-        tested=list(coverage.tested(results)),
-        untested=list(coverage.untested(results)),
+        tested=list(what_was_tested.tested(results)),
+        untested=list(what_was_tested.untested(results)),
         fleet=devices.Fleet(results),
         heatmaps=heatmap.of(results),
         charts=curves.of(results),
@@ -67,4 +67,4 @@ def _as_text(value: Any) -> Any:
     return text.printable(value) if type(value) is str else value
 
 
-REPORT = Report("report.html", render, rb"<!doctype html>.*<title>meshproof ")
+REPORT = Report("report.html", render, signature=rb"<!doctype html>.*<title>meshproof ")

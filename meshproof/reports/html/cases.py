@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from meshproof.analysis.rerun import rerun_command
+from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.results import Case, Results, Status
 from meshproof.core.text import shorten
 from meshproof.reports import phrases
@@ -25,7 +25,7 @@ class Row:
         error, tolerance = self.case.error, self.case.bound
         if error is None or not tolerance:
             return None
-        if self.case.status.red and error <= tolerance:  # it failed in another way
+        if self.case.status.is_failure and error <= tolerance:  # it failed in another way
             return None
         decades = math.log10(min(max(error / tolerance, 10**-_DECADES_BELOW), 10**_DECADES_ABOVE))
         return round(100 * (decades + _DECADES_BELOW) / (_DECADES_BELOW + _DECADES_ABOVE))
@@ -39,7 +39,7 @@ def rows(results: Results) -> list[Row]:
             case,
             phrases.cause(case, results),
             shorten(case.detail, room),
-            rerun_command(case, results) if case.status.red else "",
+            rerun_command(case, results) if case.status.is_failure else "",
         )
         for case in ordered
     ]

@@ -1,4 +1,4 @@
-"""Which pairs of a sweep are slow: those far below their like, also when measured again alone."""
+"""Finds the pairs that are far slower than their peer group, also when measured again alone."""
 
 from collections.abc import Sequence
 from typing import Any

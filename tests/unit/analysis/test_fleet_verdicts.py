@@ -28,7 +28,7 @@ from meshproof.core.records import RUNNER, FleetNode, Waiver, encode
 from meshproof.core.results import Case, CaseKind, NodeVerdict, Rank, Status, Verdict
 from meshproof.qualify.planner import Rules
 from meshproof.reports import junit
-from meshproof.store import results_file, sources
+from meshproof.store import loading, results_file
 from tests.streams import scope_of
 
 
@@ -437,7 +437,7 @@ def lines_of(record_set):
 def test_logs_give_the_same_results_and_never_a_pass_without_any_one_line(tmp_path):
     def read(lines):
         (tmp_path / "all.log").write_text("".join(lines))
-        return sources.read([str(tmp_path)])
+        return loading.read([str(tmp_path)])
 
     made = fleet(5, n1="nic")
     results = made.qualify(fleet(5, n1="crash", n4="wrong").qualify())

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshproof.analysis.fault_location import locate
+from meshproof.analysis.blame_links import locate
 from meshproof.analysis.metrics import odd_versions
 from meshproof.core import stragglers
 from meshproof.core.measurements import MATMUL, BadPaths, Curve, Defect, Measurements, Reading

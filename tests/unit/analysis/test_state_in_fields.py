@@ -14,7 +14,7 @@ from meshproof.core.results import NodeVerdict, Verdict
 from meshproof.core.serialization import from_data, to_data
 from meshproof.qualify.planner import Rules
 from meshproof.reports import selftest
-from meshproof.store import results_file, sources
+from meshproof.store import loading, results_file
 from tests.stored.observe import RELEASE
 from tests.streams import aggregate_streams, on_ranks, whole_run
 
@@ -65,7 +65,7 @@ def from_reworded_logs(entries, folder):
         return encode(run, writer, number, from_data(type(record), reworded(to_data(record))))
 
     (folder / "all.log").write_text("\n".join(line(*entry) for entry in entries))
-    return sources.read([str(folder / "all.log")])
+    return loading.read([str(folder / "all.log")])
 
 
 def todays_entries(run):
@@ -87,7 +87,7 @@ def entries_of(fleet):
 
 @pytest.mark.parametrize("run", STORED_RUNS)
 def test_rewording_a_run_or_a_selftest_changes_nothing_else(run, tmp_path):
-    results = sources.read([str(RELEASE / run / "logs")])
+    results = loading.read([str(RELEASE / run / "logs")])
     assert state_of(from_reworded_file(results)) == state_of(results)
     assert state_of(from_reworded_logs(todays_entries(run), tmp_path)) == state_of(results)
 

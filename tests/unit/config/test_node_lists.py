@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.simulation import Fault, Fleet, members
 from meshproof.config import nodes_file
-from meshproof.config.values import OBJECT_NAME
+from meshproof.config.runner_parsers import OBJECT_NAME
 from meshproof.core.errors import UsageError
 from meshproof.reports.registry import REPORTS
 from meshproof.store.folder import Folder

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshproof.config import document
+from meshproof.config import text_file
 from meshproof.core.errors import UsageError
 from meshproof.core.options import NODE_OPTIONS, declared, flag_of
 from meshproof.launchers.command import node_arguments, run_again
@@ -105,7 +105,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ('env:\n  TOKEN: "hunter2', "not valid YAML: line 2"),
         ("name: é".encode("latin-1"), "Save it as UTF-8"),
         ("name: a\x07", "characters that YAML does not allow"),
-        ("#" * (document.MOST_BYTES + 1), "larger than 1 MiB"),
+        ("#" * (text_file.MOST_BYTES + 1), "larger than 1 MiB"),
         ("env: " + "[" * 5000, "nested more than 32 deep"),
         ("env: &self [*self]", "nested more than 32 deep"),
         (BOMB, "aliases"),
@@ -124,7 +124,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
     path = tmp_path_factory.getbasetemp() / "any.yaml"
     path.write_text("".join(pieces))
     try:
-        document.read(path, "--pod-patch", typed=True)
+        text_file.read(path, "--pod-patch", typed=True)
         assert set(read_config(path)) <= set(TABLE.keys)
     except UsageError:
         pass

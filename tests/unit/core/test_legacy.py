@@ -7,14 +7,14 @@ import pytest
 from meshproof.core.errors import UsageError
 from meshproof.core.records import Scope
 from meshproof.core.results import CaseKind, NodeVerdict
-from meshproof.store import results_file, sources
+from meshproof.store import loading, results_file
 from tests.stored.observe import RELEASE
 
 STORED_RUNS = sorted(file.parent.name for file in RELEASE.glob("*/results.json"))
 
 
 def read(run, source="results.json"):
-    return sources.read([str(RELEASE / run / source)])
+    return loading.read([str(RELEASE / run / source)])
 
 
 def new_fields(results):

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.fleet import fake_node
 from benchmarks.simulation import Fleet
-from meshproof.core import file_limit, job_names
+from meshproof.core import job_names, open_files
 from meshproof.core.records import FleetNode
 from meshproof.launchers.container import RUN_LABEL
 from meshproof.launchers.kubernetes import cluster_pool
@@ -30,7 +30,7 @@ class StandInCluster:
 def cluster(monkeypatch):
     made = StandInCluster()
     monkeypatch.setattr(cluster_pool, "Cluster", lambda *_: made)
-    monkeypatch.setattr(file_limit, "raise_limit", lambda _: None)
+    monkeypatch.setattr(open_files, "raise_limit", lambda _: None)
     return made
 
 
@@ -160,5 +160,5 @@ def test_the_descriptor_limit_only_rises_and_only_as_far_as_it_may(monkeypatch, 
     asked = []
     monkeypatch.setattr(resource, "getrlimit", lambda _: (soft, hard))
     monkeypatch.setattr(resource, "setrlimit", lambda _, limits: asked.append(limits))
-    file_limit.raise_limit(8192)
+    open_files.raise_limit(8192)
     assert asked == raised

@@ -12,7 +12,7 @@ from meshproof.launchers.interface import Capacity
 from meshproof.launchers.registry import LAUNCHERS
 from meshproof.qualify import qualification
 from meshproof.reports.terminal import Terminal
-from meshproof.store import results_file, sources
+from meshproof.store import loading, results_file
 from tests.settings import load
 
 
@@ -92,4 +92,4 @@ def test_nodes_that_had_qualified_are_held_to_a_new_expectation(
         n.name: (n.verdict.value, n.why) for n in after.nodes[2:] if not n.why.startswith("pass")
     }
     assert lost == dict.fromkeys(untested, ("untested", why))
-    assert sources.read([str(tmp_path / "logs")]) == after
+    assert loading.read([str(tmp_path / "logs")]) == after

@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 from meshproof.analysis import expectation_cases
 from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.compare import compare
-from meshproof.analysis.rerun import rerun_command
+from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.errors import UsageError
 from meshproof.core.records import RUNNER, End, RankStatus, RunStarted, Waiver
 from meshproof.core.results import (
@@ -29,13 +29,13 @@ from meshproof.core.results import (
     SuspectKind,
     Verdict,
 )
-from meshproof.reports import coverage, html, junit, markdown, schema
+from meshproof.reports import html, junit, markdown, schema, what_was_tested
 from meshproof.reports.html import heatmap
 from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
-from meshproof.store import results_file, sources
+from meshproof.store import loading, results_file
 from meshproof.store.folder import Folder
-from meshproof.store.report import Report
+from meshproof.store.report_file import Report
 from tests.streams import aggregate_streams, lines_of, on_ranks, whole_run
 from tests.support import ROOT, meshproof, outside_file
 from tests.synthetic import as_fleet, faulty, healthy
@@ -186,14 +186,14 @@ def test_the_terminal_names_each_kind_of_suspect(kind, nodes, ranks, name, capsy
 def test_what_a_selection_leaves_out_is_said(families, left_out):
     results = aggregate_streams(whole_run({f"{family}::test": [] for family in families}))
     results = replace(results, cases=(*results.cases, *expectation_cases.cases(["nvls=no"], ())))
-    said = [line for line in coverage.untested(results) if "was chosen" in line]
+    said = [line for line in what_was_tested.untested(results) if "was chosen" in line]
     assert [line[: len(start)] for line, start in zip(said, left_out, strict=True)] == left_out
 
 
 def test_a_run_that_never_started_is_not_said_to_have_chosen_too_little():
     results = RUNS["never started"]
     results = with_comparison(results, compare(RUNS["passing"], results))
-    assert not [line for line in coverage.untested(results) if "was chosen" in line]
+    assert not [line for line in what_was_tested.untested(results) if "was chosen" in line]
 
 
 def test_the_published_schema_is_current():
@@ -240,7 +240,7 @@ def test_saved_logs_and_results_read_in_every_usual_form(tmp_path, encoding, new
     log = "\n".join(lines_of(whole_run({"one::test_passes": []})))
     for text in (log, results_file.render(RUNS["passing"])):
         (tmp_path / "saved").write_bytes(text.replace("\n", newline).encode(encoding))
-        assert sources.read([str(tmp_path / "saved")]) == RUNS["passing"]
+        assert loading.read([str(tmp_path / "saved")]) == RUNS["passing"]
 
 
 def test_results_whose_cases_belie_a_pass_are_refused():
@@ -279,16 +279,16 @@ def test_a_users_file_in_the_way_does_not_cost_the_results_that_were_given(comma
     (tmp_path / "results/summary.md").write_text("# Rack 12, signed off")
     ran = meshproof(*command.split(), "results/results.json", folder=tmp_path)
     assert (ran.code, "summary.md is in the way" in ran.output) == (2, True)
-    assert sources.read([str(tmp_path / "results/results.json")]) == results
+    assert loading.read([str(tmp_path / "results/results.json")]) == results
 
 
 def test_a_folders_reports_win_over_logs_that_an_earlier_run_left_in_it(tmp_path):
     folder = Folder(tmp_path, REPORTS)
     for line in lines_of(whole_run({"one::test_passes": []})):
         folder.log(0, line)
-    assert sources.read([str(tmp_path)]) == RUNS["passing"]
+    assert loading.read([str(tmp_path)]) == RUNS["passing"]
     folder.write(RUNS["mixed"])
-    assert sources.read([str(tmp_path)]) == RUNS["mixed"]
+    assert loading.read([str(tmp_path)]) == RUNS["mixed"]
 
 
 def test_a_report_that_is_handed_to_the_folder_is_written_and_cleared(tmp_path):

@@ -5,19 +5,26 @@ from dataclasses import replace
 from typing import Any
 
 from meshproof.config.settings import (
-    Cases,
-    Fleet,
+    CaseSettings,
+    FleetSettings,
     InvalidOptions,
     LauncherOptions,
-    Limits,
-    Output,
+    LimitSettings,
+    OutputSettings,
     Settings,
-    World,
+    WorldSettings,
 )
 from meshproof.core import parsers
 from meshproof.core.options import Option, Trait, declared, flag_of
 
-_COMMON = (World, Cases, Limits, Fleet, Output)
+OUTPUT = "Output"
+_COMMON = {
+    WorldSettings: "World",
+    CaseSettings: "Cases",
+    LimitSettings: "Limits",
+    FleetSettings: "Fleet",
+    OutputSettings: OUTPUT,
+}
 
 
 class OptionTable:
@@ -25,7 +32,14 @@ class OptionTable:
         self._launchers = launchers
         # Where launchers share a name, the first gives its help and its traits.
         self.options: dict[str, Option] = {}
-        for section in (World, Cases, Limits, *launchers.values(), Fleet, Output):
+        for section in (
+            WorldSettings,
+            CaseSettings,
+            LimitSettings,
+            *launchers.values(),
+            FleetSettings,
+            OutputSettings,
+        ):
             self.options |= {n: o for n, o in declared(section).items() if n not in self.options}
         self.options["on"] = replace(
             self.options["on"], parse=parsers.one_of(launchers), metavar="|".join(launchers)
@@ -35,7 +49,7 @@ class OptionTable:
 
     def heading(self, name: str) -> str:
         """Under which the help and the reference show an option."""
-        common = (section.__name__ for section in _COMMON if name in declared(section))
+        common = (heading for section, heading in _COMMON.items() if name in declared(section))
         return next(common, f"With {self._launchers_taking(name)}")
 
     def _launchers_taking(self, name: str) -> str:
@@ -43,7 +57,7 @@ class OptionTable:
 
     def load(self, given: Mapping[str, Any]) -> Settings[Any]:
         """From text, or from values that spell as it. Raises InvalidOptions."""
-        on = parsers.lowered(given.get("on", World().on))
+        on = parsers.lowered(given.get("on", WorldSettings().on))
         own = self._launchers.get(on, LauncherOptions)
         parsed = _parse(given, self.options | declared(own))
         usable = declared(*_COMMON, own)
@@ -56,7 +70,12 @@ class OptionTable:
             values = {name: parsed[name] for name in declared(kind) if name in parsed}
             return kind(**values, given=frozenset(values))
 
-        settings = Settings(*map(section, (World, Cases, Limits, own, Fleet, Output)))
+        settings = Settings(
+            *map(
+                section,
+                (WorldSettings, CaseSettings, LimitSettings, own, FleetSettings, OutputSettings),
+            )
+        )
         if named := tuple(dict.fromkeys(settings.launcher.node)):
             nodes = parsed.get("nodes", len(named))
             if nodes > len(named):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from meshproof.config.document import at_home
+from meshproof.config.text_file import at_home
 from meshproof.core.parsers import matching
 
 OBJECT_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"

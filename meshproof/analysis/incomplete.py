@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from meshproof.analysis.blame import blame
+from meshproof.analysis.blame_ranks import blame
 from meshproof.analysis.incidents import Incident
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.records import (

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 
-from meshproof.config.settings import Cases, Settings, World
+from meshproof.config.settings import CaseSettings, Settings, WorldSettings
 from meshproof.core.errors import UsageError
 from meshproof.core.installation import BOOT
 from meshproof.launchers.command import node_arguments
@@ -24,7 +24,7 @@ def node_command(settings: Settings, run: str) -> list[str]:
     return [*boot, *node_arguments(settings, run), "--shared-machine", "--allow-cpu"]
 
 
-def node_environment(world: World) -> dict[str, str]:
+def node_environment(world: WorldSettings) -> dict[str, str]:
     # Inside a training job, PET_* would speak of that job's nodes.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PET_")}
     return {**inherited, **world.environment}
@@ -52,7 +52,7 @@ def with_devices(settings: Settings) -> Settings:
     return settings.updated(**json.loads(ask(settings, "devices")))
 
 
-def require_shared_folder(cases: Cases) -> None:
+def require_shared_folder(cases: CaseSettings) -> None:
     """A folder that cannot be written would otherwise fail cases, and with them the nodes."""
     if cases.shared_dir:
         try:

@@ -18,7 +18,7 @@ _SCOPES = {
 
 
 def tested(results: Results) -> Iterator[str]:
-    ran = [c for c in results.check_cases if c.status is Status.PASSED or c.status.red]
+    ran = [c for c in results.check_cases if c.status is Status.PASSED or c.status.is_failure]
     if not ran:
         return
     facts = environment.spread(results)

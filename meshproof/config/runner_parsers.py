@@ -1,5 +1,6 @@
 """Parsers for the options that only the runner takes. The rest are in `core.parsers`."""
 
+import os
 from pathlib import Path
 
 from meshproof.config.text_file import at_home
@@ -26,7 +27,7 @@ def path(text: str) -> Path:
 
 def python_source(text: str) -> str:
     source = path(text)
-    if not source.exists():
+    if not os.path.exists(source):  # noqa: PTH110 (pathlib raises on a name that is too long)
         raise ValueError("there is no such file or folder")
     if source.is_file() and source.suffix != ".py":
         raise ValueError("expected a Python file or a folder")

@@ -1,7 +1,7 @@
 """Reads what meshproof 0.1.0 stored in sentences and in the names of files, into today's fields.
 
 It works on JSON data, before that becomes a record or `Results`. Today's code writes every field,
-so only a missing one is filled in. The strings here are frozen, and no other module knows them.
+so only a missing one is filled in. The strings here are frozen.
 """
 
 import re
@@ -9,14 +9,14 @@ from typing import Any
 
 Data = dict[str, Any]
 
-_SCOPES = {"health": "health", "device": "device", "fabric": "link"}  # by family
+_SCOPES = {"device": "device", "fabric": "link"}  # by family
 
 _INJECTED = "planted: "
 _TRIGGERED = "the fault struck"
 _DUE = "the fault must strike in this case"
 _CAUGHT_BY, _MISSED_BY = "caught by ", "missed by "
 
-_MUST_PASS = "to be cleared, it must pass "
+MUST_PASS = "to be cleared, it must pass "  # still written, since that release reads nothing else
 _UNNAMED = "node rank "
 _NOT_TESTED_AGAIN = re.compile(r"(\S+): (.*?); not tested again: ", re.DOTALL)
 _CARRIED = "had qualified by"
@@ -64,7 +64,7 @@ def _case_fields(case: Data, results: Data) -> Data:
 def _node_fields(node: Data, its_case: Data) -> Data:
     found = _NOT_TESTED_AGAIN.match(_text(node, "why"))
     return {
-        "must_pass": _notes_after(_MUST_PASS, its_case),
+        "must_pass": _notes_after(MUST_PASS, its_case),
         "carried_from": found
         and {"run": found[1], "verdict": node.get("verdict"), "why": found[2]},
         "unnamed": _text(node, "name").startswith(_UNNAMED),

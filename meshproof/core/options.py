@@ -135,7 +135,7 @@ class CaseOptions:
     selftest: bool = switch("Inject faults, for `meshproof selftest`.", Trait.INTERNAL)
     seed: int = option(parsers.integer(0, 2**62 - 1), "N", "Of weights and data.", 0)
     repeat: int | None = option(
-        parsers.integer(1), "N", "Run the cases this often, each time with the next seed."
+        parsers.integer(1, 2**62), "N", "Run the cases this often, each time with the next seed."
     )
     duration: float | None = option(
         parsers.seconds, "S", "Repeat the cases until this much time has passed."

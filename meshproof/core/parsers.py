@@ -1,10 +1,11 @@
 """From an option's text to its value. Each parser raises ValueError, with what it expected."""
 
+import math
 import re
 from collections.abc import Callable, Collection
 
 _TRUE, _FALSE = ("true", "yes", "on", "1", "t", "y"), ("false", "no", "off", "0", "f", "n")
-_MOST_SECONDS = 1e7
+_MOST_SECONDS = 1e7  # 115 days. A longer time stands for no limit, and would overflow timers
 
 
 def lowered(text: str) -> str:
@@ -51,9 +52,9 @@ def seconds(text: str) -> float:
         value = float(found[1]) * {"s": 1, "m": 60, "h": 3600}[found[2]] if found else float(text)
     except ValueError:
         raise ValueError("expected a time, as in 90, 90s, 10m or 8h") from None
-    if not 0 < value <= _MOST_SECONDS:
-        raise ValueError(f"expected a time above 0, and up to {_MOST_SECONDS:.0f} seconds")
-    return value
+    if not 0 < value < math.inf:
+        raise ValueError("expected a time above 0")
+    return min(value, _MOST_SECONDS)
 
 
 def size(text: str) -> int:

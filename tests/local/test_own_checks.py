@@ -27,3 +27,9 @@ def test_a_check_of_device_scope_runs_first_and_explains_a_training_mismatch(tmp
     found = [(case["scope"], case["culprits"]) for case in ran.results["cases"]]
     assert found == [("device", [1]), ("training", [1]), ("training", [])], ran.output
     assert [node["verdict"] for node in ran.results["nodes"]] == ["untested", "failed"]
+
+
+def test_a_file_keeps_its_ids_when_a_release_adds_a_family_of_its_name(tmp_path):
+    (tmp_path / "health.py").write_text("def test_mount(): pass\n")
+    ran = meshproof("list", "--device=cpu", "--checks=health.py", "-knot checks", folder=tmp_path)
+    assert ran.output.split() == ["health::test_mount"]

@@ -15,6 +15,7 @@ from meshproof.analysis.fleet.retest import RetestRequirements
 from meshproof.analysis.fleet.suspects import suspects
 from meshproof.analysis.fleet.verdicts import NodeClassifier
 from meshproof.analysis.record_set import RecordSet
+from meshproof.core import legacy
 from meshproof.core.records import (
     RUNNER,
     Comparison,
@@ -138,7 +139,7 @@ def _with_facts(nodes: Iterable[Node], evidence: FleetEvidence) -> list[Node]:
 
 
 def _case_of(node: Node) -> Case:
-    must_pass = (f"it must pass {each} before it can qualify" for each in node.must_pass)
+    must_pass = (legacy.MUST_PASS + each for each in node.must_pass)
     qualified = node.verdict is NodeVerdict.QUALIFIED
     return Case(
         f"nodes::{node.name}",

@@ -33,6 +33,8 @@ _FIXTURES = (
     "meshproof.testing.hardware.fixtures",
 )
 _DERIVED_FAMILIES = ("baseline", "expect", "nodes")  # families that no file may pass for
+# Added after the first release, so a user's file of that name keeps the ids that its cases had.
+_SHARED_FAMILIES = ("health",)
 _SELFTEST = "meshproof.node.faults.plugin"
 _PYTESTS_FRAMES = re.compile(r'  File ".*/_pytest/.*\n(    .*\n)*')
 
@@ -119,6 +121,8 @@ class Collection:
             item.stash[CASE_ID] = "::".join([families[item.path], *inner, item.name])
             item.stash[SCOPE] = _scope_of(item)
             item.extra_keyword_matches.add(item.stash[CASE_ID])
+            if item.path in _FAMILIES:
+                item.extra_keyword_matches.add("checks")  # so that -k can leave them all out
             if item.path.stem.isidentifier() and not item.path.stem.startswith("_"):
                 item.add_marker(item.path.stem)
         items[:] = [item for item in items if self._in_profile(item)]
@@ -166,7 +170,9 @@ def _place_in_the_plan(item: pytest.Item) -> tuple[bool, int]:
 
 def _family_names(files: set[Path]) -> dict[Path, str]:
     """A file's name; for a user's file that shares it with another, its folder's too."""
-    stems = Counter(file.stem for file in files | set(_FAMILIES)) + Counter(_DERIVED_FAMILIES)
+    ours = [file.stem for file in _FAMILIES if file.stem not in _SHARED_FAMILIES]
+    theirs = [file.stem for file in files if file not in _FAMILIES]
+    stems = Counter([*ours, *theirs, *_DERIVED_FAMILIES])
     return {
         file: file.stem
         if stems[file.stem] == 1 or file in _FAMILIES

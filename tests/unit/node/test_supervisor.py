@@ -154,3 +154,9 @@ def test_secrets_in_their_usual_disguises(name, value):
 def test_only_tuning_variables_are_safe_to_show():
     assert safe_to_show("NCCL_DEBUG", "INFO")
     assert not safe_to_show("HARMLESS", "who knows")
+
+
+def test_a_node_takes_units_and_numbers_that_stand_for_no_limit():
+    parsed = options("--duration 8h --max-bytes 64MiB --repeat 1000000 --case-timeout 999999999")
+    assert (parsed.duration, parsed.max_bytes) == (8 * 3600, 64 << 20)
+    assert (parsed.repeat, parsed.case_timeout) == (1_000_000, 1e7)

@@ -196,6 +196,8 @@ def setup_caveats(record_set: RecordSet) -> Iterator[str]:
     yield from dict.fromkeys(
         one_line(w) for _, each in record_set.every(NodeSetup) for w in each.warnings
     )
+    measured = (part.measures for _, part in record_set.every(CaseEnded) if part.measures)
+    yield from dict.fromkeys(one_line(caveat) for each in measured for caveat in each.caveats)
     setup, ready = record_set.any(NodeSetup), record_set.any(RankReady)
     if not setup or not ready:
         return

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from meshproof.core.records import AbortReason, Outcome, RankStatus
+from meshproof.core.records import AbortReason, Location, Outcome, RankStatus
 from meshproof.core.results import Status
 from meshproof.core.text import name_ranks, one_line
 
@@ -18,6 +18,7 @@ class Blame:
     culprits: tuple[int, ...] = ()
     relayed: bool = False
     slow: bool = False
+    location: Location | None = None
 
 
 def blame(
@@ -44,7 +45,8 @@ def blame(
         # Each device stands for itself, unless all fail in the same words: that is the software.
         alike = len({outcome.message for outcome in alone}) == 1
         message = f"{alone[0].message} ({name_ranks(_ranks(alone))})"
-        return Blame(Status.FAILED, message, singled_out(alone) if alike else _ranks(alone))
+        culprits = singled_out(alone) if alike else _ranks(alone)
+        return Blame(Status.FAILED, message, culprits, location=alone[0].location)
     if failed := own(RankStatus.FAILED):
         # Wrong values spread with each collective, so only the earliest sighting tells anything.
         positions = [outcome.position for outcome in failed if outcome.position is not None]
@@ -52,7 +54,7 @@ def blame(
             earliest = min(positions)
             failed = [outcome for outcome in failed if outcome.position == earliest]
         message = f"{failed[0].message} ({name_ranks(_ranks(failed))})"
-        return Blame(Status.FAILED, message, singled_out(failed), relayed=True)
+        return Blame(Status.FAILED, message, singled_out(failed), True, location=failed[0].location)
     if cut is AbortReason.LOST:
         return None
     if victims := [o for o in outcomes if o.ending in (RankStatus.CRASHED, RankStatus.RAISED)]:

@@ -43,6 +43,7 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
             culprits=fault.culprits,
             relayed=fault.relayed,
             slow=fault.slow,
+            location=fault.location,
             detail=printable(describe(outcomes, fault.culprits)),
             seed=parts[0].seed,
         )

@@ -94,11 +94,13 @@ class Measurements:
     readings: tuple[Reading, ...] = ()
     curve: Curve | None = None
     links: tuple[float, ...] = ()  # GB/s to each node, by its rank; 0 where none was measured
+    caveats: tuple[str, ...] = ()  # what a pass of the case does not show
 
     def __add__(self, other: "Measurements") -> "Measurements":
         """Of one node's ranks together. A link counts as its slowest rail."""
         both = self.curve + other.curve if self.curve and other.curve else None
         links = tuple(map(min, self.links, other.links)) or self.links or other.links
+        caveats = tuple(dict.fromkeys(self.caveats + other.caveats))
         return Measurements(
-            self.readings + other.readings, both or self.curve or other.curve, links
+            self.readings + other.readings, both or self.curve or other.curve, links, caveats
         )

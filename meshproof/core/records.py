@@ -60,6 +60,24 @@ class NcclWarning:
     adapter: str = ""
 
 
+class Phase(str, Enum):
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    UPDATE = "update"
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a case first went wrong, as far as known."""
+
+    step: int | None = None
+    phase: Phase | None = None
+    module: str | None = None  # a name from `named_modules()`, which is empty for the whole model
+    operation: str | None = None  # such as aten.mm
+    precision: str | None = None
+    shape: tuple[int, ...] | None = None  # of the operation's result
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What some ranks of one node saw alike."""
@@ -75,6 +93,7 @@ class Outcome:
     awaited: dict[str, int] = field(default_factory=dict)  # per group, its first unfinished one
     warning: NcclWarning | None = None  # NCCL's first in this case
     over_nvlink: bool = False  # its error came from a link or a peer in its NVLink domain
+    location: Location | None = None  # of the first mismatch
 
 
 @dataclass(frozen=True)

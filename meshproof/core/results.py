@@ -5,7 +5,7 @@ from enum import Enum
 
 from meshproof.core import legacy
 from meshproof.core.measurements import Curve
-from meshproof.core.records import Comparison, InjectedFault, Scope, Waiver
+from meshproof.core.records import Comparison, InjectedFault, Location, Scope, Waiver
 from meshproof.core.serialization import from_data
 
 SCHEMA = 1
@@ -90,6 +90,7 @@ class Case:
     scope: Scope = Scope.TRAINING
     injected: InjectedFault | None = None  # in a selftest
     caught_by: tuple[str, ...] = ()  # the ids of the cases that caught the injected fault
+    location: Location | None = None
 
     @property
     def family(self) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from meshproof.core import stragglers
 from meshproof.core.measurements import BadPaths, Curve, Finding, Measurements, Reading
-from meshproof.core.records import ErrorStats, InjectedFault
+from meshproof.core.records import ErrorStats, InjectedFault, Location
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Mismatch:
     message: str
     hint: str = ""
     own: bool = False  # it came about with no communication
+    location: Location | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Evidence:
         self.tally: ErrorStats | None = None
         self.mismatches: list[Mismatch] = []
         self.notes: list[str] = []
+        self.caveats: list[str] = []
         self.known_fault: KnownFault | None = None
         self.injected: InjectedFault | None = None  # in a selftest
         self.facts: dict[str, str] = {}
@@ -50,11 +52,19 @@ class Evidence:
         self._slow_below, self._if_slow = 0.0, ""
         self._position = 0
 
-    def require(self, holds: bool, message: str, hint: str = "", *, own: bool = False) -> bool:
+    def require(
+        self,
+        holds: bool,
+        message: str,
+        hint: str = "",
+        *,
+        own: bool = False,
+        location: Location | None = None,
+    ) -> bool:
         """Like `assert`, but the check goes on and fails when it ends."""
         self._position += 1
         if not holds:
-            self.mismatches.append(Mismatch(self._position, message, hint, own))
+            self.mismatches.append(Mismatch(self._position, message, hint, own, location))
         return holds
 
     def pass_over(self) -> None:
@@ -68,6 +78,10 @@ class Evidence:
     def note(self, text: str) -> None:
         """Say something in the reports, whatever the result."""
         self.notes.append(text)
+
+    def caveat(self, text: str) -> None:
+        """Say in the verdict line what a pass of this case does not show."""
+        self.caveats.append(text)
 
     def report(self, finding: Finding) -> None:
         """A fatal one fails the case and this rank's node. Any other is a caveat of the node."""
@@ -91,4 +105,7 @@ class Evidence:
         judged = (self._slow_below, like, self._if_slow, tuple(self.findings))
         reading = Reading(rank, self.figures, self.facts, paths, *judged)
         readings = (reading,) if reading != Reading(rank) else ()
-        return Measurements(readings, self.curve, self.links) if readings or self.curve else None
+        measured = Measurements(
+            readings, self.curve, self.links, tuple(dict.fromkeys(self.caveats))
+        )
+        return measured if readings or self.curve or self.caveats else None

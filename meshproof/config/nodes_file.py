@@ -6,19 +6,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from meshproof.config import text_file
-from meshproof.config.runner_parsers import OBJECT_NAME
+from meshproof.config import node_names, text_file
+from meshproof.config.node_names import RANGES, Rule
 from meshproof.core.errors import UsageError
 from meshproof.core.text import one_line
-
-MOST_NAMES = 100_000
 
 _MOST_TITLE_LINES = 4
 _HEADING = re.compile(
     r"(node|host|server|machine)?[ _-]?(name|list)s?|nodes?|hosts?", re.IGNORECASE
 )
-_RANGES = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:, ?\d{1,9}(?:-\d{1,9})?)*)\]")
-_WORD = re.compile(rf"(?:{_RANGES.pattern}|[^\s,;|])+")
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 # A rule, Excel's hint, a YAML key, or Markdown's fence.
@@ -27,38 +23,38 @@ _QUOTED_CELL = re.compile(r'(?<=[,;\t])"[^"]*"(?=[,;\t\r\n]|$)')  # it may run o
 _BULLET = re.compile(r"^\s*([-*\u2022]|\d+[.)])\s+")
 
 
-def read(path: Path) -> tuple[str, ...]:
+def read(path: Path, rule: Rule = node_names.as_object) -> tuple[str, ...]:
     try:
-        return parse(text_file.read_text(path, "--nodes-file"))
+        return parse(text_file.read_text(path, "--nodes-file"), rule)
     except ValueError as error:
         raise UsageError(f"--nodes-file {path}: {error}.") from None
 
 
-def parse(text: str) -> tuple[str, ...]:
-    """Each name once, in small letters. Raises ValueError, and never passes a word over."""
+def parse(text: str, rule: Rule = node_names.as_object) -> tuple[str, ...]:
+    """Each name once. Raises ValueError, and never passes a word over."""
     text = _QUOTED_CELL.sub(lambda cell: " ".join(cell[0].split()), _INVISIBLE.sub("", text))
-    if text.lstrip().startswith("[") and not _RANGES.match(text.lstrip()):
+    if text.lstrip().startswith("[") and not RANGES.match(text.lstrip()):
         text = _from_json(text)
     lines = [
         (number, content)
         for number, line in enumerate(text.splitlines(), 1)
         if not _NO_CONTENT.fullmatch(content := line.partition("#")[0])
     ]
-    names: dict[str, None] = {}
-    for number, cell in _cells(lines):
-        for word in _WORD.finditer(_BULLET.sub("", cell)):
-            for name in _expanded(word[0].strip(_QUOTES).lower().removeprefix("node/")):
-                if not re.fullmatch(OBJECT_NAME, name):
-                    raise ValueError(
-                        f"line {number}: '{one_line(word[0], 80)}' is no node's name. Begin a "
-                        "remark with #, and head a table's column of names with `name`"
-                    )
-                names[name] = None
-                if len(names) > MOST_NAMES:
-                    raise ValueError(f"it names more than {MOST_NAMES} nodes")
-    if not names:
+    if not (names := node_names.distinct(_names(lines, rule))):
         raise ValueError("it names no node")
     return tuple(names)
+
+
+def _names(lines: list[tuple[int, str]], rule: Rule) -> Iterator[str]:
+    for number, cell in _cells(lines):
+        for word in node_names.words(_BULLET.sub("", cell)):
+            try:
+                yield from map(rule, node_names.expanded(word.strip(_QUOTES)))
+            except ValueError:
+                raise ValueError(
+                    f"line {number}: '{one_line(word, 80)}' is no node's name. Begin a "
+                    "remark with #, and head a table's column of names with `name`"
+                ) from None
 
 
 def _from_json(text: str) -> str:
@@ -111,17 +107,3 @@ def _columns(line: str, delimiter: str) -> list[str]:
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != "\t"))
     except csv.Error as error:
         raise ValueError(f"it cannot be read as a table: {error}") from None
-
-
-def _expanded(word: str) -> Iterator[str]:
-    """Slurm's `gpu-[01-03,07]`. A range that runs backwards stays, and is then refused."""
-    if not (found := _RANGES.search(word)) or len(word) > 4096:
-        yield word
-        return
-    for span in found[1].replace(" ", "").split(","):
-        first, _, last = span.partition("-")
-        if int(last or first) < int(first):
-            yield word
-        for number in range(int(first), int(last or first) + 1):
-            for rest in _expanded(word[found.end() :]):
-                yield f"{word[: found.start()]}{number:0{len(first)}}{rest}"

@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 from typing_extensions import Self, TypeVar
 
-from meshproof.config import runner_parsers
+from meshproof.config import node_names, runner_parsers
 from meshproof.core import parsers
 from meshproof.core.errors import UsageError
 from meshproof.core.options import (
@@ -148,6 +148,11 @@ class LauncherOptions(Section):
     node: tuple[str, ...] = ()  # the names of the nodes to run on
     detach: bool = False
     keep: bool = False
+
+    @staticmethod
+    def node_name(typed: str) -> str:
+        """A name from `--nodes-file`, as this launcher's cluster spells it. Raises ValueError."""
+        return node_names.as_typed(typed)
 
     def check(self, world: WorldSettings, cases: CaseSettings) -> None:
         """Raises InvalidOptions for what this launcher cannot do."""

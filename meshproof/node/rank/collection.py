@@ -34,7 +34,7 @@ _FIXTURES = (
 )
 _DERIVED_FAMILIES = ("baseline", "expect", "nodes")  # families that no file may pass for
 # Added after the first release, so a user's file of that name keeps the ids that its cases had.
-_SHARED_FAMILIES = ("health",)
+_SHARED_FAMILIES = ("health", "sdc", "moe", "context", "throughput")
 _SELFTEST = "meshproof.node.faults.plugin"
 _PYTESTS_FRAMES = re.compile(r'  File ".*/_pytest/.*\n(    .*\n)*')
 

@@ -49,9 +49,8 @@ def _of_mismatches(rank: int, evidence: Evidence) -> Outcome:
     if len(later) > _MOST_MISMATCHES_SHOWN:
         lines.append(f"and {len(later) - _MOST_MISMATCHES_SHOWN} more")
     message, detail = str(first.message), "\n".join(lines)
-    return Outcome(
-        (rank,), RankStatus.FAILED, message, detail, position=first.position, own=first.own
-    )
+    failed = Outcome((rank,), RankStatus.FAILED, message, detail, location=first.location)
+    return replace(failed, position=first.position, own=first.own)
 
 
 def of_exception(rank: int, error: BaseException) -> Outcome:

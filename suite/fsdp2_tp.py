@@ -36,6 +36,7 @@ pytestmark = pytest.mark.core
 
 
 @pytest.mark.smoke("reshard-stored-dim17")
+@pytest.mark.gate("reshard-stored-dim17")
 @pytest.mark.parametrize("width", [3, 16, 17], ids="dim{}".format)
 @pytest.mark.parametrize("recompute", [False, True], ids=["stored", "recomputed"])
 @pytest.mark.parametrize("reshard", [True, False], ids=["reshard", "keep"])

@@ -15,9 +15,9 @@ import typer
 from meshproof.config import layers, runner_parsers, variables
 from meshproof.config.option_table import OUTPUT, OptionTable
 from meshproof.config.settings import FleetSettings, OutputSettings
-from meshproof.config.text_file import at_home
 from meshproof.core.errors import UsageError
 from meshproof.core.options import Option, Trait, declared, flag_of
+from meshproof.core.paths import at_home
 from meshproof.core.text import one_line
 from meshproof.reports.registry import REPORTS
 from meshproof.store.folder import Folder

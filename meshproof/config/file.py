@@ -8,13 +8,14 @@ from meshproof.config import text_file, waivers
 from meshproof.config.option_table import OptionTable
 from meshproof.core.errors import UsageError
 from meshproof.core.options import Option, Trait, flag_of
+from meshproof.core.paths import at_home
 
 
 def read(path: Path, table: OptionTable) -> dict[str, Any]:
     """By option, and as text, just as flags would give them."""
     short = {each.short.lstrip("-"): name for name, each in table.flags.items() if each.short}
     given: dict[str, Any] = {}
-    folder = text_file.at_home(path).parent
+    folder = at_home(path).parent
     for key, value in text_file.read(path, "--config", typed=False).items():
         name = key.strip().lower().lstrip("-").replace("-", "_")
         name = short.get(name, name)
@@ -52,7 +53,7 @@ def _as_given(name: str, option: Option, value: Any, folder: Path) -> Any:
     if Trait.INPUT_FILE in option.traits:
         if not all(item.strip() for item in items):
             raise ValueError("is empty. Give a path, or leave it out.")
-        items = [str(folder / text_file.at_home(item)) for item in items]
+        items = [str(folder / at_home(item)) for item in items]
     return items if option.repeats else items[0]
 
 

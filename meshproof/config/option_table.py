@@ -82,6 +82,8 @@ class OptionTable:
                 why = f"--nodes {nodes} needs as many names, and --node gave fewer."
                 raise InvalidOptions(why, "nodes", "node")
             settings = settings.updated(node=named, nodes=nodes)
+        elif "nodes" not in parsed:
+            settings = settings.updated(nodes=settings.launcher.default_nodes())
         settings.launcher.check(settings.world, settings.cases)
         return settings
 

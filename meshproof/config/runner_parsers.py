@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from meshproof.config.text_file import at_home
 from meshproof.core.parsers import matching
+from meshproof.core.paths import at_home
 
 OBJECT_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 LABEL_NAME = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"

@@ -154,6 +154,10 @@ class LauncherOptions(Section):
         """A name from `--nodes-file`, as this launcher's cluster spells it. Raises ValueError."""
         return node_names.as_typed(typed)
 
+    def default_nodes(self) -> int:
+        """How many nodes a run has if neither `--nodes` nor `--node` says."""
+        return WorldSettings().nodes
+
     def check(self, world: WorldSettings, cases: CaseSettings) -> None:
         """Raises InvalidOptions for what this launcher cannot do."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from meshproof.core.errors import UsageError
+from meshproof.core.paths import at_home
 
 MOST_BYTES = 1 << 20
 MOST_DEPTH = 32
@@ -57,14 +58,6 @@ def read_text(path: Path, flag: str) -> str:
     except ValueError:
         why = "that is no file's name"
     raise UsageError(f"{flag} {path}: {why}.")
-
-
-def at_home(path: Path | str) -> Path:
-    """With `~` spelled out. An unknown `~name` stays as it is, as it does in a shell."""
-    try:
-        return Path(path).expanduser()
-    except (RuntimeError, ValueError):
-        return Path(path)
 
 
 def _decoded(data: bytes) -> str:

@@ -50,7 +50,8 @@ def misspelt(environment: Mapping[str, str], options: Iterable[str]) -> Iterator
 
 def _items(field: str, option: Option, text: str) -> list[str]:
     holds_commas = Trait.FREE_TEXT in option.traits
-    parts = re.split(r"[\r\n]" if holds_commas else r"[\r\n,]", text)
+    # A comma within brackets is part of a range, as in gpu-[01,07].
+    parts = re.split(r"[\r\n]" if holds_commas else r"[\r\n]|,(?![\d, -]*\])", text)
     if holds_commas and any(map(_SECOND_ASSIGNMENT.search, parts)):
         raise UsageError(
             f"{name(field)} seems to hold several NAME=VALUE on one line. Give each a line of "

@@ -8,15 +8,15 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from meshproof.config.text_file import at_home
 from meshproof.core import job_names
 from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.paths import at_home
 from meshproof.core.records import RUNNER
 from meshproof.core.results import Results
 from meshproof.store import results_file
 from meshproof.store.report_file import Report
 
-_OF_A_FLEET = b'"of_fleet": true'
+_WITH_NODE_LISTS = re.compile(rb'"of_fleet": true|"launcher": "gate"')
 _LOG_NAME = re.compile(r"(runner|node-\d+)\.log")
 _GROUP_NAME = re.compile(job_names.PATTERN)
 _LOG_HEADING = "# meshproof log\n"
@@ -105,7 +105,8 @@ class Folder:
 
     def _holds_a_fleet(self) -> bool:
         try:
-            return _OF_A_FLEET in (self.path / results_file.REPORT.file_name).read_bytes()
+            stored = (self.path / results_file.REPORT.file_name).read_bytes()
+            return bool(_WITH_NODE_LISTS.search(stored))
         except OSError:
             return False
 

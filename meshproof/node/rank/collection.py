@@ -131,9 +131,9 @@ class Collection:
     def _in_profile(self, item: pytest.Item) -> bool:
         if item.get_closest_marker("burn_in"):
             return self._rank_config.profile == "burn-in"
-        if self._rank_config.profile == "smoke" and item.path in _FAMILIES:
+        if self._rank_config.profile in ("gate", "smoke") and item.path in _FAMILIES:
             # With an argument, the mark takes only the cases whose parameters end so.
-            mark = item.get_closest_marker("smoke")
+            mark = item.get_closest_marker(self._rank_config.profile)
             return mark is not None and all(
                 f"-{end}]" in item.name.replace("[", "-") for end in mark.args
             )

@@ -34,6 +34,7 @@ def _require_support(world: World, dtype: torch.dtype) -> None:
 
 
 @pytest.mark.smoke("float32")
+@pytest.mark.gate("float32")
 @pytest.mark.parametrize("precision", PRECISIONS, ids=lambda precision: precision.name)
 def test_matmul(
     world: World, verifier: DeviceVerifier, load_profile: LoadProfile, precision: Precision
@@ -92,6 +93,7 @@ def test_memory(
 
 
 @pytest.mark.smoke
+@pytest.mark.gate
 def test_matmul_throughput(
     world: World,
     verifier: DeviceVerifier,

@@ -21,15 +21,19 @@ class FaultLocation:
 
 
 def locate(
-    paths: Iterable[Path], nodes: int, ranks_per_node: int, known: Collection[int]
+    paths: Iterable[Path], nodes: int, ranks_per_node: int, known: Collection[int], met: int = 0
 ) -> list[FaultLocation] | None:
-    """`known` ranks are bad already. None if so much is bad that no part stands out."""
+    """`known` ranks are bad already. None if so much is bad that no part stands out.
+
+    Each rank has `met` so many other nodes, by default all.
+    """
     peers: dict[int, set[int]] = defaultdict(set)
     for one, other in paths:
         if one not in known and other not in known and one != other:
             peers[one].add(other)
             peers[other].add(one)
-    kinds = {rank: _hub(rank, own, nodes, ranks_per_node) for rank, own in peers.items()}
+    met = met or nodes - 1
+    kinds = {rank: _hub(rank, own, met, ranks_per_node) for rank, own in peers.items()}
     hubs = {rank: kind for rank, kind in kinds.items() if kind}
     if 2 * len(hubs) > nodes * ranks_per_node:
         return None
@@ -58,10 +62,10 @@ def locate(
     ]
 
 
-def _hub(rank: int, peers: set[int], nodes: int, ranks_per_node: int) -> SuspectKind | None:
+def _hub(rank: int, peers: set[int], met: int, ranks_per_node: int) -> SuspectKind | None:
     """One bad pair could be either end's fault. A rank is blamed if most of its pairs are bad."""
     near = sum(peer // ranks_per_node == rank // ranks_per_node for peer in peers)
-    most_near, most_far = 2 * near > ranks_per_node - 1, 2 * (len(peers) - near) > nodes - 1
+    most_near, most_far = 2 * near > ranks_per_node - 1, 2 * (len(peers) - near) > met
     if most_near and (near > 1 or most_far):
         return SuspectKind.RANK
     return SuspectKind.NIC if most_far and len(peers) - near > 1 else None

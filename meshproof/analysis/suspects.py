@@ -112,7 +112,8 @@ class Diagnosis:
     def _locate(self, case: Case, defect: Defect, paths: list[Path], named: set[int]) -> bool:
         """Adds to `named` the ranks that these paths single out."""
         known = self._own_failures
-        locations = locate(paths, len(self._names), self._ranks_per_node, known)
+        met = max(bad.nodes_met for _, bad in self._bad_paths(case))
+        locations = locate(paths, len(self._names), self._ranks_per_node, known, met)
         if locations is None:
             return False
         for number, location in enumerate(locations):

@@ -43,6 +43,7 @@ class BadPaths:
     defect: Defect
     peers: tuple[int, ...]
     direct: bool = True  # point to point. Otherwise other ranks may have relayed it
+    nodes_met: int = 0  # in a pair sweep that takes only some of the other nodes
 
 
 @dataclass(frozen=True)

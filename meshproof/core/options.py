@@ -12,7 +12,7 @@ from typing import Any
 
 from meshproof.core import expectations, parsers
 
-PROFILES = ("smoke", "standard", "burn-in")
+PROFILES = ("gate", "smoke", "standard", "burn-in")
 
 
 class Trait(enum.Flag):

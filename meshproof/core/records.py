@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from meshproof.core import legacy
+from meshproof.core.coverage import Coverage
 from meshproof.core.measurements import Measurements
 from meshproof.core.serialization import from_data, to_data
 
@@ -282,9 +283,10 @@ class RunStarted:
     launcher: str
     nodes: int
     started: float
-    command: tuple[str, ...] = ()  # runs it again, without the selection of cases
+    command: tuple[str, ...] = ()  # runs it again
     allowed: tuple[str, ...] = ()  # the only nodes that it may run on, if any were named
     waivers: tuple[Waiver, ...] = ()
+    coverage: Coverage | None = None  # that was asked for
 
 
 @dataclass(frozen=True)
@@ -325,12 +327,15 @@ class QualificationStarted:
     duration: float = 0.0
     needs_peers: tuple[str, ...] = ()  # the expectations that a node alone cannot meet
     previous: str = ""  # the results.json of --previous, without its cases
+    retest: bool = False  # no earlier pass is taken over
+    caveats: tuple[str, ...] = ()  # of the test itself, which stay with the nodes that pass it
 
 
 @dataclass(frozen=True)
 class NodesDiscovered:
     members: tuple[FleetNode, ...]
     caveats: tuple[str, ...] = ()
+    departed: tuple[str, ...] = ()  # nodes of the --previous run that the fleet no longer has
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from meshproof.core import legacy
+from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.measurements import Curve
 from meshproof.core.records import Comparison, InjectedFault, Location, Scope, Waiver
 from meshproof.core.serialization import from_data
 
 SCHEMA = 1
+GATE = "gate"  # the launcher of a run by `meshproof gate`
 
 
 class Verdict(str, Enum):
@@ -116,6 +118,7 @@ class EarlierVerdict:
     run: str
     verdict: NodeVerdict
     why: str = ""
+    tested: str = ""
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,11 @@ class Node:
     must_pass: tuple[str, ...] = ()  # the checks and metrics that clear it in a --previous run
     carried_from: EarlierVerdict | None = None  # its bad verdict, if it was not tested again
     unnamed: bool = False  # it never started, so `name` only gives its rank
+    run: str = ""  # that gave the verdict
+    tested: str = ""  # when that run started
+    coverage: Coverage | None = None  # of the test that gave the verdict
+    open_failures: tuple[OpenFailure, ...] = ()
+    setup_caveats: tuple[str, ...] = ()  # of the test that it passed, which --previous repeats
 
 
 @dataclass(frozen=True)
@@ -170,10 +178,16 @@ class Results:
     command: tuple[str, ...] = ()
     selftest: bool = False  # faults were injected, so this says nothing of the hardware
     signal: int = 0  # that interrupted the run
+    coverage: Coverage | None = None  # that was asked for
+    departed: tuple[Node, ...] = ()  # left the fleet with open failures, and may come back
 
     @property
     def exit_code(self) -> int:
         return 128 + self.signal if self.signal else self.verdict.exit_code
+
+    @property
+    def has_node_lists(self) -> bool:
+        return self.of_fleet or self.launcher == GATE
 
     @property
     def check_cases(self) -> list[Case]:

@@ -49,10 +49,10 @@ def blame(
         return Blame(Status.FAILED, message, culprits, location=alone[0].location)
     if failed := own(RankStatus.FAILED):
         # Wrong values spread with each collective, so only the earliest sighting tells anything.
-        positions = [outcome.position for outcome in failed if outcome.position is not None]
+        positions = [(each.position, each.order) for each in failed if each.position is not None]
         if positions:
             earliest = min(positions)
-            failed = [outcome for outcome in failed if outcome.position == earliest]
+            failed = [each for each in failed if (each.position, each.order) == earliest]
         message = f"{failed[0].message} ({name_ranks(_ranks(failed))})"
         return Blame(Status.FAILED, message, singled_out(failed), True, location=failed[0].location)
     if cut is AbortReason.LOST:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from meshproof.analysis.blame_ranks import blame, describe
 from meshproof.analysis.health import with_findings
 from meshproof.analysis.metrics import slowness
+from meshproof.core.module_errors import combined
 from meshproof.core.records import CaseEnded, ErrorStats, InjectedFault, Outcome, RankStatus
 from meshproof.core.results import Case, Status
 from meshproof.core.text import name_ranks, one_line, printable
@@ -31,6 +32,7 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
         error=stats.error if stats and stats.compared else None,
         bound=stats.bound if stats and stats.compared else None,
         notes=tuple(notes)[:_MOST_NOTES],
+        modules=combined(*(part.measures.modules for part in parts if part.measures)),
         injected=combined_injection(part.injected for part in parts),
     )
     cut = next((part.cut for part in parts if part.cut), None)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
+from meshproof.core.module_errors import ModuleErrors, combined
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -96,12 +98,12 @@ class Measurements:
     curve: Curve | None = None
     links: tuple[float, ...] = ()  # GB/s to each node, by its rank; 0 where none was measured
     caveats: tuple[str, ...] = ()  # what a pass of the case does not show
+    modules: ModuleErrors | None = None
 
     def __add__(self, other: "Measurements") -> "Measurements":
         """Of one node's ranks together. A link counts as its slowest rail."""
         both = self.curve + other.curve if self.curve and other.curve else None
         links = tuple(map(min, self.links, other.links)) or self.links or other.links
         caveats = tuple(dict.fromkeys(self.caveats + other.caveats))
-        return Measurements(
-            self.readings + other.readings, both or self.curve or other.curve, links, caveats
-        )
+        curve, modules = both or self.curve or other.curve, combined(self.modules, other.modules)
+        return Measurements(self.readings + other.readings, curve, links, caveats, modules)

@@ -95,6 +95,7 @@ class Outcome:
     warning: NcclWarning | None = None  # NCCL's first in this case
     over_nvlink: bool = False  # its error came from a link or a peer in its NVLink domain
     location: Location | None = None  # of the first mismatch
+    order: int = 0  # of that location in its step's execution, which settles equal positions
 
 
 @dataclass(frozen=True)

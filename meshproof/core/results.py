@@ -6,6 +6,7 @@ from enum import Enum
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.measurements import Curve
+from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.records import Comparison, InjectedFault, Location, Scope, Waiver
 from meshproof.core.serialization import from_data
 
@@ -93,6 +94,7 @@ class Case:
     injected: InjectedFault | None = None  # in a selftest
     caught_by: tuple[str, ...] = ()  # the ids of the cases that caught the injected fault
     location: Location | None = None
+    modules: ModuleErrors | None = None
 
     @property
     def family(self) -> str:

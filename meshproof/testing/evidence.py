@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from meshproof.core import stragglers
 from meshproof.core.measurements import BadPaths, Curve, Finding, Measurements, Reading
+from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.records import ErrorStats, InjectedFault, Location
 
 
@@ -19,6 +20,7 @@ class Mismatch:
     hint: str = ""
     own: bool = False  # it came about with no communication
     location: Location | None = None
+    order: int = 0  # of that location in its step's execution, which settles equal positions
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Evidence:
         self.paths: list[BadPaths] = []
         self.findings: list[Finding] = []
         self.curve: Curve | None = None
+        self.modules: ModuleErrors | None = None
         self.links: tuple[float, ...] = ()
         self._slow_below, self._if_slow = 0.0, ""
         self._position = 0
@@ -66,6 +69,11 @@ class Evidence:
         if not holds:
             self.mismatches.append(Mismatch(self._position, message, hint, own, location))
         return holds
+
+    @property
+    def position(self) -> int:
+        """Of the latest comparison."""
+        return self._position
 
     def pass_over(self) -> None:
         """Stand in for a comparison that only other ranks make, so that positions stay in step."""
@@ -106,6 +114,6 @@ class Evidence:
         reading = Reading(rank, self.figures, self.facts, paths, *judged)
         readings = (reading,) if reading != Reading(rank) else ()
         measured = Measurements(
-            readings, self.curve, self.links, tuple(dict.fromkeys(self.caveats))
+            readings, self.curve, self.links, tuple(dict.fromkeys(self.caveats)), self.modules
         )
-        return measured if readings or self.curve or self.caveats else None
+        return measured if readings or self.curve or self.caveats or self.modules else None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from typing_extensions import Self
 
-from meshproof.config import runner_parsers
+from meshproof.config import node_names, runner_parsers
 from meshproof.config.runner_parsers import LABEL_KEY, OBJECT_NAME
 from meshproof.config.settings import CaseSettings, InvalidOptions, Settings, WorldSettings
 from meshproof.core.options import Trait, option, switch
@@ -28,12 +28,6 @@ _resource = matching(rf"(?=.*/){LABEL_KEY}", "a name such as amd.com/gpu")
 _amount = matching(rf"{LABEL_KEY}={_QUANTITY}", "NAME=N, as in rdma/ib=1 or memory=64Gi")
 
 
-def _node_names(text: str) -> list[str]:
-    """`a,b` is two names, and so is the output of `kubectl get nodes -o name`."""
-    names = text.lower().replace(",", " ").split() or [""]
-    return [_name(name.removeprefix("node/")) for name in names]
-
-
 def _readable_by(read: Callable[[str], object]) -> Callable[[str], str]:
     def parse(text: str) -> str:
         read(text)
@@ -48,10 +42,14 @@ _selector, _taint = _readable_by(placement.requirements), _readable_by(placement
 @dataclass(frozen=True, kw_only=True)
 class KubernetesOptions(ContainerOptions):
     node: tuple[str, ...] = option(
-        _node_names, "NAME", "Run on this node.", (), traits=Trait.CHOOSES_NODES
+        node_names.parser(node_names.as_object),
+        "NAME",
+        "Run on this node.",
+        (),
+        traits=Trait.CHOOSES_NODES,
     )
     detach: bool = switch("Only submit the run. `meshproof attach` finishes it.")
-    keep: bool = switch("Leave the pods for `meshproof cleanup`.")
+    keep: bool = switch("Leave the pods or the job for `meshproof cleanup`.")
     namespace: str | None = option(
         _namespace, "NS", "By default the context's own.", short="-n", traits=Trait.FINDS_RUN
     )
@@ -97,6 +95,8 @@ class KubernetesOptions(ContainerOptions):
         "YAML that is merged into the pod, as kubectl patch would.",
         traits=Trait.INPUT_FILE,
     )
+
+    node_name = staticmethod(node_names.as_object)
 
     @property
     def resources(self) -> dict[str, str]:

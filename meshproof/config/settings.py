@@ -122,9 +122,10 @@ class FleetSettings(Section):
     previous: Path | None = option(
         runner_parsers.path,
         "FILE",
-        "An earlier results.json: test what did not qualify.",
+        "An earlier results.json: test the nodes that have no pass which covers this run.",
         traits=Trait.INPUT_FILE,
     )
+    retest: bool = switch("With --previous, test the nodes that had qualified too.")
     label: bool = switch("Label each node with its verdict.")
     plan: bool = switch("Show the groups, and start nothing.")
 

@@ -9,7 +9,7 @@ import sys
 import types
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pytest
@@ -17,8 +17,10 @@ import pytest
 from meshproof.core.installation import SUITE
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.records import Scope
+from meshproof.core.redaction import Redactor
 from meshproof.core.text import some_of
 from meshproof.node.messages import Collected
+from meshproof.node.rank.left_out import LeftOut, unmatched
 from meshproof.node.rank.own_checks import OwnChecks
 from meshproof.testing.fixtures import RANK_CONFIG
 
@@ -50,7 +52,9 @@ class Collection:
     def __init__(self, rank_config: RankConfig) -> None:
         self._rank_config = rank_config
         self._errors: list[str] = []
-        self._files: set[Path] = set()
+        self._every: list[pytest.Item] = []  # of all profiles, chosen or not
+        self._left_out = LeftOut()
+        self._redactor = Redactor(os.environ)
         self._found = 0
 
     def run(self, *plugins: object) -> str:
@@ -90,9 +94,10 @@ class Collection:
     def pytest_collection(self, session: pytest.Session) -> bool:
         session.perform_collect()
         if own := [Path(path) for path in self._rank_config.checks]:
+            session.config.pluginmanager.register(self._left_out)
             OwnChecks(session, own).collect()
         for path in own:
-            if not any(file.is_relative_to(path) for file in self._files):
+            if not any(item.path.is_relative_to(path) for item in self._every):
                 self._errors.append(
                     f"--checks {path} holds no check: name the files test_*.py and the "
                     "functions test_*"
@@ -114,11 +119,14 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        self._files |= {item.path for item in items}
+        self._every += items
         families = _family_names({item.path for item in items})
+        hidden = Counter[str]()
         for item in items:
             inner = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
             item.stash[CASE_ID] = "::".join([families[item.path], *inner, item.name])
+            if item.path not in _FAMILIES:
+                item.stash[CASE_ID] = self._without_secrets(item.stash[CASE_ID], hidden)
             item.stash[SCOPE] = _scope_of(item)
             item.extra_keyword_matches.add(item.stash[CASE_ID])
             if item.path in _FAMILIES:
@@ -127,6 +135,16 @@ class Collection:
                 item.add_marker(item.path.stem)
         items[:] = [item for item in items if self._in_profile(item)]
         self._found += len(items)
+
+    def _without_secrets(self, case_id: str, seen: Counter[str]) -> str:
+        """Cases that differ only in a secret are numbered."""
+        check, bracket, parameters = case_id.partition("[")
+        if (shown := self._redactor.text(parameters, "hidden")) == parameters:
+            return case_id
+        seen[check + shown] += 1
+        if (number := seen[check + shown]) > 1:
+            shown = self._redactor.text(parameters, f"hidden{number}")
+        return check + bracket + shown
 
     def _in_profile(self, item: pytest.Item) -> bool:
         if item.get_closest_marker("burn_in"):
@@ -142,7 +160,8 @@ class Collection:
     def result(self, items: Sequence[pytest.Item]) -> Collected:
         cases = tuple(item.stash[CASE_ID] for item in items)
         if self._errors:
-            return Collected((), f"the checks could not be loaded: {self._errors[0]}")
+            why = self._redactor.text(self._errors[0])
+            return Collected((), f"the checks could not be loaded: {why}")
         if twice := [case for case, count in Counter(cases).items() if count > 1]:
             return Collected((), f"two cases are called {some_of(twice)}: rename one")
         if not cases:
@@ -154,6 +173,11 @@ class Collection:
                 f"{self._rank_config.profile} profile: `meshproof list` prints their ids",
             )
         return Collected(cases, scopes=tuple(item.stash[SCOPE] for item in items))
+
+    def caveats(self, items: Sequence[pytest.Item]) -> Iterator[str]:
+        """What was asked for, and is not among these."""
+        yield from unmatched(self._rank_config.keyword, self._rank_config.marks, self._every, items)
+        yield from self._left_out.caveats(items)
 
 
 def _scope_of(item: pytest.Item) -> Scope:

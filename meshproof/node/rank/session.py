@@ -21,6 +21,7 @@ from meshproof.node.rank import outcome, stacks
 from meshproof.node.rank.collection import SCOPE, Collection
 from meshproof.node.rank.joining import introduce, join
 from meshproof.node.rank.link import Link
+from meshproof.node.rank.unraised import Unraised
 from meshproof.testing import devices, torch_private
 from meshproof.testing.errors import BrokenDevice
 from meshproof.testing.evidence import Evidence
@@ -33,7 +34,7 @@ _SECONDS_BETWEEN_STEPS = 0.2  # that the supervisor hears of
 def serve(rank_config: RankConfig, link: Link) -> None:
     collection = Collection(rank_config)
     session = _Session(rank_config, link, collection)
-    complaint = collection.run(session)
+    complaint = collection.run(session, session.unraised)
     if session.began:
         print(complaint, end="", file=sys.stderr)
     else:
@@ -50,6 +51,8 @@ class _Session:
         self._unrecorded = (
             rank_config.device != "cpu"
         )  # the flight recorder may miss its collectives
+        self._caveats: list[str] = []  # of the plan, which the first case takes along
+        self.unraised = Unraised()
         self.began = False
         self.orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -70,6 +73,7 @@ class _Session:
         self._link.send(collected)
         with contextlib.redirect_stdout(sys.__stdout__), contextlib.redirect_stderr(sys.__stderr__):
             if collected.cases:
+                self._caveats += self._collection.caveats(session.items)
                 self._link.send(self._join(session.config))
             while isinstance(order := self.orders.get(), RunCase):
                 self._link.send(self._run(session.items, order))
@@ -98,7 +102,11 @@ class _Session:
         torch.manual_seed(order.seed)
         self._errors, self._called = [], False
         following = items[order.index + 1] if order.index + 1 < len(items) else None
+        self.unraised.begin_case()
         item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        self._errors += self.unraised.end_case(evidence)
+        while self._caveats:
+            evidence.caveat(self._caveats.pop(0))
         if not self._errors and not self._called:
             self._errors.append(RuntimeError("pytest never called the check"))
         rank, device = world.rank, world.device

@@ -4,11 +4,23 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from meshproof.analysis import metrics
+from meshproof.analysis.record_set import RecordSet
 from meshproof.core import expectations
 from meshproof.core.expectations import DEVICES, Expectation
 from meshproof.core.measurements import BUS, METRICS, PAIR
+from meshproof.core.records import NodeStarted
 from meshproof.core.results import Case, CaseKind, Rank, Status
 from meshproof.core.text import name_ranks, one_line
+
+
+def of_run(record_set: RecordSet, ranks: Sequence[Rank]) -> list[Case]:
+    """Each by its worst repeat, which for an upper bound is the highest."""
+    found = []
+    for text in dict.fromkeys(t for _, each in record_set.every(NodeStarted) for t in each.expect):
+        worst = metrics.with_readings(ranks, record_set, max) if "<=" in text else ranks
+        found += cases([text], worst)
+    return found
 
 
 def cases(texts: Sequence[str], ranks: Sequence[Rank]) -> list[Case]:

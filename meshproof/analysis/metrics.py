@@ -1,7 +1,7 @@
 """What the ranks measured: facts, metrics, curves and sweeps, and who is slower than its peers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from meshproof.analysis.blame_ranks import Blame
@@ -45,14 +45,16 @@ def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
     return Blame(Status.FAILED, message, tuple(sorted(slow)), slow=True)
 
 
-def with_readings(ranks: Sequence[Rank], record_set: RecordSet) -> list[Rank]:
+def with_readings(
+    ranks: Sequence[Rank], record_set: RecordSet, worst: Callable[[float, float], float] = min
+) -> list[Rank]:
     """Of several repeats, the latest facts and the worst metrics."""
     facts: dict[int, dict[str, str]] = defaultdict(dict)
     values: dict[int, dict[str, float]] = defaultdict(dict)
     for reading in readings(part for _, part in record_set.every(CaseEnded)):
         facts[reading.rank] |= reading.facts
         own = values[reading.rank]
-        own |= {name: min(now, own.get(name, now)) for name, now in reading.figures.items()}
+        own |= {name: worst(now, own.get(name, now)) for name, now in reading.figures.items()}
     return [replace(r, facts=r.facts | facts[r.rank], figures=values[r.rank]) for r in ranks]
 
 

@@ -8,15 +8,22 @@ from meshproof.core.text import one_line
 
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
 _LONGEST_COMMAND = 2000
+_OF_ALL_CASES = ("--keyword=", "--marks=", "--seed=", "--expect=", "--baseline=")
+_OF_REPEATS = ("--repeat=", "--duration=")
 
 
 def rerun_command(case: Case, results: Results) -> str:
     """The command that runs one case again, or nothing if -k cannot choose it."""
     keyword = _KEYWORD.match(case.id)
-    if not results.command or not keyword or results.selftest or case.kind is not CaseKind.CHECK:
+    if not results.command or not keyword or case.kind is not CaseKind.CHECK:
+        return ""
+    if results.selftest or results.of_fleet:  # a fleet's case has its own job's in `detail`
         return ""
     seed = case.seed if case.seed is not None else results.seed
-    parts = [*results.command, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]
+    # A fault that came in a later repeat may need the load before it.
+    left_out = _OF_ALL_CASES if seed != results.seed else (*_OF_ALL_CASES, *_OF_REPEATS)
+    kept = (part for part in results.command if not part.startswith(left_out))
+    parts = [*kept, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]
     short = [part for part in parts if not part.startswith("--node=")]
     if sum(map(len, parts)) > _LONGEST_COMMAND and short != parts:
         # A command that is cut in the middle, or has no --node, would run on other nodes.

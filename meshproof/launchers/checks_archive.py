@@ -2,11 +2,13 @@
 
 import ast
 import gzip
+import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from meshproof.core.coverage import CheckFile
 from meshproof.core.errors import UsageError
 from meshproof.launchers.image.context import as_tar
 
@@ -15,6 +17,7 @@ MOUNT, ARCHIVE = "/checks", "checks.tar.gz"
 _MOST_BYTES = 64 << 20
 _CACHES = ("__pycache__", "node_modules")
 _MARKS_OF_NO_SOURCE = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_TEST_FILES = ("test_*.py", "*_test.py")
 _READ_BY_PYTEST = ("conftest.py", "__init__.py")
 
 
@@ -56,6 +59,33 @@ def pack(
         size = f"{len(archive) >> 10} KiB when compressed, and {of} allows {limit >> 10} KiB"
         raise _too_large(size, sizes)
     return ChecksArchive(archive, tuple(path.relative_to(root) for path in paths))
+
+
+def digests(checks: Sequence[str], out: Path) -> tuple[CheckFile, ...]:
+    """One for each file of checks, and one for each folder, which may hold their data."""
+    found = []
+    for path in map(Path, checks):
+        tests = [path]
+        try:
+            if path.is_dir():
+                files = list(_files(path, out.resolve()))
+                found.append(CheckFile(f"{path.name}/", _digest(files)))
+                tests = [file for file in files if any(map(file.match, _TEST_FILES))]
+            found += [CheckFile(file.name, _digest(_files(file, out.resolve()))) for file in tests]
+        except OSError:
+            found.append(CheckFile(path.name, ""))
+    return tuple(found)
+
+
+def _digest(files: Iterable[Path]) -> str:
+    """Data that is too large to ship counts by its size and its time."""
+    digest = hashlib.sha256()
+    for file in sorted(files):
+        stat = file.stat()
+        large = stat.st_size > _MOST_BYTES
+        digest.update(os.fsencode(f"{file.name} {stat.st_size} {stat.st_mtime_ns * large} "))
+        digest.update(b"" if large else file.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def _too_large(size: str, sizes: dict[Path, int]) -> UsageError:

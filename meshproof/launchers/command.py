@@ -12,10 +12,7 @@ from meshproof.launchers.interface import CLUSTER_DEFAULT
 # In the first release's order, so that a manifest that a user keeps in git renders the same.
 _LAST = ("image", "shared_dir", "selftest", "max_bytes", "expect")
 _FOR_NODES = (*(name for name in NODE_OPTIONS if name not in (*_LAST, "checks")), *_LAST)
-_NOT_REPEATED = {
-    *("keyword", "marks", "seed", "repeat", "duration", "env", "selftest"),
-    *("detach", "keep", "expect", "waivers", "baseline", *declared(FleetSettings, OutputSettings)),
-}
+_NOT_REPEATED = {"env", "selftest", "detach", "keep", "waivers", *declared(OutputSettings)}
 
 
 def node_arguments(settings: Settings, run: str, archive: ChecksArchive | None = None) -> list[str]:
@@ -33,15 +30,16 @@ def container_arguments(settings: Settings, run: str, archive: ChecksArchive | N
     return node_arguments(settings, run, archive)
 
 
-def run_again(settings: Settings) -> tuple[str, ...]:
-    """Without the choice of cases and the seed, which a report adds for each failure."""
+def run_again(settings: Settings, of_fleet: bool = False) -> tuple[str, ...]:
+    """The whole command, without its secrets and without where its reports go."""
     settings = settings.without_secrets()
+    left_out = _NOT_REPEATED if of_fleet else _NOT_REPEATED | declared(FleetSettings).keys()
     one_of_several = settings.world.nodes == 1 and len(settings.launcher.node) > 1
     return (
         "meshproof",
-        "selftest" if settings.cases.selftest else "run",
-        *_flags(settings, [name for name in settings.changed() if name not in _NOT_REPEATED]),
-        *(["--nodes=1"] if one_of_several else []),
+        "qualify" if of_fleet else "selftest" if settings.cases.selftest else "run",
+        *_flags(settings, [name for name in settings.changed() if name not in left_out]),
+        *(["--nodes=1"] if one_of_several and not of_fleet else []),
         *_flags(settings, ["env"]),
     )
 

@@ -1,0 +1,116 @@
+"""What a run's failures leave for each of its nodes to pass."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from meshproof.analysis import coverage, waivers
+from meshproof.core.coverage import Coverage, OpenFailure
+from meshproof.core.records import Scope, Waiver
+from meshproof.core.results import Case, CaseKind, Rank, Results, SuspectKind, check_of
+from meshproof.core.text import some_of
+
+_OF_ONE_NODE = (Scope.DEVICE, Scope.HEALTH)
+
+
+class RunFailures:
+    """One run's failed and waived cases, by the node that they point at."""
+
+    def __init__(self, results: Results) -> None:
+        self._asked = results.coverage or coverage.presumed(results)
+        self._in_company = len(results.nodes) > 1
+        self._ranks = ranks_by_node(results)
+        node_of = {rank.rank: rank.node for rank in results.ranks}
+        self._own: dict[str | None, list[Case]] = defaultdict(list)
+        self._shared: list[Case] = []
+        for case in results.check_cases:
+            if (case.status.is_failure or case.waiver) and case.kind is not CaseKind.BASELINE:
+                names = {*map(node_of.get, case.culprits), *case.faulty_nodes}
+                for name in () if case.relayed else names:
+                    self._own[name].append(case)
+                self._shared += [case] if case.relayed or not names else []
+        self._peers: dict[str, list[str]] = defaultdict(list)
+        for suspect in results.suspects:
+            if suspect.kind is SuspectKind.LINK and len(suspect.nodes) == 2:
+                one, other = suspect.nodes
+                self._peers[one].append(other)
+                self._peers[other].append(one)
+
+    def of(self, name: str) -> OpenFailure:
+        """The cases that it failed by itself, or else the first that it had a part in."""
+        own = [case for case in self._own.get(name, ()) if not case.waiver]
+        explains = any(case.kind is CaseKind.CHECK and not case.slow for case in own)
+        shared = [case for case in self._shared if not case.waiver and not explains]
+        return self.of_cases(name, [*own, *shared[:1]])
+
+    def with_links(self, name: str) -> list[OpenFailure]:
+        """One for each bad link that the node is an end of."""
+        failure = self.of(name)
+        return [replace(failure, peer=peer) for peer in self._peers.get(name, ())] or [failure]
+
+    def waived(self, name: str) -> list[OpenFailure]:
+        cases = [case for case in (*self._own.get(name, ()), *self._shared) if case.waiver]
+        if not cases:
+            return []
+        failure = self.of_cases(name, cases)
+        # A waiver often stands for a fault in the check, which is then mended.
+        return [replace(failure, needs=replace(failure.needs, checks=()))]
+
+    def of_cases(self, name: str, cases: Sequence[Case]) -> OpenFailure:
+        """The software and the selection may differ in a later test, and the load may not."""
+        asked, ranks = self._asked, self._ranks.get(name, ())
+        checks = [case for case in cases if case.kind is CaseKind.CHECK]
+        families = {PurePosixPath(case.family).name for case in checks}
+        communicates = not cases or any(case.scope not in _OF_ONE_NODE for case in checks)
+        needs = Coverage(
+            device=coverage.device_of(ranks),
+            backend=asked.backend if communicates else None,
+            profile=asked.profile,
+            checks=tuple(
+                file
+                for file in asked.checks
+                if file.digest and PurePosixPath(file.name).stem in families
+            ),
+            ranks_per_node=len(ranks),
+            with_peers=self._in_company and (communicates or any(case.slow for case in checks)),
+            repeats=asked.repeats,
+            seconds=asked.seconds,
+            max_bytes=asked.max_bytes if communicates else None,
+            expect=tuple(_bounds(cases)),
+        )
+        names = tuple(dict.fromkeys(map(name_of_check, cases)))
+        return OpenFailure(names, needs, tuple(case.id for case in cases))
+
+
+def _bounds(cases: Iterable[Case]) -> Iterator[str]:
+    """A lower bar does not clear a node. But a version that was expected may have moved on."""
+    for case in cases:
+        if case.kind is CaseKind.EXPECTATION and re.search("[<>]=", case.name):
+            yield case.name
+
+
+def name_of_check(case: Case) -> str:
+    """Only the cases of devices and of health have the same parameters in a world of any size."""
+    if case.kind is CaseKind.EXPECTATION:
+        return re.split("[<=>]", case.id)[0]
+    return case.id if case.scope in _OF_ONE_NODE else check_of(case.id)
+
+
+def is_waived(failure: OpenFailure, asked: Coverage | None) -> bool:
+    granted = [Waiver(pattern, "") for pattern in (asked.waivers if asked else ())]
+    return bool(failure.cases) and all(waivers.holding(granted, each, "") for each in failure.cases)
+
+
+def waiver_caveat(failures: Iterable[OpenFailure]) -> str:
+    """Of a qualified node, whose open failures are all waived."""
+    cases = dict.fromkeys(case for failure in failures for case in failure.cases)
+    return f"passed only with a waiver for {some_of(cases, 2)}" if cases else ""
+
+
+def ranks_by_node(results: Results) -> dict[str, list[Rank]]:
+    found = defaultdict(list)
+    for rank in results.ranks:
+        found[rank.node].append(rank)
+    return dict(found)

@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from meshproof.analysis.rerun_placement import placement
 from meshproof.core.results import Case, CaseKind, Results
 from meshproof.core.text import one_line
 
@@ -23,7 +24,8 @@ def rerun_command(case: Case, results: Results) -> str:
     # A fault that came in a later repeat may need the load before it.
     left_out = _OF_ALL_CASES if seed != results.seed else (*_OF_ALL_CASES, *_OF_REPEATS)
     kept = (part for part in results.command if not part.startswith(left_out))
-    parts = [*kept, *([f"--seed={seed}"] if seed else []), "-k", keyword[0]]
+    seeded = [f"--seed={seed}"] if seed else []
+    parts = [*kept, *placement(results), *seeded, "-k", keyword[0]]
     short = [part for part in parts if not part.startswith("--node=")]
     if sum(map(len, parts)) > _LONGEST_COMMAND and short != parts:
         # A command that is cut in the middle, or has no --node, would run on other nodes.

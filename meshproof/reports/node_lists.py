@@ -7,9 +7,10 @@ from meshproof.store.report_file import Report
 
 def _list_of(file_name: str, *verdicts: NodeVerdict) -> Report:
     def render(results: Results) -> str:
-        return "".join(f"{one_line(n.name)}\n" for n in results.nodes if n.verdict in verdicts)
+        listed = (n for n in results.nodes if n.verdict in verdicts and not n.unnamed)
+        return "".join(f"{one_line(node.name)}\n" for node in listed)
 
-    return Report(file_name, render, signature=None, applies_to=lambda results: results.of_fleet)
+    return Report(file_name, render, signature=None, applies_to=lambda r: r.has_node_lists)
 
 
 REPORTS = (

@@ -1,6 +1,6 @@
 """Turns the runner's records and each group's results into the fleet's results."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -35,6 +35,7 @@ _STATUSES = {
     NodeVerdict.UNTESTED: Status.NOT_RUN,
 }
 _MOST_CAVEATS = 12
+_MOST_REASONS = 3
 
 
 def aggregate_logs(record_set: RecordSet, groups: Mapping[str, RecordSet]) -> Results:
@@ -162,8 +163,8 @@ def _verdict(
             f"the nodes all fail {symptom.name} alike, so blame the software or the settings: "
             f"{run.why}"
         )
-    elif whys := Counter(node.why for node in nodes if node.verdict is NodeVerdict.UNTESTED):
-        parts[-1] += f" ({cut_short or whys.most_common(1)[0][0]})"
+    elif untested := [node for node in nodes if node.verdict is NodeVerdict.UNTESTED]:
+        parts[-1] = f"untested: {_by_reason(untested, cut_short)}"
     elif cut_short:
         parts = [*(parts if nodes else ()), cut_short]
     failed = any(case.status.is_failure for case in cases)
@@ -171,6 +172,19 @@ def _verdict(
         return Verdict.FAIL, "; ".join(parts)
     whole = nodes and not names[NodeVerdict.UNTESTED] and not cut_short
     return Verdict.PASS if whole else Verdict.INCOMPLETE, "; ".join(parts)
+
+
+def _by_reason(untested: Sequence[Node], cut_short: str) -> str:
+    """No node is given another's reason. What cut the run short comes first."""
+    groups = defaultdict(list)
+    for node in untested:
+        stopped = cut_short and node.why.endswith(brief(cut_short))
+        groups[cut_short if stopped else node.why].append(node.name)
+    whys = sorted(groups, key=lambda why: (why != cut_short, -len(groups[why])))
+    told = ", ".join(f"{some_of(groups[why], 4)} ({why})" for why in whys[:_MOST_REASONS])
+    if others := sum(len(groups[why]) for why in whys[_MOST_REASONS:]):
+        told += f", and {others} more for other reasons"
+    return f"{told}; {cut_short}" if cut_short and cut_short not in groups else told
 
 
 def _of_nodes(nodes: Sequence[Node]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from meshproof.analysis.blame_from_drivers import Reported
 from meshproof.analysis.cases import judge_repeats
 from meshproof.analysis.incidents import Incident, incidents
 from meshproof.analysis.incomplete import problems
+from meshproof.analysis.node_coverage import with_coverage
 from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.selftest import as_selftest
 from meshproof.analysis.suspects import Diagnosis
@@ -48,9 +49,7 @@ def aggregate(record_set: RecordSet) -> Results:
     cases = health.with_unusable(
         _cases(record_set, parts, found, run_problems[0] if run_problems else ""), record_set
     )
-    cases += expectation_cases.cases(
-        [each for _, h in record_set.every(NodeStarted) for each in h.expect], ranks
-    )
+    cases += expectation_cases.of_run(record_set, ranks)
     launched = record_set.first(RunStarted, RUNNER)
     granted, today = (launched.waivers, _timestamp(launched.started)[:10]) if launched else ((), "")
     cases = [waivers.waive(case, granted, today) for case in cases]
@@ -97,6 +96,7 @@ def aggregate(record_set: RecordSet) -> Results:
     results = _with_origin(results, record_set)
     if results.selftest:
         return as_selftest(results)
+    results = with_coverage(results, launched.coverage if launched else None, of_setup)
     compared = record_set.first(Comparison, RUNNER)
     return with_comparison(results, compared) if compared else results
 

@@ -88,7 +88,7 @@ def _without_fault(
 
 
 def judge_repeats(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
-    """One bad repeat fails the case."""
+    """One bad repeat fails the case, and it has passed only if every repeat has."""
     repeats = defaultdict(list)
     for part in parts:
         repeats[part.repeat].append(part)
@@ -100,4 +100,11 @@ def judge_repeats(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> 
         if later.status.is_failure:
             where = f"repeat {repeat + 1}, seed {repeats[repeat][0].seed}"
             return replace(later, message=f"{where}: {later.message}")
+    if first.status is Status.PASSED:
+        # Only the nodes on which a repeat ended in a new way have recorded it.
+        for status in (Status.KNOWN, Status.SKIPPED):
+            for part in sorted(parts, key=lambda each: each.repeat):
+                for outcome in (each for each in part.outcomes if each.ending == status):
+                    message = f"repeat {part.repeat + 1}, seed {part.seed}: {outcome.message}"
+                    return replace(first, status=status, message=one_line(message), seed=part.seed)
     return first

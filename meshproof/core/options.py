@@ -99,7 +99,10 @@ def spelled(value: object) -> str:
 
 
 def _expectation(text: str) -> str:
-    return str(expectations.parse(text))
+    expectation = expectations.parse(text)
+    if expectation.value.startswith(("<", ">", "=")):
+        raise ValueError("expected one sign, of =, >= and <=")
+    return str(expectation)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,6 +65,8 @@ class Evidence:
         location: Location | None = None,
     ) -> bool:
         """Like `assert`, but the check goes on and fails when it ends."""
+        if isinstance(holds, str):
+            raise TypeError("evidence.require takes the condition first, and then the message")
         self._position += 1
         if not holds:
             self.mismatches.append(Mismatch(self._position, message, hint, own, location))

@@ -56,7 +56,8 @@ class Qualification:
         no_fleet = f"there is no fleet, and `meshproof run --on {on}` gives one world's verdict"
         launcher = offering(Launcher.node_pool, on, no_fleet)
         self._pool = launcher.node_pool(settings, self._name)
-        listed = nodes_file.read(settings.fleet.nodes_file) if settings.fleet.nodes_file else ()
+        file = settings.fleet.nodes_file
+        listed = nodes_file.read(file, settings.launcher.node_name) if file else ()
         self._named = list(dict.fromkeys([*settings.launcher.node, *listed]))
         earlier = settings.fleet.previous
         self._earlier = _load_previous(earlier, settings.cases) if earlier else None

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -23,12 +23,14 @@ from meshproof.cli import (
 )
 from meshproof.cli.examples import epilog
 from meshproof.cli.options import SettingsCommand
+from meshproof.core import standard_streams
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.results import Verdict
 from meshproof.core.text import printable
 from meshproof.launchers.registry import option_table
 
 _USAGE_EXIT = 2
+_INCOMPLETE_EXIT = Verdict.INCOMPLETE.exit_code
 
 COMMANDS = {
     "Test": {"run": run, "qualify": qualify, "selftest": selftest, "list": listing},
@@ -87,8 +89,18 @@ app = make_app()
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a name's letters
+    standard_streams.guard()
     try:
         app(prog_name="meshproof")
     except (UsageError, LaunchError) as error:
-        print(f"meshproof: {printable(str(error))}", file=sys.stderr)
-        sys.exit(_USAGE_EXIT if isinstance(error, UsageError) else Verdict.INCOMPLETE.exit_code)
+        _fail(str(error), _USAGE_EXIT if isinstance(error, UsageError) else _INCOMPLETE_EXIT)
+    except SystemExit as leaving:
+        print(end="", flush=True)
+        if (trouble := standard_streams.trouble()) and leaving.code != _USAGE_EXIT:
+            _fail(trouble, _INCOMPLETE_EXIT)
+        raise
+
+
+def _fail(why: str, code: int) -> NoReturn:
+    print(f"meshproof: {printable(why)}", file=sys.stderr)
+    sys.exit(code)

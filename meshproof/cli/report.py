@@ -1,3 +1,5 @@
+import contextlib
+import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -5,9 +7,11 @@ from typing import Annotated
 import typer
 
 from meshproof.cli.options import AsJson
+from meshproof.core.errors import UsageError
+from meshproof.core.paths import at_home
 from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
-from meshproof.store import loading
+from meshproof.store import loading, results_file
 from meshproof.store.folder import Folder
 
 
@@ -22,11 +26,30 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write the reports again from what a run left, and exit as the run did."""
-    results = loading.read(source)
-    folder = Folder(out, REPORTS)
-    clear = partial(folder.clear, logs_too=False, for_fleet=results.of_fleet)
-    clear(unless_it_holds=map(Path, source))  # a refusal must not cost the source
-    clear()
-    folder.write(results)
-    Terminal(as_json=as_json).conclude(results, folder.path)
+    try:
+        results = loading.read(source)
+    except UsageError:
+        _remove_old_reports(out, source)
+        raise
+    # A results.json that is read from --out stays as it is, so that no full disk can cost it.
+    own = at_home(out) / results_file.REPORT.file_name
+    given = {os.path.realpath(path) for name in source for path in (name, Path(name, own.name))}
+    in_place = own.is_file() and os.path.realpath(own) in given
+    folder = Folder(out, [each for each in REPORTS if not in_place or each != results_file.REPORT])
+    with folder.held():
+        clear = partial(folder.clear, logs_too=False, for_fleet=results.has_node_lists)
+        clear(unless_it_holds=map(Path, source))  # a refusal must not cost the source
+        clear()
+        folder.write(results)
+        Terminal(as_json=as_json).conclude(results, folder.path)
     raise typer.Exit(results.exit_code)
+
+
+def _remove_old_reports(out: Path, source: list[str]) -> None:
+    """CI must not find an earlier pass. But a source that is not there may have meant those."""
+    paths = [Path(name) for name in source if name != "-"]
+    with contextlib.suppress(UsageError, OSError):
+        if at_home(out).is_dir() and all(path.exists() for path in paths):
+            folder = Folder(out, REPORTS)
+            with folder.held():
+                folder.clear(logs_too=False, unless_it_holds=paths)

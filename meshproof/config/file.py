@@ -10,6 +10,8 @@ from meshproof.core.errors import UsageError
 from meshproof.core.options import Option, Trait, flag_of
 from meshproof.core.paths import at_home
 
+_SIGNS = ("<", ">", "=")
+
 
 def read(path: Path, table: OptionTable) -> dict[str, Any]:
     """By option, and as text, just as flags would give them."""
@@ -42,7 +44,7 @@ def _as_given(name: str, option: Option, value: Any, folder: Path) -> Any:
     if name == "waivers":
         return waivers.read(value)
     if Trait.MAPPING in option.traits and isinstance(value, dict):
-        value = [_assignment(key, each) for key, each in value.items()]
+        value = [_assignment(key, each, name == "expect") for key, each in value.items()]
     if Trait.CHOOSES_NODES in option.traits and option.repeats and value == []:
         raise ValueError("names no node. To allow any node, leave it out.")
     items = value if option.repeats and isinstance(value, list) else [value]
@@ -57,10 +59,12 @@ def _as_given(name: str, option: Option, value: Any, folder: Path) -> Any:
     return items if option.repeats else items[0]
 
 
-def _assignment(name: str, value: Any) -> str:
+def _assignment(name: str, value: Any, compares: bool) -> str:
     if value is None:
         shown = name.partition("=")[0]  # `{A=b}` is one name, and b may be a secret
         raise ValueError(f'gives {shown} no value. Write `{shown}: VALUE`, or "" for an empty one.')
     if not isinstance(value, str):
         raise ValueError("takes text as each name's value. Put quotes around it.")
+    if compares and (name.endswith(_SIGNS) or value.lstrip().startswith(_SIGNS)):
+        return name + value
     return f"{name}={value}"

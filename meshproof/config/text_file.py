@@ -1,6 +1,6 @@
 """A text or YAML file that a user wrote, however their editor saved it."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,13 @@ MOST_VALUES = 50_000  # with every alias spelled out
 
 _TAG = "tag:yaml.org,2002:"
 _NO_BREAK_SPACE = re.compile(r"^[ -]*([\w./-]+:)?\xa0", re.MULTILINE)
-_ENCODINGS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+_QUOTED = re.compile(r" '[^<'][^']{2,}'")  # as PyYAML shows an alias or a tag
+_FIXES = {  # by what PyYAML says
+    "'\\t'": "YAML takes spaces, not tabs",
+    "alias": "A value that begins with * needs quotes",
+    "block scalar": "A value that begins with > or | needs quotes",
+    "escape": "Put single quotes around a value that has a backslash",
+}
 
 
 class _Refused(ValueError):
@@ -34,8 +37,10 @@ def read(path: Path, flag: str, typed: bool) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         # Not the parser's whole message, which quotes a line that may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tab = ". YAML takes spaces, not tabs" if "\\t" in str(error.problem) else ""
-        why = f"it is not valid YAML: line {line}: {error.problem}{tab}"
+        problem = _QUOTED.sub("", str(error.problem))
+        said = f"{error.context} {problem}"
+        fix = next((f". {fix}" for cause, fix in _FIXES.items() if cause in said), "")
+        why = f"it is not valid YAML: line {line}: {problem}{fix}"
     except yaml.YAMLError:
         why = "it holds characters that YAML does not allow"
     except _Refused as error:
@@ -43,30 +48,22 @@ def read(path: Path, flag: str, typed: bool) -> dict[str, Any]:
     raise UsageError(f"{flag} {path}: {why}.")
 
 
-def read_text(path: Path, flag: str) -> str:
+def read_text(path: Path, flag: str, errors: str = "strict") -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Raises UsageError."""
     try:
         with at_home(path).open("rb") as file:
             data = file.read(MOST_BYTES + 1)
         if len(data) <= MOST_BYTES:
-            return _decoded(data)
+            return data.decode(json.detect_encoding(data), errors)
         why = f"it is larger than {MOST_BYTES >> 20} MiB"
     except OSError as error:
         why = error.strerror or str(error)
-    except UnicodeError:
-        why = "it is neither UTF-8 nor UTF-16. Save it as UTF-8"
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        why = f"line {line} is neither UTF-8 nor UTF-16. Save it as UTF-8"
     except ValueError:
         why = "that is no file's name"
     raise UsageError(f"{flag} {path}: {why}.")
-
-
-def _decoded(data: bytes) -> str:
-    for marks, encoding in _ENCODINGS:
-        if data.startswith(marks):
-            return data.decode(encoding)
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be")
-    return data.decode("utf-8-sig")
 
 
 def _parse(text: str, typed: bool) -> dict[str, Any]:

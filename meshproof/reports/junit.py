@@ -31,6 +31,8 @@ def render(results: Results) -> str:
         # Jenkins's schema refuses `disabled`, and times of more than three decimals.
         del suite.attrib["disabled"]
         suite.set("time", f"{float(suite.attrib['time']):.3f}")
+        for test in suite.iter("testcase"):  # the library leaves out a time of 0, which some need
+            test.attrib.setdefault("time", "0.000")
         root.append(suite)
     for count in _COUNTS:
         root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))

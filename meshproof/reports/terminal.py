@@ -1,8 +1,6 @@
 """Live progress and the verdict. Where the output is no terminal, they are plain lines."""
 
-import os
 import textwrap
-from collections import defaultdict
 from pathlib import Path
 
 from rich.console import Console
@@ -10,12 +8,11 @@ from rich.status import Status as Spinner
 from rich.text import Text
 
 from meshproof.analysis.baseline import change_line, comparison_line, verdict_of
-from meshproof.analysis.cases import judge
+from meshproof.analysis.live import LiveCases
 from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.records import (
     CaseBegun,
-    CaseEnded,
     Comparison,
     Entry,
     NodeSetup,
@@ -51,21 +48,14 @@ _MOST_LISTED = 5
 _MOST_CHANGES = _MOST_NODES = 12
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """`meshproof run | head` must still write its reports and exit with its verdict."""
-        self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
-
-
 class Terminal:
     def __init__(self, console: Console | None = None, as_json: bool = False) -> None:
         """With `as_json`, standard output holds `results.json` and nothing else."""
-        self.console = console or _Console(soft_wrap=True, highlight=False, stderr=as_json)
+        self.console = console or Console(soft_wrap=True, highlight=False, stderr=as_json)
         self._as_json = as_json
         self._spinner: Spinner | None = None
         self._plan: dict[str, int] = {}
-        self._parts: dict[tuple[str, int], list[CaseEnded]] = defaultdict(list)
+        self._live = LiveCases()
         self._last_progress = ""
 
     def progress(self, text: str) -> None:
@@ -94,12 +84,8 @@ class Terminal:
             self._say(f"{counted(len(self._plan), 'case')} on {ranks}")
         elif isinstance(record, CaseBegun) and entry.writer == 0:
             self.spin(f"{self._plan.get(record.case, 0)}/{len(self._plan)} {record.case}")
-        elif isinstance(record, CaseEnded):
-            parts = self._parts[record.case, record.repeat]
-            parts.append(record)
-            if len(parts) == record_set.node_count():
-                self.show_case(judge(record.case, parts, len(parts) * record_set.ranks_per_node()))
-                parts.clear()
+        elif case := self._live.completed_by(entry, record_set):
+            self.show_case(case)
 
     def show_case(self, case: Case) -> None:
         if case.status in _LABELS:
@@ -130,7 +116,7 @@ class Terminal:
         self._say(f"reports are in {folder}", "dim")
         self._pronounce(results.verdict, phrases.verdict_line(results))
         if self._as_json:
-            _Console().out(results_file.render(results), end="", highlight=False)
+            Console().out(results_file.render(results), end="", highlight=False)
 
     def conclude_comparison(self, compared: Comparison, later: Results) -> None:
         self._list_changes(compared, len(compared.changes))

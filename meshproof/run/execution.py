@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timezone
 
 from meshproof.analysis.aggregate import aggregate
@@ -56,7 +57,8 @@ class _Run:
         try:
             self._baseline = load_baseline(settings.cases.baseline)
         except UsageError:
-            self._folder.clear(unless_it_holds=[settings.cases.baseline])
+            with self._folder.held():
+                self._folder.clear(unless_it_holds=[settings.cases.baseline])
             raise
         self._recorder = Recorder(name, settings, self._folder, terminal)
         self._interrupts = Interrupts()
@@ -65,11 +67,11 @@ class _Run:
         )
 
     def see_through(self, make: Callable[[], Launch], started: float | None = None) -> Results:
-        with self._interrupts:
+        with self._folder.held(), self._interrupts:
             return self._conclude(self._attempt(make, started))
 
     def submit(self, make: Callable[[], Launch]) -> Results | None:
-        with self._interrupts:
+        with self._folder.held(), self._interrupts:
             end = self._attempt(make, None, follow=False)
             if end.problem:
                 return self._conclude(end)
@@ -77,8 +79,9 @@ class _Run:
         return None
 
     def give_up(self, error: LaunchError) -> Results:
-        self._folder.clear()
-        return self._conclude(End(str(error)))
+        with self._folder.held():
+            self._folder.clear()
+            return self._conclude(End(str(error)))
 
     def _attempt(
         self, make: Callable[[], Launch], started: float | None, follow: bool = True
@@ -100,6 +103,9 @@ class _Run:
         try:
             if not self._recorder.has_begun:
                 self._folder.clear()
+            if self._goes_on:
+                how = self._next("attach")
+                end = replace(end, problem=f"{end.problem}. To finish the run: {how}")
             old = self._baseline
             self._recorder.finish(end, (lambda new: compare(old, aggregate(new))) if old else None)
             results = aggregate(self._recorder.record_set)
@@ -109,7 +115,16 @@ class _Run:
         self._terminal.conclude(results, self._folder.path)
         return results
 
+    @property
+    def _goes_on(self) -> bool:
+        """A dropped ssh session must not cost a run that can do without its runner."""
+        launcher = type(LAUNCHERS[self._settings.world.on])
+        under_way = self._recorder.created and not self._recorder.exited
+        return self._interrupts.hung_up and under_way and launcher.attach is not Launcher.attach
+
     def _stop(self) -> None:
+        if self._goes_on:
+            return
         if left := self._monitor.stop():
             self._terminal.warn(f"{left}. To remove what is left: {self._next('cleanup')}")
         elif self._settings.launcher.keep and self._recorder.created:

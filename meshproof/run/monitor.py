@@ -54,6 +54,8 @@ class RunMonitor:
             return End(str(error))
         except Interrupted:
             return self._interrupts.as_end()
+        if self._recorder.straggled and len(self._recorder.exited) < self._nodes:
+            return End("--fail-fast stopped the run at the first failure", told_to_stop=True)
         return End()
 
     def stop(self) -> LaunchError | None:
@@ -93,6 +95,8 @@ class RunMonitor:
         doomed = False
         while len(recorder.exited) < self._nodes and not record_set.unreadable:
             now = time.monotonic()
+            if recorder.straggled:
+                return
             if recorder.behind:
                 blind_until, doomed = now, False
             elif now > next_look:
@@ -105,7 +109,8 @@ class RunMonitor:
                 quiet = now - max(first_end, blind_until, recorder.heard_at)
                 if first_end and quiet > _WAIT_FOR_STRAGGLERS * silence:
                     return
-                if recorder.heard_at and quiet > _WAIT_FOR_ANYONE * silence:
+                patience = _WAIT_FOR_ANYONE * max(silence, recorder.heartbeat)
+                if recorder.heard_at and quiet > patience:
                     raise LaunchError(self._nothing_heard(quiet))
             self._take_events()
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from meshproof import __version__
+from meshproof.analysis.live import LiveCases
 from meshproof.analysis.record_set import RecordSet
 from meshproof.config.settings import Settings
 from meshproof.core.records import (
@@ -13,6 +14,7 @@ from meshproof.core.records import (
     Comparison,
     End,
     Entry,
+    Heartbeat,
     NodeExited,
     NodePlaced,
     Record,
@@ -45,6 +47,9 @@ class Recorder:
         self.record_set = RecordSet()
         self.heard_at = 0.0  # when there was last a sign of any node
         self.obstacle = ""  # what the launcher has said since
+        self.heartbeat = 0  # the seconds between the latest two, which grow in a run of days
+        self.straggled = False  # under --fail-fast
+        self._live = LiveCases()
         self.created = self.behind = False
         self.exited: set[int] = set()
 
@@ -108,13 +113,22 @@ class Recorder:
         return replace(exited, why=one_line(self._redactor.text(why)))
 
     def write(self, record: Record) -> None:
-        self._read(RUNNER, encode(self._run, RUNNER, self._written, record))
-        self._written += 1
+        self._written += 1  # first, since a full disk raises below
+        self._read(RUNNER, encode(self._run, RUNNER, self._written - 1, record))
 
     def _read(self, writer: int, line: str) -> None:
         if entry := self.record_set.read(line):
             self._terminal.observe(entry, self.record_set)
+            self._note(entry)
         elif line.strip() and not has_marker(line):  # a record must keep its checksum
             # A node hides secrets itself, but a wrapper or a wrong image does not.
             line = self._last_output[writer] = self._redactor.text(line)
         self._folder.log(writer, line)
+
+    def _note(self, entry: Entry) -> None:
+        if isinstance(entry.record, Heartbeat):
+            self.heartbeat = entry.record.seconds
+        elif self._settings.limits.fail_fast:
+            # Nodes stop for any other failure, but none of them sees all the speeds.
+            case = self._live.completed_by(entry, self.record_set)
+            self.straggled |= bool(case and case.slow and case.status.is_failure)

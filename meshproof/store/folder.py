@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from meshproof.core import job_names
+from meshproof.core import job_names, standard_streams
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.paths import at_home
 from meshproof.core.records import RUNNER
-from meshproof.core.results import Results
+from meshproof.core.results import Results, Verdict
 from meshproof.store import results_file
 from meshproof.store.report_file import Report
 
@@ -30,6 +30,7 @@ class Folder:
         self._reports = reports
         self._logs = self.path / "logs"
         self._begun: set[int] = set()
+        self._green: list[Path] = []  # the reports of a pass that were written here
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if self._logs.exists():
@@ -38,6 +39,29 @@ class Folder:
         except OSError as error:
             why = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise UsageError(f"cannot write to --out {path}: {why}. Choose another.") from None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """For a command's whole work. Raises UsageError if another is writing here.
+
+        A command whose output is lost does not exit with 0, so it leaves no report of a pass."""
+        with contextlib.ExitStack() as stack:
+            try:
+                import fcntl  # Windows has none
+
+                descriptor = os.open(self.path, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(
+                    f"another meshproof is writing to {self.path}. Wait for it, or choose another "
+                    "--out."
+                ) from None
+            except (ImportError, OSError):
+                pass  # a file system without locks
+            yield
+            if standard_streams.trouble():
+                _remove(self._green)
 
     def of_group(self, name: str) -> "Folder":
         """A view of this folder that writes its logs where one of a fleet's groups has them."""
@@ -95,18 +119,21 @@ class Folder:
         for file, signature in self._candidates(logs_too):
             try:
                 with file.open("rb") as opened:
-                    signed = re.match(signature, opened.read(_HEAD_BYTES), re.DOTALL)
+                    head = opened.read(_HEAD_BYTES)
+                # A full disk leaves a log with only a part of its heading, or none.
+                stump = file.suffix == ".log" and _LOG_HEADING.encode().startswith(head)
+                signed = stump or bool(re.match(signature, head, re.DOTALL))
             except FileNotFoundError:
                 continue
             except OSError:
-                signed = None
+                signed = False
             (ours if signed else foreign).append(file)
         return ours, foreign
 
     def _holds_a_fleet(self) -> bool:
         try:
-            stored = (self.path / results_file.REPORT.file_name).read_bytes()
-            return bool(_WITH_NODE_LISTS.search(stored))
+            with (self.path / results_file.REPORT.file_name).open("rb") as stored:
+                return bool(_WITH_NODE_LISTS.search(stored.read(results_file.MOST_BYTES)))
         except OSError:
             return False
 
@@ -122,22 +149,32 @@ class Folder:
                 log.write(f"{heading}{line}\n")
 
     def write(self, results: Results) -> None:
-        for report in self._reports:
-            if report.applies_to(results):
-                self._write_file(report.file_name, report.render(results))
-
-    def _write_file(self, name: str, text: str) -> None:
-        partial = self.path / f".{name}.{os.getpid()}"
+        """All reports or none: one that fitted on the disk would pass for the whole."""
+        reports = [report for report in self._reports if report.applies_to(results)]
+        partial = [self.path / f".{report.file_name}.{os.getpid()}" for report in reports]
         with self._writing():
             try:
-                partial.write_text(text, encoding="utf-8")
-                partial.replace(self.path / name)
+                for report, file in zip(reports, partial, strict=True):
+                    file.write_text(report.render(results), encoding="utf-8")
+                placed = [
+                    file.replace(self.path / report.file_name)
+                    for report, file in zip(reports, partial, strict=True)
+                ]
             finally:
-                partial.unlink(missing_ok=True)
+                _remove(partial)
+        self._green = placed if results.verdict is Verdict.PASS else []
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise LaunchError(f"cannot write to {self.path}: {error.strerror}") from error
+            raise LaunchError(
+                f"cannot write to {self.path}: {error.strerror}. Mend that, or change --out."
+            ) from error
+
+
+def _remove(files: Iterable[Path]) -> None:
+    for file in files:
+        with contextlib.suppress(OSError):
+            file.unlink()

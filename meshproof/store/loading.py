@@ -1,15 +1,16 @@
 """Results from what a run left: its `results.json`, or saved logs."""
 
-import codecs
 import contextlib
+import functools
 import gc
-import io
+import itertools
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from meshproof.analysis.aggregate import aggregate
 from meshproof.analysis.fleet.aggregate import aggregate_logs
@@ -24,22 +25,28 @@ from meshproof.core.records import (
 )
 from meshproof.core.results import Results
 from meshproof.core.text import some_of
-from meshproof.store import results_file
+from meshproof.store import log_lines, results_file
 
 _OF_A_FLEET = "|".join(
     STORED_NAMES[kind] for kind in (QualificationStarted, NodesDiscovered, GroupFinished)
 )
 _FLEET = re.compile(rf"@mp\d+ (\S+) runner \d+ (?:{_OF_A_FLEET}) ")
 
+MOST_RECORD_BYTES = 1 << 30  # of all logs together, whose other lines may be of any size
 
-@dataclass(frozen=True)
-class Source:
-    name: str
-    text: str
+_CHUNK = 1 << 20
+_AN_OBJECT = re.compile(rb"[\s\xef\xbb\xbf\xfe\xff]*\{")  # after any byte-order mark
+_OF_A_LOG = re.compile(rb"[^\r\n]*(@mp\d|\}\s*[\r\n]\s*\{)")  # as JSON lines are
+_ARCHIVE = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"7z\xbc\xaf")
+_ESCAPED_RECORD = re.compile(r'@mp\d+ (\S+ ){4}\{\\"')
 
-    @property
-    def is_stored_results(self) -> bool:
-        return self.text.lstrip().startswith("{") and "@mp" not in self.text.partition("\n")[0]
+
+@dataclass
+class _Found:
+    stored: list[tuple[str, bytes]] = field(default_factory=list)  # results, by their source
+    logs: list[list[str]] = field(default_factory=list)  # of each, the lines that hold records
+    size: int = 0  # of those
+    hint: str = ""  # why a file gave no record
 
 
 @contextlib.contextmanager
@@ -54,62 +61,97 @@ def _without_collection() -> Iterator[None]:
 
 @_without_collection()
 def read(names: Sequence[str]) -> Results:
-    sources = [source for name in names for source in _sources(name)]
-    found = [source for source in sources if source.is_stored_results]
-    logs = [source for source in sources if not source.is_stored_results]
-    fleets = {run for source in logs for run in _FLEET.findall(source.text)}
+    found = _Found()
+    for name in names:
+        _take(name, found)
+    fleets = {named[1] for log in found.logs for line in log if (named := _FLEET.match(line))}
     if len(fleets) > 1:
         raise UsageError(f"the logs of several fleets are mixed: {some_of(sorted(fleets))}")
-    record_set, groups = _record_sets(logs, next(iter(fleets), ""))
+    record_set, groups = _record_sets(found.logs, next(iter(fleets), ""))
+    if found.hint and not (record_set.run or found.stored):
+        raise UsageError(found.hint)
     logged = bool(record_set.run or record_set.damage or record_set.unreadable)
-    if logged and not found:
+    if logged and not found.stored:
         return aggregate_logs(record_set, groups) if fleets else aggregate(record_set)
-    if len(found) == 1 and not logged:
-        return results_file.parse(found[0].text, found[0].name)
-    if found:
+    if len(found.stored) == 1 and not logged:
+        source, data = found.stored.pop()
+        return results_file.parse(data, source)
+    if found.stored:
         raise UsageError("give one results.json, or the logs of one run, but not both or more")
     raise UsageError(
-        f"there is no meshproof record in {', '.join(names)}. Give a results.json, or the saved "
+        f"there is no meshproof record in {some_of(names)}. Give a results.json, or the saved "
         "output of every node."
     )
 
 
-def _record_sets(logs: Sequence[Source], fleet: str) -> tuple[RecordSet, dict[str, RecordSet]]:
+def _record_sets(logs: list[list[str]], fleet: str) -> tuple[RecordSet, dict[str, RecordSet]]:
     """The run's own records and, for a fleet, those of each of its groups."""
     own, groups = RecordSet(), defaultdict[str, RecordSet](RecordSet)
     of_group = re.compile(rf"@mp\d+ ({job_names.runs_of(fleet)}) |@mp\d+ {re.escape(fleet)} ")
-    for source in logs:
+    while logs:
         record_set = own
-        for line in io.StringIO(source.text):
+        for line in logs.pop(0):
             if fleet and (named := of_group.search(line)):
                 record_set = groups[named[1]] if named[1] else own
             record_set.read(line)  # a line too damaged to tell is that of the run before it
     return own, groups
 
 
-def _sources(name: str) -> Iterator[Source]:
-    if name == "-":
-        yield Source("standard input", _decoded(sys.stdin.buffer.read()))
-        return
+def _take(name: str, found: _Found) -> None:
     path = Path(name)
     try:
-        if not path.is_dir():
-            yield Source(name, _decoded(path.read_bytes()))
+        if name == "-":
+            _take_file("standard input", sys.stdin.buffer, found)
+        elif not path.is_dir():
+            with path.open("rb") as file:
+                _take_file(name, file, found)
         elif (path / "results.json").is_file():
             # Its logs may be another run's, if `report` has written here since.
-            yield from _sources(str(path / "results.json"))
+            _take(str(path / "results.json"), found)
         elif (path / "logs").is_dir():
-            yield from _sources(str(path / "logs"))
+            _take(str(path / "logs"), found)
         else:
-            files = sorted(file for file in path.rglob("*") if file.is_file())
-            sources = (Source(str(file), _decoded(file.read_bytes())) for file in files)
-            yield from (source for source in sources if not source.is_stored_results)
+            for each in sorted(each for each in path.rglob("*") if each.is_file()):
+                with each.open("rb") as file:
+                    _take_file(str(each), file, found, only_logs=True)
     except OSError as error:
         raise UsageError(f"cannot read {error.filename or name}: {error.strerror}") from None
 
 
-def _decoded(data: bytes) -> str:
-    """PowerShell saves redirected output as UTF-16."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def _take_file(name: str, file: BinaryIO, found: _Found, only_logs: bool = False) -> None:
+    head = file.read(_CHUNK)
+    start = head.translate(None, b"\0")
+    if (opening := _AN_OBJECT.match(start)) and not _OF_A_LOG.match(start, opening.end()):
+        if not only_logs:
+            found.stored.append((name, _whole(name, head, file)))
+        return
+    lines: list[str] = []
+    chunks = itertools.chain([head], iter(functools.partial(file.read, _CHUNK), b""))
+    for line in log_lines.marked(chunks):
+        lines.append(line)
+        found.size += len(line)
+        if found.size > MOST_RECORD_BYTES:
+            raise UsageError(
+                f"with {name} the logs hold more than {MOST_RECORD_BYTES >> 30} GiB of records. "
+                "Give the logs of one run."
+            )
+    found.logs.append(lines)
+    if head.startswith(_ARCHIVE):
+        found.hint = f"{name} is compressed. Unpack it first."
+    elif lines and _ESCAPED_RECORD.match(lines[0]):
+        found.hint = (
+            f"{name} has its records inside JSON, as Docker stores a log. Give what `docker logs` "
+            "or `kubectl logs` prints, or unwrap it, as with `jq -j .log`."
+        )
+
+
+def _whole(name: str, head: bytes, file: BinaryIO) -> bytes:
+    chunks = [head]
+    while chunk := file.read(_CHUNK):
+        if len(chunks) * _CHUNK >= results_file.MOST_BYTES:
+            raise UsageError(
+                f"{name} is larger than {results_file.MOST_BYTES >> 20} MiB, the most for a "
+                "results.json. Give the run's logs."
+            )
+        chunks.append(chunk)
+    return b"".join(chunks)

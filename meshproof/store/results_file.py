@@ -1,19 +1,32 @@
 """`results.json`, written and read."""
 
 import json
+from collections.abc import Iterator
 
 from meshproof import __version__
+from meshproof.analysis.baseline import comparison_line, verdict_of
 from meshproof.core.errors import UsageError
-from meshproof.core.results import SCHEMA, Results, Status, Verdict, results_from
+from meshproof.core.results import (
+    SCHEMA,
+    CaseKind,
+    NodeVerdict,
+    Results,
+    Status,
+    Verdict,
+    results_from,
+)
 from meshproof.core.serialization import to_data
+from meshproof.core.text import one_line
 from meshproof.store.report_file import Report
+
+MOST_BYTES = 256 << 20
 
 
 def render(results: Results) -> str:
     return json.dumps(to_data(results), indent=1) + "\n"
 
 
-def parse(text: str, source: str) -> Results:
+def parse(text: str | bytes, source: str) -> Results:
     try:
         data = json.loads(text)
         schema = data.get("schema") if isinstance(data, dict) else None
@@ -25,14 +38,45 @@ def parse(text: str, source: str) -> Results:
                 f"{SCHEMA}. Upgrade meshproof."
             )
         results = results_from(data)
-        passes = results.count(Status.PASSED) and not results.count(Status.NOT_RUN)
-        if results.verdict is Verdict.PASS and (
-            not passes or any(case.status.is_failure for case in results.cases)
-        ):
-            raise ValueError("it claims a pass that its cases do not show")
-        return results
+    except UnicodeError:
+        raise UsageError(f"{source} is cut short, or not Unicode. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{source} is not a whole results.json: {error}") from None
+    if why := next(_contradictions(results), ""):
+        raise UsageError(
+            f"{source} contradicts itself: {one_line(why)}. Give the file as the run wrote it, "
+            "or the run's logs."
+        )
+    return results
+
+
+def _contradictions(results: Results) -> Iterator[str]:
+    """Only those by which a run or a node would look better than it was."""
+    if results.verdict is Verdict.PASS:
+        yield from (f"it claims a pass, but {why}" for why in _against_a_pass(results))
+    qualified = {node.name for node in results.nodes if node.verdict is NodeVerdict.QUALIFIED}
+    against = {
+        *(c.name for c in results.cases if c.kind is CaseKind.NODE and c.status != Status.PASSED),
+        *(node.name for node in results.nodes if results.of_fleet and node.name not in qualified),
+    }
+    for name in sorted(qualified & against):
+        yield f"{name} is both qualified and not"
+
+
+def _against_a_pass(results: Results) -> Iterator[str]:
+    if not results.count(Status.PASSED):
+        yield "no case passed"
+    for case in results.cases:
+        if case.status.is_failure or case.status is Status.NOT_RUN:
+            yield f"{case.id} is {case.status.value}"
+    for node in results.nodes:
+        untested = node.verdict is NodeVerdict.UNTESTED and not results.selftest
+        if untested or node.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT):
+            yield f"{node.name} is {node.verdict.value}"
+    if results.problems and not results.of_fleet:  # where other jobs make up for a lost one
+        yield f"it was cut short: {results.problems[0]}"
+    if results.comparison and verdict_of(results.comparison) is not Verdict.PASS:
+        yield comparison_line(results.comparison)
 
 
 REPORT = Report("results.json", render, signature=rb'\{\s*"schema": ?\d+,\s*"run"')

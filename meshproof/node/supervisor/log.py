@@ -26,6 +26,10 @@ _TAIL_BYTES = 1 << 20
 _DETAILED_RECORD_BYTES = 2 << 20
 _LINE_OVERHEAD = 48  # the runtime stores a timestamp and a stream name with each line
 
+# Weeks of heartbeats would fill it too, so after two days of them they come ever more rarely.
+_STEADY_HEARTBEATS = 18_000
+_HEARTBEATS_PER_DOUBLING = 1500
+
 _LONGEST_LINE = 2000
 _LONGEST_DETAIL = 6000
 _MOST_NOTES = 8
@@ -35,6 +39,7 @@ class NodeLog:
     def __init__(self, run: str, node: int, stream: BinaryIO, redactor: Redactor) -> None:
         self._run, self._node, self._stream, self._redactor = run, node, stream, redactor
         self._number = self._record_bytes = self._head_bytes = self._tail_bytes = self._dropped = 0
+        self._heartbeats = 0
         self._tail: deque[bytes] = deque()
         self._unshared: list[str] = []
         self._last_record = time.monotonic()
@@ -48,7 +53,7 @@ class NodeLog:
             self._flush_tail()
         line = encode(self._run, self._node, self._number, self._bounded(record))
         self._number += 1
-        self._record_bytes += len(line)
+        self._record_bytes += 0 if isinstance(record, Heartbeat) else len(line)
         self._last_record = time.monotonic()
         self._unshared.append(line)
         self._write(f"{line}\n".encode())
@@ -71,7 +76,9 @@ class NodeLog:
         self._write(self._plain(f"meshproof: {self._redactor.text(text)}"))
 
     def show_life(self, every: float) -> None:
+        every *= 2 ** (max(0, self._heartbeats - _STEADY_HEARTBEATS) // _HEARTBEATS_PER_DOUBLING)
         if (quiet := time.monotonic() - self._last_record) >= every:
+            self._heartbeats += 1
             self.record(Heartbeat(round(quiet)))
 
     def unshared(self) -> list[str]:
@@ -86,6 +93,9 @@ class NodeLog:
             return DevicesUnusable(self._phrase(record.why))
         if isinstance(record, CaseEnded):
             record = replace(record, notes=tuple(map(self._phrase, record.notes[:_MOST_NOTES])))
+            if record.measures:
+                caveats = tuple(map(self._phrase, record.measures.caveats[:_MOST_NOTES]))
+                record = replace(record, measures=replace(record.measures, caveats=caveats))
         if isinstance(record, CaseEnded | StartFailed):
             return replace(record, outcomes=tuple(map(self._bounded_outcome, record.outcomes)))
         return record

@@ -1,16 +1,12 @@
 """Nodes' names as they are typed. Each launcher has its own rule for what a name is."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from meshproof.config.runner_parsers import OBJECT_NAME
+from meshproof.core.host_lists import expanded, words
 from meshproof.core.parsers import matching
 
 MOST_NAMES = 100_000
-
-RANGES = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:, ?\d{1,9}(?:-\d{1,9})?)*)\]")
-_WORD = re.compile(rf"(?:{RANGES.pattern}|[^\s,;|])+")
-_MOST_RANGES = 16  # in one word
 
 Rule = Callable[[str], str]  # gives a name as its cluster spells it, or raises ValueError
 
@@ -35,21 +31,3 @@ def distinct(names: Iterable[str]) -> list[str]:
             raise ValueError(f"it names more than {MOST_NAMES} nodes")
         found[name] = None
     return list(found)
-
-
-def words(text: str) -> list[str]:
-    return [word[0] for word in _WORD.finditer(text)]
-
-
-def expanded(word: str) -> Iterator[str]:
-    """Slurm's `gpu-[01-03,07]`. A range that runs backwards stays, and every rule refuses it."""
-    if not (found := RANGES.search(word)) or word.count("[") > _MOST_RANGES:
-        yield word
-        return
-    for span in found[1].replace(" ", "").split(","):
-        first, _, last = span.partition("-")
-        if int(last or first) < int(first):
-            yield word
-        for number in range(int(first), int(last or first) + 1):
-            for rest in expanded(word[found.end() :]):
-                yield f"{word[: found.start()]}{number:0{len(first)}}{rest}"

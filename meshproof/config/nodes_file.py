@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from meshproof.config import node_names, text_file
-from meshproof.config.node_names import RANGES, Rule
+from meshproof.config.node_names import Rule
+from meshproof.core import host_lists
 from meshproof.core.errors import UsageError
+from meshproof.core.host_lists import RANGES
 from meshproof.core.text import one_line
 
 _MOST_TITLE_LINES = 4
@@ -47,9 +49,9 @@ def parse(text: str, rule: Rule = node_names.as_object) -> tuple[str, ...]:
 
 def _names(lines: list[tuple[int, str]], rule: Rule) -> Iterator[str]:
     for number, cell in _cells(lines):
-        for word in node_names.words(_BULLET.sub("", cell)):
+        for word in host_lists.words(_BULLET.sub("", cell)):
             try:
-                yield from map(rule, node_names.expanded(word.strip(_QUOTES)))
+                yield from map(rule, host_lists.expanded(word.strip(_QUOTES)))
             except ValueError:
                 raise ValueError(
                     f"line {number}: '{one_line(word, 80)}' is no node's name. Begin a "

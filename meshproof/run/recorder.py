@@ -24,6 +24,7 @@ from meshproof.core.records import (
 )
 from meshproof.core.redaction import Redactor
 from meshproof.core.text import one_line
+from meshproof.launchers.asked import coverage_of
 from meshproof.launchers.command import run_again
 from meshproof.launchers.events import Behind, Created, Event, Line, Progress, RunProblem
 from meshproof.store.folder import Folder
@@ -66,7 +67,8 @@ class Recorder:
             run_again(settings),
             settings.launcher.node,
         )
-        self.write(RunStarted(__version__, *where, settings.cases.waivers))
+        asked = coverage_of(settings, when, attached=bool(started))
+        self.write(RunStarted(__version__, *where, settings.cases.waivers, asked))
 
     def finish(self, end: End, compare: Callable[[RecordSet], Comparison] | None = None) -> None:
         """A comparison goes before the end, so that no log can lose it and still seem whole."""

@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from meshproof.analysis.aggregate import aggregate
 from meshproof.analysis.fleet.aggregate import aggregate_logs
+from meshproof.analysis.node_coverage import of_saved_logs
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core import job_names
 from meshproof.core.errors import UsageError
@@ -72,7 +73,9 @@ def read(names: Sequence[str]) -> Results:
         raise UsageError(found.hint)
     logged = bool(record_set.run or record_set.damage or record_set.unreadable)
     if logged and not found.stored:
-        return aggregate_logs(record_set, groups) if fleets else aggregate(record_set)
+        return (
+            aggregate_logs(record_set, groups) if fleets else of_saved_logs(aggregate(record_set))
+        )
     if len(found.stored) == 1 and not logged:
         source, data = found.stored.pop()
         return results_file.parse(data, source)

@@ -9,8 +9,9 @@ from meshproof.launchers.docker.launcher import Docker
 from meshproof.launchers.interface import Launcher
 from meshproof.launchers.kubernetes.launcher import Kubernetes
 from meshproof.launchers.local import Local
+from meshproof.launchers.slurm.launcher import Slurm
 
-_BUILT_IN: list[Launcher[Any]] = [Local(), Docker(), Kubernetes()]
+_BUILT_IN: list[Launcher[Any]] = [Local(), Docker(), Kubernetes(), Slurm()]
 
 LAUNCHERS = {launcher.name: launcher for launcher in _BUILT_IN}
 

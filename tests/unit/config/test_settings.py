@@ -149,8 +149,8 @@ def test_a_path_in_a_file_is_relative_to_that_file():
     [
         ({"nodes": "0"}, "--nodes 0"),
         ({"duration": "1.2.3s"}, "--duration 1.2.3s"),
-        ({"on": "slurm"}, "--on slurm: expected one of local, docker, k8s"),
-        ({"image": "i"}, "--image has no use with --on local. Add --on docker or --on k8s,"),
+        ({"on": "pbs"}, "--on pbs: expected one of local, docker, k8s, slurm"),
+        ({"image": "i"}, "--image has no use with --on local. Add --on docker or --on k8s or"),
         ({"on": "docker", "image": "old", "base": "new"}, "--base has no use with --image"),
         ({"checks": [""]}, "--checks: it is empty"),
         ({"baseline": " "}, "--baseline: it is empty"),
@@ -177,6 +177,7 @@ def test_a_wrong_option_is_named(options, words):
 def test_no_launcher_passes_over_anothers_option_in_silence(on):
     others = declared(*(each.options for each in LAUNCHERS.values()))
     valid = {"kind": "job", "accelerator": "a/b", "resource": "a=1", "annotation": "a=1"}
+    valid |= {"slurm_option": "qos=a"}
     for name in others.keys() - declared(LAUNCHERS[on].options).keys():
         value = valid.get(name, "1")
         with pytest.raises(UsageError, match=f"{flag_of(name)} has no use with --on {on}"):

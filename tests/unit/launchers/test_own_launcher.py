@@ -20,19 +20,17 @@ from tests.streams import whole_run
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayOptions(LauncherOptions):
-    partition: str = option(
-        parsers.lowered, "NAME", "Of the nodes.", "main", traits=Trait.FINDS_RUN
-    )
+    rack: str = option(parsers.lowered, "NAME", "Of the nodes.", "main", traits=Trait.FINDS_RUN)
     # Kubernetes has this one too, and would refuse capitals and underscores.
     node: tuple[str, ...] = option(str, "NAME", "Run on this node.", ())
 
     def check(self, world, cases):
-        if self.partition == "closed":
-            raise InvalidOptions("that partition is closed.", "partition")
+        if self.rack == "closed":
+            raise InvalidOptions("that rack is closed.", "rack")
 
 
 def nodes_of(options, count):
-    return options.node or [f"{options.partition}-{n}" for n in range(count)]
+    return options.node or [f"{options.rack}-{n}" for n in range(count)]
 
 
 class ReplayLaunch:
@@ -72,10 +70,10 @@ class Replay(Launcher):
         return ReplayLaunch(run, nodes_of(settings.launcher, settings.world.nodes))
 
     def render(self, settings, run):
-        return " ".join(["replay", settings.launcher.partition, *node_arguments(settings, run)])
+        return " ".join(["replay", settings.launcher.rack, *node_arguments(settings, run)])
 
     def leftovers(self, options, run):
-        return [Leftover(f"old-in-{options.partition}", False, lambda: None)]
+        return [Leftover(f"old-in-{options.rack}", False, lambda: None)]
 
     def node_pool(self, settings, run):
         return ReplayPool(settings)
@@ -94,26 +92,26 @@ def verdicts(ran):
 
 
 def test_it_serves_run(meshproof):
-    ran = meshproof("run --on replay --partition GPU --nodes 2 --json")
+    ran = meshproof("run --on replay --rack GPU --nodes 2 --json")
     assert verdicts(ran) == {"gpu-0": "qualified", "gpu-1": "qualified"}
-    again = ["meshproof", "run", "--on=replay", "--nodes=2", "--partition=gpu"]
+    again = ["meshproof", "run", "--on=replay", "--nodes=2", "--rack=gpu"]
     assert json.loads(ran.stdout)["command"] == again
 
 
 def test_it_serves_render_with_its_option_from_any_source(meshproof, tmp_path):
-    (tmp_path / "c.yaml").write_text("on: replay\npartition: filed")
+    (tmp_path / "c.yaml").write_text("on: replay\nrack: filed")
     line = "render --config c.yaml --name r --duration 8h"
     assert meshproof(line).stdout == "replay filed --run=r --nodes=1 --duration=28800"
-    assert meshproof(line, MESHPROOF_PARTITION="exported").stdout.startswith("replay exported ")
+    assert meshproof(line, MESHPROOF_RACK="exported").stdout.startswith("replay exported ")
 
 
 def test_it_serves_qualify(meshproof):
-    ran = meshproof("qualify --on replay --partition new --json")
+    ran = meshproof("qualify --on replay --rack new --json")
     assert verdicts(ran) == {f"new-{n}": "qualified" for n in range(4)}
 
 
 def test_it_serves_cleanup(meshproof):
-    assert meshproof("cleanup --on replay --partition gpu").stdout == "removed old-in-gpu\n"
+    assert meshproof("cleanup --on replay --rack gpu").stdout == "removed old-in-gpu\n"
 
 
 def test_it_reads_a_shared_flag_in_its_own_way(meshproof):
@@ -124,11 +122,11 @@ def test_it_reads_a_shared_flag_in_its_own_way(meshproof):
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("run --partition gpu", "--partition has no use with --on local. Add --on replay,"),
+        ("run --rack gpu", "--rack has no use with --on local. Add --on replay,"),
         ("run --on replay --queue team", "--queue has no use with --on replay. Add --on k8s,"),
-        ("run --on replay --partition closed", "that partition is closed"),
-        ("preflight --on replay", "there is no preflight. Use --on k8s."),
-        ("render --on local", "Use --on k8s or --on replay."),
+        ("run --on replay --rack closed", "that rack is closed"),
+        ("preflight --on replay", "there is no preflight. Use --on k8s"),
+        ("render --on local", " or --on replay."),
     ],
 )
 def test_what_does_not_fit_is_refused_with_the_launchers_that_it_fits(meshproof, line, said):

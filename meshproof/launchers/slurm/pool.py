@@ -1,0 +1,177 @@
+"""A fleet on Slurm: a partition, a reservation, an allocation, or the nodes that are named."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from meshproof.analysis.fleet import previous
+from meshproof.core import job_names
+from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.options import flag_of
+from meshproof.core.records import FleetNode, NodesDiscovered
+from meshproof.core.results import Results
+from meshproof.core.text import counted, in_order, some_of
+from meshproof.launchers.interface import Capacity, Launch, NodePool
+from meshproof.launchers.slurm import allocation, inventory, preflight, script
+from meshproof.launchers.slurm.jobs import Queue
+from meshproof.launchers.slurm.launch import SlurmLaunch, require_new_name
+from meshproof.launchers.slurm.options import SlurmOptions, SlurmSettings
+from meshproof.launchers.slurm.request import Request
+
+_WITHOUT_USE = {
+    "topology_key": "nodes are grouped by their switch where Slurm knows it",
+    "include_cordoned": "a drained node runs no job. Reserve it, resume it, and give --reservation",
+    "label": "its nodes take no labels. Give Slurm the lists of nodes in --out",
+}
+_UNLISTED = "Slurm does not show you its nodes, so neither their states nor their GPUs were seen"
+_MOST_GUESSES = 5
+
+
+class SlurmPool(NodePool[SlurmOptions]):
+    def __init__(self, settings: SlurmSettings, run: str) -> None:
+        for option, why in _WITHOUT_USE.items():
+            if getattr(settings.fleet, option):
+                raise UsageError(f"{flag_of(option)} has no use with --on slurm: {why}.")
+        if "exclude" in settings.launcher.passed:
+            raise UsageError(
+                "qualify names each job's nodes, so choose with --node, not --exclude."
+            )
+        self._given, self.settings = settings, settings.updated(node=(), nodes=1)
+        self._request = (Request.of if settings.fleet.plan else Request.to_start)(
+            self.settings, run
+        )
+        self._request = replace(self._request, held=allocation.current())
+        script.render(self._request)  # a path that cannot be mounted is wrong usage
+        self._queue = Queue()
+        self._names: list[str] = []
+
+    def discover(
+        self, named: Sequence[str], earlier: Results | None
+    ) -> tuple[NodesDiscovered, Capacity]:
+        request = self._request = self._request.informed()
+        if not self._given.fleet.plan:
+            require_new_name(request, job_names.runs_of(request.run))
+            if not self.settings.launcher.skip_preflight:
+                preflight.require_access(request)
+        chosen = named or [node.name for node in (earlier.nodes if earlier else ())]
+        fleet = list(chosen or self._whole_fleet())
+        self._require_count(fleet)
+        known, proven = request.known.nodes, previous.proven(earlier)
+        sound = {n for n in proven if not known or (n in known and not known[n].is_dead)}
+        self._names = sorted({*fleet, *proven}, key=in_order)
+        away, switches = self._away(), inventory.switches()
+        members = tuple(
+            FleetNode(
+                name,
+                self._kind(name),
+                switches.get(name, ""),
+                away.get(name, ""),
+                "",
+                name in sound,
+            )
+            for name in self._names
+        )
+        return NodesDiscovered(members, tuple(self._caveats(bool(chosen)))), Capacity(away)
+
+    def _whole_fleet(self) -> Sequence[str]:
+        request = self._request
+        if request.held:
+            return request.held.nodes
+        if not request.known.nodes:
+            raise LaunchError("Slurm shows you no node. Name them with --node or --nodes-file.")
+        nodes = request.candidates
+        if request.reserved and not request.asked_partitions:
+            nodes = [request.known.nodes[n] for n in request.reserved if n in request.known.nodes]
+        if self._needs_gpus:
+            having = [node for node in request.known.nodes.values() if node.gpus]
+            if not (nodes := [node for node in nodes if node.gpus]):
+                others = some_of(dict.fromkeys(p for node in having for p in node.partitions))
+                raise LaunchError(
+                    f"no node of {', '.join(request.partitions)} has a GPU. "
+                    f"Choose --partition among {others}, or add --device cpu."
+                )
+        if not nodes:
+            raise LaunchError("no node matches. Check --partition and --reservation.")
+        return [node.name for node in nodes]
+
+    def _require_count(self, fleet: Sequence[str]) -> None:
+        world = self._given.world
+        if "nodes" in world.given and world.nodes not in (
+            len(self._given.launcher.node),
+            len(fleet),
+        ):
+            raise UsageError(
+                f"--nodes is {world.nodes}, but the fleet has {counted(len(fleet), 'node')}, "
+                "and qualify tests them all. Leave it out, or choose with --node or --partition."
+            )
+
+    @property
+    def _needs_gpus(self) -> bool:
+        """A site that lists none may still have them."""
+        nodes = self._request.known.nodes.values()
+        return self._request.on_accelerators and any(node.gpus for node in nodes)
+
+    def _caveats(self, chosen: bool) -> Iterator[str]:
+        request = self._request
+        if not request.known.nodes:
+            yield _UNLISTED
+        if chosen or request.held or request.reserved or request.asked_partitions:
+            return
+        left = request.known.nodes.keys() - set(self._names)
+        if self._needs_gpus:
+            left = {name for name in left if request.known.nodes[name].gpus}
+        if left:
+            yield f"{counted(len(left), 'node')} outside the default partition went untested"
+
+    def _kind(self, name: str) -> str:
+        """A job lies within one partition."""
+        request = self._request
+        if not (node := request.known.nodes.get(name)):
+            return ""
+        gpus = f"{node.gpus} gpu {node.model}" if node.gpus and request.on_accelerators else ""
+        partition = None if request.held else request.known.partition_of([name], self._partitions)
+        return " in ".join(filter(None, [gpus.strip(), partition]))
+
+    @property
+    def _partitions(self) -> list[str]:
+        return self._request.asked_partitions
+
+    def _away(self) -> dict[str, str]:
+        request, needs_gpus = self._request, self._needs_gpus
+        known, reserved = request.known, set(request.reserved)
+        held = set(request.held.nodes if request.held else ())
+        away: dict[str, str] = {}
+        for name in self._names:
+            node = known.nodes.get(name)
+            if held:  # its job goes on while a node drains
+                if name not in held:
+                    away[name] = "it is not in this allocation"
+            elif not node:
+                if known.nodes:
+                    guess = preflight.guess(name, known) if len(away) < _MOST_GUESSES else ""
+                    away[name] = f"Slurm has no such node{guess}"
+            elif node.is_out_of_service:
+                away[name] = node.condition
+            elif node.is_busy:
+                away[name] = f"busy: other jobs run on it ({node.state})"
+            elif reserved and name not in reserved:
+                away[name] = "it is not in the reservation"
+            elif node.is_reserved and not reserved:
+                away[name] = f"{node.condition}; --reservation would test it"
+            elif not (partition := known.partition_of([name], self._partitions)):
+                away[name] = f"it is not in --partition, but in {', '.join(node.partitions)}"
+            elif (state := known.partitions[partition].state) != "up":
+                away[name] = f"its partition {partition} is {state}"
+            elif needs_gpus and not node.gpus:
+                away[name] = "Slurm lists no GPU on it"
+        return away
+
+    def look_again(self) -> Capacity:
+        self._request = self._request.informed()
+        return Capacity(self._away())
+
+    def launch(self, settings: SlurmSettings, run: str, nodes: Sequence[str]) -> Launch:
+        request = replace(self._request, settings=settings, run=run)
+        if len(self._partitions) > 1:
+            partition = request.known.partition_of(nodes, self._partitions)
+            request = replace(request, settings=settings.updated(partition=partition))
+        return SlurmLaunch(settings, request, self._queue)

@@ -1,0 +1,61 @@
+"""What Slurm, a dead node or the user does to a run. Most of the time goes in waiting."""
+
+import signal
+
+from tests.slurm import runs
+from tests.support import REPORTS, eventually
+
+PROLOG = "/run/slurmlab/hooks/prolog"
+
+
+def test_a_time_limit_is_named(slurm):
+    ran = runs.start(slurm, slurm.take(1), "endless", "--slurm-option=--time=1").finish()
+    runs.assert_incomplete(slurm, ran, "TIMEOUT", "DUE TO TIME LIMIT", "--time")
+
+
+def test_a_dead_node_is_named_and_its_peer_is_not_blamed(slurm):
+    alive, dead = nodes = slurm.take(2)
+    running = runs.start(slurm, nodes, "endless")
+    running.wait_for_log("under way", node=1)
+    slurm.afterwards(slurm.control, "node-start", dead[-1])
+    slurm.control("node-stop", dead[-1])
+    ran = running.finish()
+    assert ran.code == 1, ran.output
+    assert "NODE_FAIL" in ran.results["reason"]
+    assert f"{dead} is down" in ran.results["reason"]
+    assert runs.verdicts(ran) == {alive: "untested", dead: "failed"}
+    assert [suspect["nodes"] for suspect in ran.results["suspects"]] == [[dead]]
+    runs.assert_nothing_left(slurm)
+
+
+def test_a_failed_prolog_is_named(slurm):
+    (node,) = nodes = slurm.take(1)
+    hook = f'#!/bin/sh\n[ "$SLURMD_NODENAME" != {node} ]\n'
+    slurm.afterwards(slurm.admin, "scontrol", "update", f"nodename={node}", "state=resume")
+    slurm.afterwards(slurm.admin, "sh", "-c", f"echo '#!/bin/sh' >{PROLOG}")
+    slurm.admin("sh", "-c", f'printf %s "$0" >{PROLOG}', hook)
+    ran = runs.start(slurm, nodes, "tiny").finish()
+    runs.assert_incomplete(slurm, ran, f"{node} is drain", "Prolog error")
+
+    ran = runs.start(slurm, nodes, "tiny").finish()
+    runs.assert_incomplete(slurm, ran, "0 can take a job", "Prolog error")
+
+
+def test_ctrl_c_leaves_reports_and_neither_a_job_nor_a_process(slurm):
+    (node,) = nodes = slurm.take(1)
+    running = runs.start(slurm, nodes, "endless")
+    running.wait_for_log("under way")
+    running.process.send_signal(signal.SIGINT)
+    ran = running.finish()
+    assert (ran.code, ran.results["reason"]) == (130, "interrupted by SIGINT"), ran.output
+    assert all((ran.out / report).exists() for report in REPORTS)
+    runs.assert_nothing_left(slurm)
+    eventually(lambda: "python" not in slurm.control("enter", node, "ps", "ax"), "no process", 20)
+
+
+def test_a_pending_job_says_why_it_waits_until_its_limit(slurm):
+    (node,) = nodes = slurm.take(1)
+    slurm.run("sbatch", f"--nodelist={node}", "--chdir=/", "--output=/dev/null", "--wrap=sleep 600")
+    eventually(lambda: runs.state_of(slurm, node) != "idle", "the other job")
+    running = runs.start(slurm, nodes, "tiny", "--queue-timeout=3")
+    runs.assert_incomplete(slurm, running.finish(), "PENDING (Resources)", "--queue-timeout")

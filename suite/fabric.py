@@ -24,6 +24,7 @@ _NO_GPUDIRECT = "RDMA goes through the host's memory, without GPUDirect: is nvid
 
 # First, since a dead link costs it one step, and a collective the whole case timeout.
 @pytest.mark.smoke
+@pytest.mark.gate
 def test_pairs(fabric: Fabric, rank_config: RankConfig) -> None:
     """Every pair of nodes on every rail, and of ranks in a node: reachable, exact and not slow."""
     sweep = PairSweep(fabric, rank_config.case_timeout / _STEPS_IN_A_CASE_TIMEOUT)
@@ -33,6 +34,7 @@ def test_pairs(fabric: Fabric, rank_config: RankConfig) -> None:
 
 
 @pytest.mark.smoke
+@pytest.mark.gate
 def test_transport(
     world: World, fabric: Fabric, evidence: Evidence, rank_config: RankConfig, monitor: Monitor
 ) -> None:
@@ -77,6 +79,7 @@ def _require_no_rdma(ports: list[Port], evidence: Evidence) -> None:
         evidence.report(Finding("data goes over sockets, as every RDMA port is down", of_nic=True))
 
 
+@pytest.mark.gate("world-all_reduce_sum")
 @pytest.mark.parametrize("collective", COLLECTIVES, ids=lambda collective: collective.name)
 def test_collective(
     fabric: Fabric, evidence: Evidence, collective: Collective, within_node: bool

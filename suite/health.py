@@ -14,6 +14,7 @@ _SECONDS_OF_LOAD = 1  # for a link to come up to speed
 
 
 @pytest.mark.smoke
+@pytest.mark.gate
 @pytest.mark.rules(BEFORE_LOAD)
 def test_before_load(world: World, monitor: Monitor, evidence: Evidence, rule: str) -> None:
     """No fault stands from before the run."""
@@ -21,6 +22,7 @@ def test_before_load(world: World, monitor: Monitor, evidence: Evidence, rule: s
 
 
 @pytest.mark.smoke
+@pytest.mark.gate
 @pytest.mark.last
 @pytest.mark.rules(AFTER_LOAD)
 def test_after_load(

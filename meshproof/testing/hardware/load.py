@@ -25,6 +25,7 @@ class LoadProfile:
     slow_device: float  # a metric under this share of its peers' may be slow
     slow_link: float
     slow_host: float  # of copies from the host
+    most_partners: int | None = None  # nodes that each node meets in the pair sweep; None for all
 
 
 _CPU = LoadProfile(
@@ -58,9 +59,17 @@ _ACCELERATOR = LoadProfile(
     slow_host=stragglers.OF_HOST_LINKS,
 )
 _SECONDS_TO_HEAT = 120
+_PARTNERS_AT_A_GATE = 4  # so that two bad ones do not make a healthy node look bad
 
 
 def load_for(world: World, rank_config: RankConfig) -> LoadProfile:
+    load_profile = _for_device(world, rank_config)
+    if world.profile == "gate":
+        return replace(load_profile, size_step=16, most_partners=_PARTNERS_AT_A_GATE)
+    return load_profile
+
+
+def _for_device(world: World, rank_config: RankConfig) -> LoadProfile:
     if world.device.type == "cpu":
         return _CPU
     load_profile = _ACCELERATOR
@@ -73,7 +82,7 @@ def load_for(world: World, rank_config: RankConfig) -> LoadProfile:
         load_profile = replace(load_profile, load_seconds=_SECONDS_TO_HEAT)
     elif rank_config.sustained:  # most of a --duration should be spent under load
         load_profile = replace(load_profile, load_seconds=_SECONDS_TO_HEAT)
-    elif world.profile == "smoke":
+    elif world.profile in ("gate", "smoke"):
         load_profile = replace(load_profile, load_seconds=1)
     if world.shares_device or devices.shares_through_gloo(world.device, world.backend):
         # Ranks may take turns on one device, and their messages go through the host.

@@ -1,4 +1,4 @@
-"""The pair sweep: each rank with its own node's others, and along its rail with every node.
+"""The pair sweep: each rank with its own node's others, and along its rail with other nodes.
 
 Each pair has a group of its own. NCCL's PXN sends through another GPU of the same group and node,
 so in such a group it is off, and a rank's metric is that of its own NIC.
@@ -6,6 +6,7 @@ so in such a group it is off, and a rank's metric is that of its own NIC.
 
 import re
 import time
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -61,7 +62,9 @@ class PairSweep:
         for local in schedule.partners(rail, world.ranks_per_node):
             if local is not None:
                 self.meet(first + local, "sweep")
-        for node in schedule.partners(world.node, world.nodes):
+        for node in schedule.partners(
+            world.node, world.nodes, self._fabric.load_profile.most_partners
+        ):
             if node is not None:
                 self.meet(node * world.ranks_per_node + rail, "sweep")
 
@@ -74,6 +77,9 @@ class PairSweep:
         if world.nodes > 1:
             rail = (self.pairs.get(peer) for peer in range(world.local_rank, world.size, per_node))
             self._evidence.links = tuple(stragglers.rounded(p.bandwidth) if p else 0 for p in rail)
+        if (met := self._fabric.load_profile.most_partners) and met < world.nodes - 1:
+            self._evidence.caveat(f"each node's links were tested with up to {met} other nodes")
+            self._evidence.paths[:] = [replace(bad, nodes_met=met) for bad in self._evidence.paths]
 
     def meet(self, peer: int, topic: str) -> list[Pair]:
         """The pair at its best so far, or nothing if the peer cannot be reached."""

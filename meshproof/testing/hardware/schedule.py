@@ -16,10 +16,14 @@ class Pair(NamedTuple):
     bandwidth: float
 
 
-def partners(member: int, count: int) -> Iterator[int | None]:
-    """A round robin: in each round the pairs are disjoint. None is a round off."""
+def partners(member: int, count: int, most: int | None = None) -> Iterator[int | None]:
+    """A round robin: in each round the pairs are disjoint. None is a round off.
+
+    `most` rounds are chosen so that a member's partners lie far apart, and so in different racks.
+    """
     rounds = count - 1 + count % 2
-    for number in range(rounds if count > 1 else 0):
+    apart = max(1, rounds // (2 * most)) if most else 1
+    for number in range(0, rounds if count > 1 else 0, apart)[:most]:
         partner = (2 * number - member) % rounds
         if member == rounds:
             yield number

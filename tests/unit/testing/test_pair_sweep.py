@@ -6,16 +6,20 @@ Threads stand in for ranks, torch's in-memory store for torchrun's, and a functi
 import contextlib
 import types
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
 import torch.distributed as dist
+from hypothesis import given
+from hypothesis import strategies as st
 
 from meshproof.core.records import CaseEnded, End
 from meshproof.core.scratch import SCRATCH_VARIABLE
 from meshproof.node.rank import outcome
 from meshproof.testing import torch_private
 from meshproof.testing.evidence import Evidence
+from meshproof.testing.hardware import schedule
 from meshproof.testing.hardware.load import load_for
 from meshproof.testing.hardware.pairs import PairSweep
 from meshproof.testing.hardware.slow_pairs import SlowPairs
@@ -40,7 +44,7 @@ def swept(monkeypatch):
     monkeypatch.setattr(torch_private, "default_store", lambda: store)
     monkeypatch.setattr(dist, "get_pg_count", lambda: 0)
 
-    def sweep(nodes, per_node, wire):
+    def sweep(nodes, per_node, wire, profile="standard"):
         """`wire(ends, alone)` gives GB/s between nodes, or 0 for a dead pair."""
 
         def be_rank(rank):
@@ -48,7 +52,7 @@ def swept(monkeypatch):
             fabric = types.SimpleNamespace(world=world, evidence=Evidence(), device=CPU)
             fabric.store_exchange, fabric.load_profile = (
                 StoreExchange(world, "sweep"),
-                load_for(GPU, JOB),
+                load_for(replace(GPU, profile=profile), JOB),
             )
             fabric.patterns = lambda: None
             pairs = PairSweep(fabric, 1)
@@ -63,6 +67,7 @@ def swept(monkeypatch):
             pairs._exchange = exchange
             pairs.meet_every_peer()
             SlowPairs(fabric, pairs).find()
+            pairs.record_figures()
             return outcome.report(rank, fabric.evidence, None, 1), fabric.evidence.measures(
                 rank, ""
             )
@@ -118,6 +123,27 @@ def test_a_healthy_rank_that_meets_dead_ones_in_a_row_does_not_give_up(swept, de
 def test_a_bad_rail_switch_condemns_no_node(swept, bandwidth):
     found = swept(5, 4, lambda ends, _: bandwidth if min(ends) % 4 == 3 else 48)
     assert found == ([("nic", (3, 7, 11, 15, 19))], "s" * 5)
+
+
+@given(st.integers(1, 600))
+def test_a_gates_sweep_has_at_most_four_rounds_and_leaves_no_node_out(count):
+    every = [list(schedule.partners(member, count, 4)) for member in range(count)]
+    for me, partners in enumerate(every):
+        assert len(partners) <= 4
+        assert len(set(partners) - {None, me}) >= min(3, count - 1)
+        assert all(p is None or every[p][turn] == me for turn, p in enumerate(partners))
+
+
+@pytest.mark.parametrize("bandwidth", [0, 10])
+def test_a_gates_few_partners_single_out_a_bad_nic(swept, bandwidth):
+    found = swept(16, 2, lambda ends, _: bandwidth if 11 in ends else 48, "gate")
+    assert found == ([("nic", (11,))], "u" * 5 + "f" + "u" * 10)
+
+
+def test_at_a_gate_a_dead_rack_does_not_condemn_the_partners_of_its_nodes(swept):
+    rack = set(range(8, 16))
+    _, verdicts = swept(41, 1, lambda ends, _: 0 if ends & rack else 48, "gate")
+    assert verdicts == "".join("f" if node in rack else "u" for node in range(41))
 
 
 def test_a_link_that_connects_and_carries_nothing_times_out_at_its_first_message(monkeypatch):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from meshproof.core.records import NodeLost
+from meshproof.core.results import Verdict
 from meshproof.core.serialization import from_data, to_data
 
 T = TypeVar("T")
@@ -21,6 +22,16 @@ class Greeting:
     nodes: int
     address: str
     port: int
+    patience: float | None = None  # the seconds that are left of its overall timeout
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """What node 0 makes of everyone's records."""
+
+    verdict: Verdict
+    lines: tuple[str, ...]
+    at_fault: tuple[int, ...] = ()  # node ranks
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,8 @@ class Turn:
     peers: tuple[Greeting, ...] = ()
     lost: tuple[NodeLost, ...] = ()
     refusal: str = ""
+    last: bool = False  # the node has ended, and waits only for the conclusion
+    conclusion: Conclusion | None = None
 
 
 class Channel:

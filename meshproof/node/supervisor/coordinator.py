@@ -6,25 +6,35 @@ same decision. A round is also a heartbeat: a node that misses one is lost.
 
 import abc
 import asyncio
+import contextlib
 import hmac
+import math
 import socket
-from collections.abc import Iterable
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.records import ConnectionProbe, NodeLost, NodesAbsent
 from meshproof.core.text import some_of
 from meshproof.node.supervisor import network
-from meshproof.node.supervisor.channel import GREETING_BYTES, Channel, Greeting, Turn
+from meshproof.node.supervisor.channel import GREETING_BYTES, Channel, Conclusion, Greeting, Turn
 from meshproof.node.supervisor.log import NodeLog
 from meshproof.node.supervisor.options import Options
 
 _RETRY_SECONDS = 0.25
 _CONNECT_SECONDS = 5
+_SECONDS_TO_JUDGE_A_NODE = 0.2  # some seven times what it takes
+_TIME_UP = "time is up"
 
 
 class Stop(Exception):
     """The run cannot go on. The text says why."""
+
+
+class TimeUp(Stop):
+    """Some node's overall timeout has run out. All hear of it in one round, and only once."""
 
 
 class NodesLost(Stop):
@@ -39,17 +49,33 @@ class Coordinator(abc.ABC):
         self._channels: dict[int, Channel] = {}
         self._peers: dict[int, network.Endpoint] = {}
         self._servers: list[asyncio.AbstractServer] = []
-        self.met = options.nodes == 1
+        self._silent: set[int] = set()  # nodes that will say no more
+        self._deadline = time.monotonic() + (options.timeout or math.inf)
         self.address = network.LOOPBACK  # this node's own
         self.record_set = RecordSet()  # on node 0, every node's records
+        self.lines: dict[int, list[str]] = defaultdict(list)  # the same, as each node wrote them
 
     @abc.abstractmethod
     async def meet(self) -> None:
         """Wait until every node has arrived."""
 
     @abc.abstractmethod
+    async def conclude(self, problem: str, judge: Callable[[], Conclusion]) -> Conclusion | None:
+        """Node 0 gets the last records of all that can still talk, and calls `judge` for them.
+
+        None on a node that has lost touch with node 0. `problem` is this node's, if it has one.
+        """
+
+    @abc.abstractmethod
+    async def _round(self, words: tuple[str, ...]) -> frozenset[str]: ...
+
     async def agree(self, *words: str) -> frozenset[str]:
         """One round."""
+        said = await self._round(words + (_TIME_UP,) * (time.monotonic() > self._deadline))
+        if _TIME_UP in said:
+            self._deadline = math.inf
+            raise TimeUp(f"the --timeout of {self._options.timeout or 0:g} s ran out")
+        return said
 
     async def probe(self, all_listening: bool) -> bool:
         """Try to connect to every other node, and record those that cannot be reached."""
@@ -72,26 +98,38 @@ class Coordinator(abc.ABC):
 
     def own_records(self) -> tuple[str, ...]:
         lines = tuple(self._log.unshared())
+        self.take(self._options.node_rank, lines)
+        return lines
+
+    def take(self, node: int, lines: tuple[str, ...]) -> None:
+        self.lines[node] += lines
         for line in lines:
             self.record_set.read(line)
-        return lines
+
+    def _end_of_meeting(self) -> float:
+        return min(self._deadline, time.monotonic() + self._options.start_timeout)
 
     def _tell_all(self, turn: Turn) -> None:
         for channel in self._channels.values():
             channel.send(turn)
 
     def _know(self, peers: Iterable[Greeting]) -> None:
-        me, self.met = self._options.node_rank, True
+        me = self._options.node_rank
         # Each node starts with the one after it, so that not all try the same one at once.
         in_turn = sorted(peers, key=lambda peer: (peer.node - me) % self._options.nodes)
         self._peers = {peer.node: (peer.address, peer.port) for peer in in_turn if peer.node != me}
 
     async def _hear(self, node: int, seconds: float) -> Turn:
         try:
-            return await self._channels[node].receive(Turn, seconds)
+            turn = await self._channels[node].receive(Turn, seconds)
+            self.take(node, turn.records)
+            if turn.last:
+                raise ConnectionError("it ended before the others")
         except ConnectionError as error:
             where = network.show(self._peers[node])
-            return Turn(lost=(NodeLost(node, self._options.node_rank, f"{where}: {error}"),))
+            turn = Turn(lost=(NodeLost(node, self._options.node_rank, f"{where}: {error}"),))
+        self._silent.update(lost.node for lost in turn.lost)
+        return turn
 
 
 class Leader(Coordinator):
@@ -101,13 +139,17 @@ class Leader(Coordinator):
             return
         arrived: dict[int, Greeting] = {}
         complete = asyncio.Event()
+        deadline = self._end_of_meeting()
 
         async def admit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            nonlocal deadline
             channel = Channel(reader, writer)
             if greeting := await self._check_greeting(channel):
                 self._channels[greeting.node] = channel
                 arrived[greeting.node] = replace(greeting, token="")
                 self.address = network.own_address(writer)
+                if greeting.patience is not None:  # it must hear who is absent before it leaves
+                    deadline = min(deadline, time.monotonic() + greeting.patience)
                 if len(arrived) == options.nodes - 1:
                     complete.set()
             else:
@@ -115,17 +157,15 @@ class Leader(Coordinator):
 
         listener = self._listen()
         self._servers = [await asyncio.start_server(admit, sock=listener, backlog=network.BACKLOG)]
-        try:
-            await asyncio.wait_for(complete.wait(), options.start_timeout)
-        except asyncio.TimeoutError:
-            absent = tuple(node for node in range(1, options.nodes) if node not in arrived)
+        while not complete.is_set() and time.monotonic() < deadline:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(complete.wait(), _RETRY_SECONDS)
+        if absent := tuple(node for node in range(1, options.nodes) if node not in arrived):
             self._log.record(NodesAbsent(absent))
-            why = (
+            raise Stop(
                 f"node rank {some_of(map(str, absent))} had not reached node 0 "
                 f"after {options.start_timeout:g} s"
             )
-            self._tell_all(Turn(refusal=why))
-            raise Stop(why) from None
         me = Greeting("", 0, options.nodes, self.address, listener.getsockname()[1])
         self._know(arrived.values())
         self._tell_all(Turn(peers=(me, *arrived.values())))
@@ -159,13 +199,10 @@ class Leader(Coordinator):
             return greeting
         return None
 
-    async def agree(self, *words: str) -> frozenset[str]:
+    async def _round(self, words: tuple[str, ...]) -> frozenset[str]:
         seconds = self._options.silence_timeout
         turns = await asyncio.gather(*(self._hear(node, seconds) for node in self._channels))
         self.own_records()
-        for turn in turns:
-            for line in turn.records:
-                self.record_set.read(line)
         if losses := tuple(lost for turn in turns for lost in turn.lost):
             self._tell_all(Turn(lost=losses))
             raise NodesLost(losses)
@@ -173,14 +210,40 @@ class Leader(Coordinator):
         self._tell_all(Turn(tuple(union)))
         return union
 
+    async def conclude(self, problem: str, judge: Callable[[], Conclusion]) -> Conclusion:
+        for server in self._servers:  # a node that hears of a pass may use the port at once
+            server.close()
+        if problem:
+            self._tell_all(Turn(refusal=problem))
+        awaited = self._channels.keys() - self._silent
+        await asyncio.gather(*map(self._take_last_records, awaited))
+        self.own_records()
+        conclusion = judge()
+        self._tell_all(Turn(conclusion=conclusion))
+        await asyncio.gather(*map(self._see_off, self._channels.keys() - self._silent))
+        return conclusion
+
+    async def _take_last_records(self, node: int) -> None:
+        turn = Turn()
+        try:
+            while not turn.last:
+                turn = await self._channels[node].receive(Turn, self._options.silence_timeout)
+                self.take(node, turn.records)
+        except ConnectionError:
+            self._silent.add(node)
+
+    async def _see_off(self, node: int) -> None:
+        """The end that closes first holds its port in TIME_WAIT, so node 0 closes last."""
+        with contextlib.suppress(ConnectionError):
+            await self._channels[node].receive(Turn, _CONNECT_SECONDS)
+
 
 class Follower(Coordinator):
     async def meet(self) -> None:
         options = self._options
         self._peers[0] = leader = (options.address, options.port)
-        clock = asyncio.get_running_loop().time
-        deadline, why = clock() + options.start_timeout, "timed out"
-        while clock() < deadline:
+        deadline, why = self._end_of_meeting(), "timed out"
+        while time.monotonic() < deadline:
             try:
                 answer = await self._greet(leader)
             except (OSError, asyncio.TimeoutError) as error:
@@ -188,12 +251,9 @@ class Follower(Coordinator):
                 self.close()
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            if answer.lost:
-                raise NodesLost(answer.lost)
-            if answer.refusal:
-                raise Stop(answer.refusal)
-            self._know(answer.peers)
+            self._know(_unless_stopped(answer).peers)
             return
+        self._silent.add(0)
         self._log.record(ConnectionProbe({"0": f"{network.show(leader)}: {why}"}))
         raise Stop(f"could not reach node 0 at {network.show(leader)}: {why}")
 
@@ -208,16 +268,33 @@ class Follower(Coordinator):
         )
         self._servers = [await hang_up]
         port = listener.getsockname()[1]
-        channel.send(Greeting(self._token, options.node_rank, options.nodes, self.address, port))
+        left = self._end_of_meeting() - time.monotonic()
+        place = (options.node_rank, options.nodes, self.address, port)
+        channel.send(Greeting(self._token, *place, left if options.timeout else None))
         try:
-            return await channel.receive(Turn, options.start_timeout + options.silence_timeout)
+            return await channel.receive(Turn, left + options.silence_timeout)
         except ConnectionError as error:
             raise ConnectionError(f"{error}; do --run and MESHPROOF_TOKEN match?") from None
 
-    async def agree(self, *words: str) -> frozenset[str]:
+    async def _round(self, words: tuple[str, ...]) -> frozenset[str]:
         self._tell_all(Turn(words, self.own_records()))
         # Node 0 may itself be waiting out another node's silence.
         answer = await self._hear(0, 2 * self._options.silence_timeout)
-        if answer.lost:
-            raise NodesLost(answer.lost)
-        return frozenset(answer.words)
+        return frozenset(_unless_stopped(answer).words)
+
+    async def conclude(self, problem: str, judge: Callable[[], Conclusion]) -> Conclusion | None:
+        options, turn = self._options, Turn()
+        self._tell_all(Turn(records=self.own_records(), last=True))
+        seconds = 2 * options.silence_timeout + options.nodes * _SECONDS_TO_JUDGE_A_NODE
+        with contextlib.suppress(ConnectionError):
+            while not turn.conclusion and self._channels.keys() - self._silent:
+                turn = await self._channels[0].receive(Turn, seconds)
+        return turn.conclusion
+
+
+def _unless_stopped(answer: Turn) -> Turn:
+    if answer.lost:
+        raise NodesLost(answer.lost)
+    if answer.refusal:
+        raise Stop(answer.refusal)
+    return answer

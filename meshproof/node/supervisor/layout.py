@@ -15,6 +15,10 @@ CPU_RANKS = 4
 _GROUP_TIMEOUT_MARGIN = 120  # the supervisor's clock must fire before any group's
 
 
+class TooFewDevices(UsageError):
+    pass
+
+
 @dataclass(frozen=True)
 class Layout:
     device: str
@@ -28,14 +32,14 @@ def choose(options: Options, accelerator: str, count: int) -> Layout:
         if options.allow_cpu and not count:
             device = "cpu"
         elif not count:
-            raise UsageError("this node has no accelerator. To test its CPU, add --device cpu.")
+            raise TooFewDevices("this node has no accelerator. To test its CPU, add --device cpu.")
         else:
             device = accelerator
     if device == "cpu":
         return Layout(device, options.ranks_per_node or CPU_RANKS)
     if device != accelerator:
         found = counted(count, f"{accelerator} device") if count else "no accelerator"
-        raise UsageError(
+        raise TooFewDevices(
             f"--device {device} was asked for, but torch finds {found} here. Check the driver "
             f"and that torch is a {device} build, or test the CPU with --device cpu."
         )
@@ -44,7 +48,7 @@ def choose(options: Options, accelerator: str, count: int) -> Layout:
         # On a cluster, or where the device was named, too few of them is what must be told.
         if count == 1 and options.device == "auto" and options.allow_cpu:
             return Layout(device, ranks, shares_device=True)
-        raise UsageError(
+        raise TooFewDevices(
             f"{ranks * sharers} ranks need as many accelerators, and torch finds {count}. "
             "Ask for fewer ranks, or let them share with --backend gloo."
         )

@@ -4,12 +4,19 @@ import argparse
 import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from meshproof import __version__
 from meshproof.core import parsers
-from meshproof.core.options import NODE_OPTIONS, CaseOptions, DeviceOptions, LimitOptions, flag_of
+from meshproof.core.options import (
+    NODE_OPTIONS,
+    CaseOptions,
+    DeviceOptions,
+    LimitOptions,
+    Option,
+    flag_of,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,41 +28,45 @@ class Options(DeviceOptions, CaseOptions, LimitOptions):
     nodes: int
     node_rank: int
     image: str
-    shipped: str
-    allow_cpu: bool
-    shared_machine: bool
-    slot: int | None
-    lifeline: bool
-    listen_fd: int | None
-    mode: str
-    unknown: list[str]
+    shipped: str = ""
+    allow_cpu: bool = False
+    shared_machine: bool = False
+    slot: int | None = None
+    lifeline: bool = False
+    listen_fd: int | None = None
+    mode: str = "run"
+    unknown: list[str] = field(default_factory=list)
+    timeout: float | None = None  # for the whole run, where no runner limits it
 
 
 def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Options:
     """Flags that this version lacks are kept, to be refused in a record that the runner reads."""
     parser = _parser(environment)
     given, unknown = parser.parse_known_args(arguments)
+    return settle(parser, given, unknown=unknown)
+
+
+def settle(parser: argparse.ArgumentParser, given: argparse.Namespace, **more: Any) -> Options:
+    """Refuses, through the parser, a node that cannot know its place."""
+    runs = getattr(given, "mode", "run") == "run"
     if given.nodes is None and given.address:
         parser.error("an address of node 0 is given, so --nodes must say how many nodes there are")
     given.nodes = given.nodes or 1
-    if given.node_rank is None and given.nodes > 1 and given.mode == "run":
+    if given.node_rank is None and given.nodes > 1 and runs:
         parser.error("with several nodes, each needs its own --node-rank")
     given.node_rank = given.node_rank or 0
     if given.node_rank >= given.nodes:
         parser.error(f"--node-rank must be below --nodes, which is {given.nodes}")
-    if given.nodes > 1 and not given.address and given.mode == "run":
+    if given.nodes > 1 and not given.address and runs:
         parser.error("with several nodes, --address must name node 0")
     if not re.fullmatch(r"[\w.-]{1,63}", given.run, re.ASCII):
         parser.error("--run takes up to 63 letters, digits, dots and hyphens")
     for name in (name for name, each in NODE_OPTIONS.items() if each.repeats):
         setattr(given, name, tuple(getattr(given, name)))
-    return Options(**vars(given), unknown=unknown)
+    return Options(**vars(given), **more)
 
 
 def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
-    def variable(*names: str, default: str | None = None) -> str | None:
-        return next((environment[name] for name in names if environment.get(name)), default)
-
     parser = argparse.ArgumentParser(
         prog="meshproof-node",
         description="Run one node's part of the suite and print its records. Start it once on "
@@ -63,6 +74,34 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=__version__)
+    add_flags(parser, environment, NODE_OPTIONS)
+    add = parser.add_argument_group("for launchers").add_argument
+    add("--shipped", default="", help="an archive, within which --checks then names paths")
+    add("--allow-cpu", action="store_true", help="let `auto` take the CPU, or share one GPU")
+    add("--shared-machine", action="store_true", help="all nodes share this machine's devices")
+    add("--slot", type=_whole(0), help="this node's share of them, by default its node rank")
+    add("--lifeline", action="store_true", help="stop when standard input closes")
+    add("--listen-fd", type=int, help="node 0's socket, already listening")
+    add(
+        "--mode",
+        choices=["run", "list", "devices"],
+        default="run",
+        help="or only print the case ids, or the choice of devices",
+    )
+    return parser
+
+
+def add_flags(
+    parser: argparse.ArgumentParser,
+    environment: Mapping[str, str],
+    options: Mapping[str, Option],
+    run: str = "meshproof",
+) -> None:
+    """Those that say where this node stands, and one for each of `options`."""
+
+    def variable(*names: str, default: str | None = None) -> str | None:
+        return next((environment[name] for name in names if environment.get(name)), default)
+
     add = parser.add_argument_group("where this node stands").add_argument
     add(
         "--nodes", type=_whole(1), default=_node_count(environment), help="[PET_NNODES, WORLD_SIZE]"
@@ -89,13 +128,13 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
         default=variable("MESHPROOF_NODE_NAME", default=socket.gethostname()),
         help="of this node in the reports [MESHPROOF_NODE_NAME]",
     )
-    add("--run", default="meshproof", help="the run's name, the same on every node")
+    add("--run", default=run, help="the run's name, the same on every node")
     add("--image", default="", help="the image's name, for the reports")
 
     add = parser.add_argument_group("as in `meshproof run`").add_argument
-    for name, option in NODE_OPTIONS.items():
+    for name, option in options.items():
         flags = filter(None, [option.short, flag_of(name)])
-        how: dict[str, Any] = {"type": _typed(option.parse), "metavar": option.metavar}
+        how: dict[str, Any] = {"type": typed(option.parse), "metavar": option.metavar}
         if option.is_switch:
             how = {"action": "store_true"}
         elif option.repeats:
@@ -105,21 +144,6 @@ def _parser(environment: Mapping[str, str]) -> argparse.ArgumentParser:
         add(*flags, help=option.full_help.replace("%", "%%"), **how)
     if (per_node := variable("PET_NPROC_PER_NODE") or "").isdecimal():
         parser.set_defaults(ranks_per_node=per_node)
-
-    add = parser.add_argument_group("for launchers").add_argument
-    add("--shipped", default="", help="an archive, within which --checks then names paths")
-    add("--allow-cpu", action="store_true", help="let `auto` take the CPU, or share one GPU")
-    add("--shared-machine", action="store_true", help="all nodes share this machine's devices")
-    add("--slot", type=_whole(0), help="this node's share of them, by default its node rank")
-    add("--lifeline", action="store_true", help="stop when standard input closes")
-    add("--listen-fd", type=int, help="node 0's socket, already listening")
-    add(
-        "--mode",
-        choices=["run", "list", "devices"],
-        default="run",
-        help="or only print the case ids, or the choice of devices",
-    )
-    return parser
 
 
 def _node_count(environment: Mapping[str, str]) -> str | None:
@@ -134,10 +158,10 @@ def _node_count(environment: Mapping[str, str]) -> str | None:
 
 
 def _whole(least: int, most: int = 2**62) -> Callable[[str], Any]:
-    return _typed(parsers.integer(least, most))
+    return typed(parsers.integer(least, most))
 
 
-def _typed(parse_value: Callable[[str], Any]) -> Callable[[str], Any]:
+def typed(parse_value: Callable[[str], Any]) -> Callable[[str], Any]:
     """argparse would hide the words of a ValueError."""
 
     def read(text: str) -> Any:

@@ -1,12 +1,15 @@
 """A node's run from start to end. Every node walks through it in step with the others."""
 
+import asyncio
 import contextlib
 import hashlib
 import itertools
 import os
 import secrets
 import time
+from typing import NoReturn
 
+from meshproof.core.errors import UsageError
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.records import (
     CaseBegun,
@@ -16,17 +19,18 @@ from meshproof.core.records import (
     Plan,
     StartFailed,
 )
-from meshproof.core.text import counted
+from meshproof.core.text import counted, name_ranks, some_of
 from meshproof.node.messages import RunCase
 from meshproof.node.supervisor import accelerators, layout, machine, network
 from meshproof.node.supervisor.case_monitor import CaseMonitor, CaseResult
-from meshproof.node.supervisor.coordinator import Coordinator, Stop
+from meshproof.node.supervisor.coordinator import Coordinator, Stop, TimeUp
 from meshproof.node.supervisor.environment import rank_environment
 from meshproof.node.supervisor.log import NodeLog
 from meshproof.node.supervisor.options import Options
 from meshproof.node.supervisor.world import LocalWorld
 
 _CLOSE_SECONDS = 5
+_READY, _WAITING = "ready", "waiting"
 _UNUSABLE = "a node's accelerators cannot be used"
 _OBSTACLE = "a node cannot use its RDMA ports"
 
@@ -42,6 +46,7 @@ class Supervisor:
         self._plan: Plan | None = None
         self._restarts = 0
         self._failed_cases: set[str] = set()
+        self._seen: set[tuple[str, str]] = set()  # each case with its endings and caveats so far
         self._warnings: dict[str, int] = {}  # the most that each case has given in one repeat
         self._health: dict[int, bytes] = {}  # what each rank's monitor saw in earlier worlds
         self.repeats, self.seconds = 0, 0.0
@@ -61,6 +66,21 @@ class Supervisor:
                 break
         if self._world:
             await self._world.finish(self._patience)
+
+    async def release_devices(self) -> None:
+        """Returns once no node has a rank left. Only the overall timeout bounds the wait."""
+        world = self._world
+        await self.close_world()
+        while await self._anyone(bool(world and not world.is_gone)):
+            await asyncio.sleep(0.2)
+
+    async def withdraw(self, error: UsageError) -> NoReturn:
+        """Tell the others why this node cannot take part, or they would wait out their timeout."""
+        await self._coordinator.meet()
+        said = await self._coordinator.agree(f"{self._options.name}: {error}")
+        if isinstance(error, layout.TooFewDevices) and _READY in said:  # its peers have enough
+            self._log.record(DevicesUnusable(str(error)))
+        raise Stop(min(said - {_READY}))
 
     async def close_world(self) -> None:
         if self._world:
@@ -88,7 +108,8 @@ class Supervisor:
         found = machine.inspect(self._rank_config, self._environment, self._options.shared_machine)
         layout_and_facts = (chosen.device, chosen.ranks_per_node, facts | found.facts)
         self._log.record(NodeSetup(*layout_and_facts, found.warnings, found.obstacle))
-        if obstacles := await self._coordinator.agree(*[_OBSTACLE] * bool(found.obstacle)):
+        said = await self._coordinator.agree(_READY, *[_OBSTACLE] * bool(found.obstacle))
+        if obstacles := said - {_READY}:
             raise Stop(min(obstacles))
         options = self._options
         shared = (chosen, options.seed, options.repeat, options.duration)
@@ -126,7 +147,8 @@ class Supervisor:
                 ]
             host, port, meeting = min(await coordinator.agree(*offer)).split()
             await world.start(coordinator.address, (host, int(port)), listener, self._environment)
-        await self._record_start(world, await self._watch(world, options.start_timeout), meeting)
+        result = await self._watch(world, options.start_timeout, "the start of the ranks")
+        await self._record_start(world, result, meeting)
         return world
 
     async def _record_start(self, world: LocalWorld, result: CaseResult, meeting: str) -> None:
@@ -157,7 +179,7 @@ class Supervisor:
                 self._log.record(CaseBegun(case))
             for rank in world.ranks:
                 rank.begin(RunCase(index, seed))
-            result = await self._watch(world, options.case_timeout)
+            result = await self._watch(world, options.case_timeout, case)
             # Hours of repeats must not outgrow the log, and one bad repeat decides a case.
             newly_failed = result.failed and case not in self._failed_cases
             record = _case_record(case, result, repeat, seed)
@@ -166,7 +188,11 @@ class Supervisor:
             measured = readings and repeat.bit_count() == 1
             warnings = sum(len(each.findings) for each in readings)
             warned = warnings > self._warnings.get(case, 0)
-            if repeat == 0 or newly_failed or measured or warned or not result.world_is_usable:
+            caveats = record.measures.caveats if record.measures else ()
+            seen = {(case, each) for each in (*(o.ending for o in record.outcomes), *caveats)}
+            news = newly_failed or warned or not seen <= self._seen
+            self._seen |= seen
+            if repeat == 0 or news or measured or not result.world_is_usable:
                 self._log.record(record)
             if warned:
                 self._warnings[case] = warnings
@@ -187,10 +213,21 @@ class Supervisor:
         self._log.say(f"starting a fresh world (restart {self._restarts})")
         return await self._start_world()
 
-    async def _watch(self, world: LocalWorld, timeout: float) -> CaseResult:
-        return await CaseMonitor(
-            world, self._coordinator, timeout, min(self._patience / 2, 1.5)
-        ).run()
+    async def _watch(self, world: LocalWorld, timeout: float, what: str) -> CaseResult:
+        patience = min(self._patience / 2, 1.5)
+        try:
+            return await CaseMonitor(world, self._coordinator, timeout, patience).run()
+        except TimeUp as time_up:
+            # The case has not had its own time, so a rank that lags is told of and not blamed.
+            await world.look(patience)
+            raise Stop(f"{time_up} during {what}{await self._lagging(world)}") from None
+
+    async def _lagging(self, world: LocalWorld) -> str:
+        busy = [rank.number for rank in world.ranks if rank.running and not rank.outcome().victim]
+        own = [f"{name_ranks(busy)} on {self._options.name}"] * bool(busy)
+        said = await self._coordinator.agree(*own, *[_WAITING] * (len(busy) < len(world.ranks)))
+        lagging = some_of(sorted(said - {_WAITING}))
+        return f", while the others waited for {lagging}" if lagging and _WAITING in said else ""
 
 
 def _case_record(case: str, result: CaseResult, repeat: int, seed: int) -> CaseEnded:

@@ -51,6 +51,11 @@ class LocalWorld:
     def ranks(self) -> list[Rank]:
         return list(self._ranks.values())
 
+    @property
+    def is_gone(self) -> bool:
+        """A wrapper stays until its rank has exited, which gives the device's memory back."""
+        return not self._wrappers
+
     def health(self) -> dict[int, bytes]:
         """What the ranks' monitors have saved, for those of the next world."""
         files = {rank: self._scratch.health(rank) for rank in self._ranks}
@@ -180,7 +185,7 @@ class LocalWorld:
         for wrapper in self._wrappers:
             with contextlib.suppress(OSError):
                 wrapper.write_eof()
-        await self.until(lambda: not self._wrappers, seconds)
+        await self.until(lambda: self.is_gone, seconds)
         if self._torchrun:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._torchrun.wait(), 1)

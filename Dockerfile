@@ -17,6 +17,7 @@ ENV HOME=/tmp USER=meshproof
 USER 65532:65532
 WORKDIR /tmp
 RUN ["/usr/local/bin/meshproof-node", "--mode=list", "--device=cpu", "--profile=smoke"]
+RUN ["/usr/local/bin/meshproof", "gate", "--help"]
 
 LABEL app.kubernetes.io/name=meshproof
 ENTRYPOINT ["/usr/local/bin/meshproof-node"]

@@ -16,6 +16,7 @@ from meshproof.core.records import (
     RunStarted,
     StartFailed,
 )
+from meshproof.core.results import GATE
 from meshproof.core.text import counted, one_line, some_of
 
 
@@ -96,7 +97,8 @@ def _misplacements(record_set: RecordSet) -> Iterator[str]:
     names = Counter(started.node for _, started in record_set.every(NodeStarted))
     if launched.allowed and (strangers := sorted(set(names) - set(launched.allowed))):
         yield f"it ran on {some_of(strangers)}, which --node did not name"
-    if shared := [name for name, pods in names.items() if pods > 1]:
+    shared = [name for name, pods in names.items() if pods > 1]
+    if shared and launched.launcher != GATE:  # which tests a job wherever that was placed
         yield f"several of the run's nodes were in truth one: {some_of(shared)}"
 
 

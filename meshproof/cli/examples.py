@@ -13,6 +13,7 @@ EXAMPLES = {
         "a new rack": f"qualify {_CLUSTER} --selector rack=r12",
         "after a repair": f"qualify {_CLUSTER} --previous old/results.json --include-cordoned",
     },
+    "gate": {"on each node of a job": "gate -- torchrun train.py"},
     "selftest": {
         "every fault": "selftest",
         "your own check": "selftest --checks test_mine.py -k test_my_model",

@@ -4,7 +4,7 @@ import typer
 
 from meshproof.cli.options import takes_settings
 from meshproof.config.settings import Settings
-from meshproof.reports.selftest import SelftestTerminal
+from meshproof.reports.selftest_terminal import SelftestTerminal
 from meshproof.run.execution import run
 
 

@@ -7,6 +7,7 @@ import pytest
 import typer.main
 
 from meshproof.cli import app
+from meshproof.gate import options as gate_options
 from meshproof.node.supervisor import options as node_options
 from tests.support import ROOT
 
@@ -54,6 +55,8 @@ def test_every_command_line_parses(page):
     for program, *words in command_lines_of(page):
         if program == "meshproof-node":
             assert not node_options.parse(words, {}).unknown, words
+        elif words[0] == "gate":
+            gate_options.parse(words[1:], {})
         elif words[0] != "COMMAND":
             COMMANDS[words[0]].make_context(words[0], words[1:])
 

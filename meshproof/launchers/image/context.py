@@ -9,6 +9,7 @@ from meshproof.core.errors import UsageError
 from meshproof.core.installation import PACKAGE, SUITE
 
 _PACKAGED_DOCKERFILE = Path(__file__).with_name("Dockerfile")
+_SUFFIXES = (".py", ".sh", ".ini", ".jinja", ".css", ".js")  # the gate writes report.html
 
 
 def files(base: str | None = None, python: str | None = None) -> dict[str, bytes]:
@@ -27,7 +28,7 @@ def files(base: str | None = None, python: str | None = None) -> dict[str, bytes
         path.relative_to(folder.parent).as_posix(): path.read_bytes()
         for folder in (PACKAGE, SUITE)
         for path in sorted(folder.rglob("*"))
-        if path.suffix in (".py", ".sh", ".ini") and (path.parent == SUITE) == (folder == SUITE)
+        if path.suffix in _SUFFIXES and (path.parent == SUITE) == (folder == SUITE)
     }
     return {"Dockerfile": dockerfile.encode(), **sources}
 

@@ -70,6 +70,9 @@ install_packages() {
   "$python" -c 'import pynvml' 2>/dev/null || install_package nvidia-ml-py ||
     echo "meshproof: warning: nvidia-ml-py could not be installed," \
       "so this image cannot read the health counters of NVIDIA's GPUs."
+  "$python" -c 'import junit_xml' 2>/dev/null || install_package junit-xml ||
+    echo "meshproof: warning: junit-xml could not be installed," \
+      "so a gate in this image writes only results.json, its logs and the lists of nodes."
 }
 
 # The root will be read-only, so every rank would compile at each start what is not compiled now.
@@ -88,14 +91,27 @@ for folder in (*sys.argv[1:], *(Path(spec.origin).parent for spec in specs if sp
 END
 }
 
-write_entry_point() {
+write_entry_points() {
   mkdir -p /usr/local/bin
   cat >/usr/local/bin/meshproof-node <<END
 #!/bin/sh
+module=meshproof.node.supervisor.main
+if [ "\${1:-}" = gate ]; then
+  shift
+  module=meshproof.gate.main
+  export MESHPROOF_CALLERS_PYTHONPATH="\${PYTHONPATH:-}"
+fi
 export PYTHONPATH="$root/dependencies\${PYTHONPATH:+:\$PYTHONPATH}"
-exec "$python" $root/src/meshproof/node/boot.py meshproof.node.supervisor.main "\$@"
+exec "$python" $root/src/meshproof/node/boot.py "\$module" "\$@"
 END
   chmod 755 /usr/local/bin/meshproof-node
+  cat >/usr/local/bin/meshproof <<'END'
+#!/bin/sh
+case ${1:-} in gate) exec /usr/local/bin/meshproof-node "$@" ;; esac
+echo "meshproof: this image has only the command gate. For the others, install the package." >&2
+exit 2
+END
+  chmod 755 /usr/local/bin/meshproof
 }
 
 python=$(find_python)
@@ -107,7 +123,7 @@ case $1 in
     compile_packages
     ;;
   suite)
-    write_entry_point
+    write_entry_points
     "$python" -m compileall -q "$root/src"
     chmod -R a+rX "$root"
     ;;

@@ -112,6 +112,8 @@ def test_every_command_line_that_is_shown_has_only_options_that_exist():
         text = file.read_text().replace("\\\n", " ")
         lines += re.findall(rf"meshproof ((?:{'|'.join(COMMANDS)}) [^`'\"#|;&\n]*)", text)
     for name, *words in map(str.split, lines):
+        if name == "gate":  # it has a parser of its own, with which test_manual.py reads them
+            continue
         known = {"--help", *(option for each in COMMANDS[name].params for option in each.opts)}
         assert {word.partition("=")[0] for word in words if word[:2] == "--"} <= known, words
 

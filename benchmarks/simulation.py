@@ -9,15 +9,19 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 
-from meshproof.analysis.fleet import previous
+from meshproof.analysis.fleet import labels, previous
 from meshproof.analysis.fleet.aggregate import aggregate_fleet
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import GroupRun
+from meshproof.analysis.fleet.labels import Label
 from meshproof.analysis.fleet.verdicts import ALONE
 from meshproof.analysis.record_set import RecordSet
+from meshproof.analysis.waivers import has_expired
 from meshproof.config import settings
 from meshproof.core import job_names
+from meshproof.core.coverage import Coverage
 from meshproof.core.measurements import MATMUL, PAIR, BadPaths, Defect, Measurements, Reading
 from meshproof.core.records import (
     RUNNER,
@@ -60,6 +64,7 @@ PAIRS, TRAINING = "fabric::test_pairs", "fsdp2_tp::test_mlp_parity[dim17]"
 CASES = (DEVICE, SPEED, PAIRS, TRAINING)
 SCOPES = {DEVICE: Scope.DEVICE, SPEED: Scope.DEVICE, PAIRS: Scope.LINK}
 SIZES = (*range(1, 18), 31, 61, 64, 127, 232, 509, 1021, 4093, 4096)
+ASKED = Coverage(launcher="simulation", image="suite:1", profile="standard")
 
 _RANKS = 2  # on each node, of which the first is the bad one
 _SECONDS = 10.0
@@ -73,6 +78,7 @@ Shows = Callable[[int], bool]  # whether a fault shows in a run of this round
 class Fault:
     kind: str
     shows: Shows = lambda _: True
+    needs: Callable[[Coverage], bool] = lambda _: True  # of the test, for the fault to show
 
 
 @dataclass
@@ -82,21 +88,32 @@ class Fleet:
     links: Mapping[tuple[str, str], str] = field(default_factory=dict)
     waivers: tuple[Waiver, ...] = ()
     cases: tuple[str, ...] = CASES  # as -k would choose them
-    logs: list[RecordSet] = field(
-        default_factory=list
-    )  # of the last `qualify`; the runner's is last
+    asked: Coverage = ASKED
+    retest: bool = False
+    day: int = 0
+    labels: dict[str, Label] | None = None  # on the nodes, if they are to be read and written
+    departed: tuple[str, ...] = ()
+    logs: list[RecordSet] = field(default_factory=list)  # of the last `qualify`, the runner's last
     group_runs: list[GroupRun] = field(default_factory=list)
 
-    def qualify(self, earlier: Results | None = None, rules: Rules | None = None) -> Results:
-        rules = rules or planner.rules_of(settings.FleetSettings(), None, earlier, None)
+    def qualify(
+        self, earlier: Results | None = None, rules: Rules | None = None, duration: float = 0.0
+    ) -> Results:
+        duration = rules.duration if rules else duration
+        asked, before = self.coverage(duration), dict(self.labels or {})
+        earlier = earlier and previous.completed(earlier)
+        names = dict.fromkeys((*previous.known(earlier), *(each.name for each in self.members)))
+        earlier = labels.heeded(earlier, before, names)
+        rules = rules or planner.rules_of(settings.FleetSettings(), duration, earlier, None)
         members = tuple(self.members)
         if not any(each.proven for each in members):  # a pool has yet to say which are
-            proven = previous.proven(earlier)
+            stale = previous.outdated(earlier, asked, self.retest)
+            proven = previous.proven(previous.standing(earlier, stale))
             members = tuple(replace(each, proven=each.name in proven) for each in members)
-        own: list[Record] = [RunStarted("0", "simulation", 0, 0, waivers=self.waivers)]
-        own += [
-            QualificationStarted(rules.duration, (), previous.pack(earlier)),
-            NodesDiscovered(members),
+        own: list[Record] = [
+            self.started(0, duration),
+            QualificationStarted(duration, (), previous.pack(earlier), self.retest),
+            NodesDiscovered(members, departed=self.departed),
         ]
         self.logs, self.group_runs = [], []
         for number in planner.ROUNDS:
@@ -110,7 +127,24 @@ class Fleet:
                 own.append(finished)
                 self.group_runs.append(GroupRun.of(finished, log))
         self.logs.append(_record_set("mp", {RUNNER: [*own, End()]}))
-        return aggregate_fleet(self.logs[-1], self.group_runs)
+        results = aggregate_fleet(self.logs[-1], self.group_runs)
+        if self.labels is not None:
+            ran = {name for group_run in self.group_runs for name in group_run.started}
+            self.labels |= labels.due(results, ran, before, self.labels)
+        return results
+
+    def coverage(self, duration: float) -> Coverage:
+        today = (date(1970, 1, 1) + timedelta(self.day)).isoformat()
+        return replace(
+            self.asked,
+            selection="" if self.cases == CASES else f"-k {' or '.join(self.cases)}",
+            seconds=duration,
+            waivers=tuple(each.case for each in self.waivers if not has_expired(each, today)),
+        )
+
+    def started(self, nodes: int, duration: float) -> RunStarted:
+        when, asked = self.day * 86400.0, self.coverage(duration)
+        return RunStarted("0", asked.launcher, nodes, when, waivers=self.waivers, coverage=asked)
 
 
 def _record_set(run: str, streams: Streams) -> RecordSet:
@@ -127,26 +161,31 @@ class _World:
     def __init__(self, fleet: Fleet, number: int, group: Group, rules: Rules) -> None:
         self._names, self._nodes = group.nodes, range(len(group.nodes))
         self._cases = fleet.cases
+        started = fleet.started(len(group.nodes), rules.duration if group.timed else 0.0)
+        self._asked = started.coverage or ASKED
         self._seconds = max(_SECONDS, rules.duration if group.timed else 0)
         place = {name: node for node, name in enumerate(group.nodes)}
         self._with: dict[str, set[int]] = {
             kind: set() for kind in (*NODE_FAULTS, SLOW_NETWORK, *MISHAPS)
         }
         for node, name in enumerate(group.nodes):
-            if (fault := fleet.faults.get(name)) and fault.shows(number):
+            if (
+                (fault := fleet.faults.get(name))
+                and fault.shows(number)
+                and fault.needs(self._asked)
+            ):
                 self._with[fault.kind].add(node)
         self._links: dict[str, dict[int, set[int]]] = {kind: {} for kind in LINK_FAULTS}
         for (one, other), kind in fleet.links.items():
             if one in place and other in place:
                 self._links[kind].setdefault(place[one], set()).add(place[other])
                 self._links[kind].setdefault(place[other], set()).add(place[one])
-        self._runner: list[Record] = [
-            RunStarted("0", "simulation", len(place), 0, waivers=fleet.waivers)
-        ]
+        self._runner: list[Record] = [started]
 
     def streams(self) -> Streams:
         count, cut = len(self._names), self._links["cut"]
-        said: Streams = {n: [NodeStarted("0", self._names[n], count, 0)] for n in self._nodes}
+        hello = NodeStarted("0", "", count, 0, profile=self._asked.profile, image=self._asked.image)
+        said: Streams = {n: [replace(hello, node=self._names[n])] for n in self._nodes}
         if unstarted := self._with["unstarted"]:
             late = End(f"{len(unstarted)} of {count} pods had not started after 600 s")
             return {n: said[n] for n in said if n not in unstarted} | {

@@ -104,6 +104,10 @@ def reached(asked: Coverage, results: Results, ranks: Sequence[Rank]) -> Coverag
 
 def presumed(results: Results) -> Coverage:
     """What a run that does not say so was asked for, going by what it did."""
+    first = results.seed or 0
+    latest = max((case.seed - first + 1 for case in results.cases if case.seed), default=0)
+    if latest > max(1, results.repeats):  # it was cut short, or is a fleet where none qualified
+        return Coverage(profile=results.profile, repeats=latest)
     if results.repeats < 2:
         return Coverage(profile=results.profile)
     seconds = float(int(results.seconds_tested))

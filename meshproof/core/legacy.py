@@ -36,14 +36,16 @@ def upgrade_record(stored_name: str, record: Data) -> Data:
 
 def upgrade_results(results: Data) -> Data:
     """For a results.json, and for the earlier results that a fleet's log holds."""
-    if "lasting_caveats" in results:
+    if "departed" in results:
         return results
     cases = {_text(case, "id"): case for case in _items(results, "cases", dict)}
     for case in _items(results, "cases", dict):
         _fill(case, _case_fields(case, results))
+    of_setup = _setup_caveats(results)
     for node in _items(results, "nodes", dict):
         _fill(node, _node_fields(node, cases.get(f"nodes::{_text(node, 'name')}", {})))
-    return results | {"lasting_caveats": _lasting_caveats(results)}
+        _fill(node, {"setup_caveats": of_setup if node.get("verdict") == "qualified" else []})
+    return results
 
 
 def _case_fields(case: Data, results: Data) -> Data:
@@ -71,7 +73,7 @@ def _node_fields(node: Data, its_case: Data) -> Data:
     }
 
 
-def _lasting_caveats(results: Data) -> list[str]:
+def _setup_caveats(results: Data) -> list[str]:
     of_nodes = {_text(node, "caveat") for node in _items(results, "nodes", dict)} - {""}
 
     def lasts(caveat: str) -> bool:

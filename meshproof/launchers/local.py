@@ -124,7 +124,7 @@ class LocalPool(NodePool[LauncherOptions]):
         self._slots = {_node_name(slot): slot for slot in range(settings.world.nodes)}
         proven = previous.proven(earlier)
         members = tuple(FleetNode(name, proven=name in proven) for name in self._slots)
-        return NodesDiscovered(members), Capacity()
+        return NodesDiscovered(members, departed=previous.absent(earlier, self._slots)), Capacity()
 
     def launch(self, settings: Settings, run: str, nodes: Sequence[str]) -> Launch:
         return LocalLaunch(settings, run, [self._slots[name] for name in nodes])

@@ -87,11 +87,13 @@ def _first_round(members: Sequence[FleetNode], rules: Rules) -> list[Group]:
     waiting = {member.name: member for member in members if not member.proven}
     groups: list[tuple[str, ...]] = []
     if rules.most_in_world != 1:
+        free = {member.name: member for member in members}
         for link in rules.old_links:  # only its two ends together show that it is mended
-            ends = [waiting[name] for name in link if name in waiting]
-            if len(ends) == 2 and ends[0].kind == ends[1].kind:
-                groups.append(tuple(waiting.pop(end.name).name for end in ends))
-        proven = [member for member in members if member.proven]
+            ends = [free[name] for name in link if name in free]
+            if len(ends) == 2 and ends[0].kind == ends[1].kind and waiting.keys() & link:
+                groups.append(tuple(free.pop(end.name).name for end in ends))
+        waiting = {name: member for name, member in waiting.items() if name in free}
+        proven = [member for member in free.values() if member.proven]
         pairs = _partnered(list(waiting.values()), proven, turns=1)
         groups += [(waiting.pop(name).name, partner) for name, partner in pairs.items()]
     size = rules.group_size

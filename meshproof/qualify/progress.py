@@ -1,7 +1,8 @@
 """A fleet's progress, in lines that stay few however many groups there are."""
 
 import threading
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
@@ -37,6 +38,13 @@ class Progress:
             self._line(label, style, f"{member.name}: {member.defect or member.obstacle}")
         if most and left_out[most:]:
             self._say(f"and {len(left_out) - most} more that are left out")
+
+    def show_outdated(self, whys: Mapping[str, str]) -> None:
+        names = defaultdict(list)
+        for name, why in whys.items():
+            names[why].append(name)
+        for why, alike in list(names.items())[:_MOST_REMARKS]:
+            self._line("due", "yellow", f"{some_of(alike, 4)}: {why}")
 
     def show_plan(
         self, discovered: NodesDiscovered, first: Sequence[Group], worlds: Sequence[int]

@@ -1,21 +1,20 @@
 """One `qualify`: discover the nodes, run the rounds, aggregate them, report, and label."""
 
 import contextlib
-import shlex
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, timezone
 from pathlib import Path
 
 from meshproof import __version__
 from meshproof.analysis.compare import compare
-from meshproof.analysis.fleet import previous
+from meshproof.analysis.fleet import labels, previous
 from meshproof.analysis.fleet.aggregate import aggregate_fleet, in_sequence
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND, GroupRun
 from meshproof.analysis.record_set import RecordSet
 from meshproof.config import nodes_file
-from meshproof.config.settings import CaseSettings, Settings, WorldSettings
+from meshproof.config.settings import Settings, WorldSettings
 from meshproof.core import expectations
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import (
@@ -25,9 +24,10 @@ from meshproof.core.records import (
     QualificationStarted,
     RunStarted,
 )
-from meshproof.core.results import NodeVerdict, Results
+from meshproof.core.results import Results
 from meshproof.core.text import counted, one_line
-from meshproof.launchers.command import follow_up
+from meshproof.launchers.asked import coverage_of
+from meshproof.launchers.command import follow_up, run_again
 from meshproof.launchers.interface import Capacity, Launcher
 from meshproof.launchers.registry import offering
 from meshproof.qualify import planner
@@ -60,7 +60,10 @@ class Qualification:
         listed = nodes_file.read(file, settings.launcher.node_name) if file else ()
         self._named = list(dict.fromkeys([*settings.launcher.node, *listed]))
         earlier = settings.fleet.previous
-        self._earlier = _load_previous(earlier, settings.cases) if earlier else None
+        self._earlier = _load_previous(earlier) if earlier else None
+        self._started = round(time.time(), 3)
+        self._asked = coverage_of(settings, self._started)
+        self._labels: Mapping[str, labels.Label] | None = {}  # as they were at the start
         self._baseline = load_baseline(settings.cases.baseline)
         self._progress, self._interrupts = Progress(terminal), Interrupts()
         self._group_runs: list[GroupRun] = []
@@ -69,7 +72,9 @@ class Qualification:
         discovered, capacity = self._discover()
         rules = self._rules(capacity)
         groups = planner.plan(1, FleetEvidence(discovered.members, ()), rules)
-        self._progress.show_plan(discovered, groups, planner.world_sizes(discovered, groups, rules))
+        told = replace(discovered, caveats=(*discovered.caveats, *self._caveats(groups, capacity)))
+        self._progress.show_plan(told, groups, planner.world_sizes(discovered, groups, rules))
+        self._progress.show_outdated(self._outdated())
 
     def run(self) -> Results:
         """Raises UsageError if nothing could be started. Otherwise it always writes the reports."""
@@ -77,7 +82,7 @@ class Qualification:
         folder = Folder(settings.output.out, REPORTS)
         given = (settings.fleet.previous, settings.cases.baseline, settings.fleet.nodes_file)
         recorder = Recorder(self._name, settings, folder, self._progress)
-        with self._interrupts, contextlib.closing(self._progress):
+        with folder.held(), self._interrupts, contextlib.closing(self._progress):
             folder.clear(unless_it_holds=given, for_fleet=True)
             end, old = self._attempt(folder, recorder), self._baseline
             recorder.finish(end, (lambda new: compare(old, self._aggregate(new))) if old else None)
@@ -85,7 +90,7 @@ class Qualification:
             folder.write(results)
             if self._settings.fleet.label:
                 self._label(results)
-        self._terminal.conclude(results, folder.path)
+            self._terminal.conclude(results, folder.path)
         return results
 
     def _aggregate(self, record_set: RecordSet) -> Results:
@@ -97,11 +102,13 @@ class Qualification:
                 with self._interrupts.allowed():
                     discovered, capacity = self._discover()
             except (LaunchError, Interrupted):
-                self._begin(folder, recorder)
+                self._begin(folder, recorder, self._caveats((), Capacity()))
                 raise
-            self._begin(folder, recorder)
+            first = planner.plan(1, FleetEvidence(discovered.members, ()), self._rules(capacity))
+            self._begin(folder, recorder, self._caveats(first, capacity))
             recorder.write(discovered)
             self._progress.show_fleet(f"run {self._name}", discovered)
+            self._progress.show_outdated(self._outdated())
             self._run_rounds(discovered, capacity, folder, recorder)
         except LaunchError as error:
             return End(str(error))
@@ -109,29 +116,44 @@ class Qualification:
             return self._interrupts.as_end()
         return End()
 
-    def _begin(self, folder: Folder, recorder: Recorder) -> None:
-        on, cases = self._settings.world.on, self._settings.cases
+    def _begin(self, folder: Folder, recorder: Recorder, caveats: tuple[str, ...]) -> None:
+        settings, cases = self._settings, self._settings.cases
         folder.clear(for_fleet=True)
-        recorder.write(RunStarted(__version__, on, 0, round(time.time(), 3), waivers=cases.waivers))
+        how = (settings.world.on, 0, self._started, run_again(settings, of_fleet=True))
+        recorder.write(RunStarted(__version__, *how, waivers=cases.waivers, coverage=self._asked))
         shared = tuple(each for each in cases.expect if expectations.parse(each).between_nodes)
-        earlier = previous.pack(self._earlier)
-        recorder.write(QualificationStarted(cases.duration or 0.0, shared, earlier))
+        earlier, retest = previous.pack(self._earlier), settings.fleet.retest
+        recorder.write(
+            QualificationStarted(cases.duration or 0.0, shared, earlier, retest, caveats)
+        )
 
     def _discover(self) -> tuple[NodesDiscovered, Capacity]:
-        discovered, capacity = self._pool.discover(self._named, self._earlier)
-        settings, members = self._pool.settings, discovered.members
-        _require_same_device(self._earlier, settings.world)
-        caveats = list(discovered.caveats)
-        choices = (("-k", settings.cases.keyword), ("-m", settings.cases.marks))
-        if chosen := shlex.join(part for flag, text in choices if text for part in (flag, text)):
+        if self._earlier or self._settings.fleet.label:
+            self._labels = getattr(self._pool, "read_labels", dict)()
+        stored, known = self._labels or {}, previous.known(self._earlier)
+        self._earlier = labels.heeded(self._earlier, stored, known)
+        standing = previous.standing(self._earlier, self._outdated())
+        discovered, capacity = self._pool.discover(self._named, standing)
+        _require_same_device(self._earlier, self._pool.settings.world)
+        new = (member.name for member in discovered.members if member.name not in known)
+        self._earlier = labels.heeded(self._earlier, stored, new)
+        return discovered, capacity
+
+    def _outdated(self) -> dict[str, str]:
+        return previous.outdated(self._earlier, self._asked, self._settings.fleet.retest)
+
+    def _caveats(self, first: Sequence[planner.Group], capacity: Capacity) -> tuple[str, ...]:
+        caveats = []
+        if chosen := self._asked.selection:
             caveats.append(f"only the cases chosen by {one_line(chosen, 200)} were run")
-        if settings.cases.duration:
-            groups = planner.plan(1, FleetEvidence(members, ()), self._rules(capacity))
-            nodes = sum(len(group.nodes) for group in groups)
-            most_jobs, most_nodes = planner.most_jobs(settings.fleet), capacity.most_nodes or nodes
-            if len(groups) > most_jobs or nodes > most_nodes:
-                caveats.append("the groups took turns, so not all devices were under load at once")
-        return NodesDiscovered(members, tuple(caveats)), capacity
+        nodes = sum(len(group.nodes) for group in first)
+        most_jobs, most_nodes = (
+            planner.most_jobs(self._settings.fleet),
+            capacity.most_nodes or nodes,
+        )
+        if self._settings.cases.duration and (len(first) > most_jobs or nodes > most_nodes):
+            caveats.append("the groups took turns, so not all devices were under load at once")
+        return tuple(caveats)
 
     def _run_rounds(
         self, discovered: NodesDiscovered, capacity: Capacity, folder: Folder, recorder: Recorder
@@ -170,19 +192,26 @@ class Qualification:
         return planner.rules_of(fleet, duration, self._earlier, capacity.most_nodes)
 
     def _label(self, results: Results) -> None:
-        """If no job ran, only a failure is news, and the other nodes keep their labels."""
-        due = [n for n in results.nodes if self._group_runs or n.verdict is NodeVerdict.FAILED]
+        ran = {name for run in self._group_runs for name in run.started}
         try:
             with self._interrupts.allowed():
-                errors = self._pool.label(due)
+                pool = self._pool
+                due = labels.due(results, ran, self._labels, getattr(pool, "read_labels", dict)())
+                if hasattr(pool, "write_labels"):
+                    errors = pool.write_labels(due)
+                else:
+                    errors = pool.label([node for node in results.nodes if node.name in due])
         except Interrupted:
             self._terminal.warn("interrupted, so not every node is labelled with its verdict")
+            return
+        except LaunchError as error:
+            self._terminal.warn(f"every node kept its old label: {error}")
             return
         if errors:
             self._terminal.warn(f"{counted(len(errors), 'node')} kept an old label: {errors[0]}")
 
 
-def _load_previous(path: Path, cases: CaseSettings) -> Results:
+def _load_previous(path: Path) -> Results:
     try:
         earlier = loading.read([str(path)])
     except UsageError as error:
@@ -192,8 +221,7 @@ def _load_previous(path: Path, cases: CaseSettings) -> Results:
     nodes = tuple(node for node in earlier.nodes if not node.unnamed)
     if not nodes:
         raise UsageError(f"--previous {path} names no node. Leave it out.")
-    today = datetime.now(timezone.utc).date().isoformat()
-    return previous.held_to(replace(earlier, nodes=nodes), cases.expect, cases.waivers, today)
+    return previous.completed(replace(earlier, nodes=nodes))
 
 
 def _require_same_device(earlier: Results | None, world: WorldSettings) -> None:

@@ -36,9 +36,9 @@ def test_the_bad_node_alone_fails_and_after_its_repair_qualifies(first, tmp_path
 
     shutil.copytree(first.out, tmp_path / "results")
     earlier = ("--previous=results/results.json", "--baseline=results/results.json")
-    after = meshproof(*FLEET, *CASES, *earlier, "--duration=1", folder=tmp_path)
+    after = meshproof(*FLEET, *CASES, *earlier, folder=tmp_path)
     assert (after.code, after.results["rounds"]) == (0, 1), after.output
-    assert after.results["seconds_tested"] >= 1
+    assert (after.out / "cleared-nodes.txt").read_text() == "node3\n"
     assert after.statuses()["baseline::no_regression"] == "passed"
     assert [past["verdict"] for past in after.results["nodes"][3]["history"]] == ["failed"]
     assert sorted(path.name for path in (after.out / "logs").iterdir()) == ["r1-1", "runner.log"]

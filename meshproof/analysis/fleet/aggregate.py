@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from meshproof.analysis import waivers
+from meshproof.analysis import coverage, waivers
 from meshproof.analysis.aggregate import aggregate, hardware_caveats
 from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.fleet import merge, previous
@@ -16,6 +16,7 @@ from meshproof.analysis.fleet.suspects import suspects
 from meshproof.analysis.fleet.verdicts import NodeClassifier
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core import legacy
+from meshproof.core.coverage import Coverage
 from meshproof.core.records import (
     RUNNER,
     Comparison,
@@ -34,6 +35,8 @@ _STATUSES = {
     NodeVerdict.SUSPECT: Status.FAILED,
     NodeVerdict.UNTESTED: Status.NOT_RUN,
 }
+_NOTHING_TESTED = "no node was tested in this run: --retest tests them all again"
+_NOT_ONE_WORLD = "the nodes did not all form one world, so not every link between them was tested"
 _MOST_CAVEATS = 12
 _MOST_REASONS = 3
 
@@ -55,29 +58,41 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     cut_short = next(_flaws_of_the_log(record_set), "")
     unavailable = {each.node: each.why for each in record_set.of(NodeUnavailable, RUNNER)}
     earlier = previous.unpack(asked.previous)
-    retest = RetestRequirements(earlier)
-    classifier = NodeClassifier(evidence, asked, unavailable, cut_short, retest)
+    origin = _origin(record_set, evidence.group_runs)
+    stale = _on_other_software(earlier, evidence)
+    stale |= previous.outdated(earlier, origin.coverage, asked.retest)
+    away = {*discovered.departed, *(node.name for node in (earlier.departed if earlier else ()))}
+    away -= known
+    retest = RetestRequirements(earlier, origin.coverage, evidence, away)
+    classifier = NodeClassifier(evidence, asked, unavailable, cut_short, retest, stale, origin)
     judged = {name: node for name in evidence.of if (node := classifier.verdict(name))}
-    nodes = _with_facts(previous.merged(judged, earlier), evidence)
-    must_pass = retest.after([node.name for node in nodes if previous.is_bad(node)], evidence)
-    nodes = [replace(node, must_pass=must_pass.get(node.name, ())) for node in nodes]
+    every = [
+        _with_failures(classifier.as_partner(node) if _is_qualified(node) else node, retest)
+        for node in previous.merged(judged, earlier, stale).values()
+    ]
+    nodes = _with_facts((node for node in every if node.name not in away), evidence)
     ranks = FleetRanks([node.name for node in nodes], evidence.group_runs, earlier)
 
     cases = list(merge.cases(evidence.group_runs, ranks))
     verdict, reason = _verdict(nodes, cases, evidence, cut_short)
     if verdict is Verdict.PASS:  # what a lost group left out, others have made up for
         cases = [case for case in cases if case.status is not Status.NOT_RUN]
-    fresh = [node.name for node in judged.values() if node.verdict is NodeVerdict.QUALIFIED]
-    origin, longest = _origin(record_set, evidence.group_runs), list(_longest_runs(fresh, evidence))
-    of_worlds = (*_of_worlds(fresh, evidence), *_of_links(fresh, nodes, evidence))
-    caveats = {  # each with whether a later run carries it over
-        **dict.fromkeys(discovered.caveats, True),
-        **dict.fromkeys(_of_nodes(nodes), False),
-        **dict.fromkeys(of_worlds, True),
-        **dict.fromkeys(hardware_caveats(ranks.ranks, nodes), False),
-        **dict.fromkeys(waivers.caveats(cases, origin.waivers, origin.started[:10]), True),
-        **previous.caveats(earlier, judged, origin.profile, asked.duration),
-    }
+    fresh = [node.name for node in judged.values() if _is_qualified(node)]
+    nodes = _with_untested_links(nodes, fresh, evidence)
+    settled = {name for name, node in judged.items() if node.verdict is not NodeVerdict.UNTESTED}
+    carried = [node for node in nodes if node.name not in settled]
+    longest = list(_longest_runs(fresh, evidence))
+    caveats = (
+        *discovered.caveats,
+        *asked.caveats,
+        *_of_departures(discovered.departed),
+        *_of_nodes(nodes),
+        *_of_worlds([node for node in nodes if node.name in settled], evidence),
+        *hardware_caveats(ranks.ranks, nodes),
+        *waivers.caveats(cases, origin.waivers, origin.started[:10]),
+        *previous.caveats(carried),
+        *[_NOTHING_TESTED] * (verdict is Verdict.PASS and not evidence.group_runs),
+    )
     results = replace(
         origin,
         verdict=verdict,
@@ -85,10 +100,10 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
         nodes=tuple(nodes),
         ranks=tuple(ranks.ranks),
         cases=(*cases, *map(_case_of, nodes)),
-        suspects=(*suspects(judged, evidence, ranks), *previous.suspects(earlier, judged, ranks)),
+        suspects=(*suspects(judged, evidence, ranks), *previous.suspects(earlier, carried, ranks)),
         problems=tuple(_problems(cut_short, evidence.group_runs)),
-        caveats=tuple(caveats),
-        lasting_caveats=tuple(caveat for caveat, lasts in caveats.items() if lasts),
+        caveats=tuple(dict.fromkeys(caveats)),
+        departed=tuple(node for node in every if node.name in away and node.open_failures),
         sweeps=merge.sweeps(evidence.group_runs),
         curves=merge.curves(evidence.group_runs),
         seconds_tested=min((each.seconds_tested for each in longest), default=0.0),
@@ -121,6 +136,36 @@ def _problems(cut_short: str, runs: Sequence[GroupRun]) -> list[str]:
             groups[brief(run.results.problems[0]) if run.whole else run.why].append(run.run)
     listed = [f"{some_of(runs, 2)}: {why}" for why, runs in groups.items() if why != cut_short]
     return [*filter(None, [cut_short]), *listed[:_MOST_CAVEATS]]
+
+
+def _on_other_software(earlier: Results | None, evidence: FleetEvidence) -> dict[str, str]:
+    """Only a job shows that an image's tag has moved. Like nodes' passes then do not stand."""
+    seen = defaultdict(list)
+    for run in evidence.group_runs:
+        seen[evidence.of[run.nodes[0]].member.kind] += run.results.ranks
+    wanted = {
+        kind: Coverage(
+            image_digest=coverage.only(rank.image_digest for rank in ranks),
+            torch=coverage.only(rank.facts.get("torch", "") for rank in ranks),
+        )
+        for kind, ranks in seen.items()
+    }
+    found = {}
+    for name, node in previous.known(earlier).items():
+        now = name in evidence.of and wanted.get(evidence.of[name].member.kind)
+        if now and node.coverage and _is_qualified(node):
+            found[name] = coverage.shortfall(node.coverage, now)
+    return {name: f"it had qualified, but not {gap}" for name, gap in found.items() if gap}
+
+
+def _is_qualified(node: Node) -> bool:
+    return node.verdict is NodeVerdict.QUALIFIED
+
+
+def _with_failures(node: Node, retest: RetestRequirements) -> Node:
+    failures = retest.after(node.name)
+    checks = (check for each in failures for check in each.checks if previous.is_bad(node))
+    return replace(node, open_failures=failures, must_pass=tuple(dict.fromkeys(checks)))
 
 
 def _with_facts(nodes: Iterable[Node], evidence: FleetEvidence) -> list[Node]:
@@ -196,22 +241,33 @@ def _of_nodes(nodes: Sequence[Node]) -> Iterator[str]:
         yield f"{some_of(names, 3)} {caveat}"
 
 
-def _of_worlds(qualified: Sequence[str], evidence: FleetEvidence) -> list[str]:
+def _of_departures(names: Sequence[str]) -> Iterator[str]:
+    if names:
+        yield f"{some_of(names, 4)} left the fleet since --previous"
+
+
+def _of_worlds(judged: Sequence[Node], evidence: FleetEvidence) -> list[str]:
     """What the runs that qualified a node say of their own setup."""
-    deciding = [evidence.of[name].passes[-1] for name in qualified] or evidence.group_runs
-    told = dict.fromkeys(caveat for run in deciding for caveat in run.setup_caveats)
-    return list(told)[:_MOST_CAVEATS]
+    deciding = [node.setup_caveats for node in judged if _is_qualified(node)]
+    every = deciding or [run.setup_caveats for run in evidence.group_runs]
+    told = list(dict.fromkeys(caveat for each in every for caveat in each))
+    return told[:_MOST_CAVEATS] + [_NOT_ONE_WORLD] * (_NOT_ONE_WORLD in told)
 
 
-def _of_links(
-    fresh: Sequence[str], nodes: Sequence[Node], evidence: FleetEvidence
-) -> Iterator[str]:
+def _with_untested_links(
+    nodes: Sequence[Node], fresh: Sequence[str], evidence: FleetEvidence
+) -> list[Node]:
     """A node that is new to the list has not met those that --previous carries over, either."""
-    qualified = {node.name for node in nodes if node.verdict is NodeVerdict.QUALIFIED}
-    if fresh and not any(
-        qualified.issubset(each.nodes) for each in evidence.of[fresh[0]].group_runs
-    ):
-        yield "the nodes did not all form one world, so not every link between them was tested"
+    qualified = {node.name for node in nodes if _is_qualified(node)}
+    if not fresh or any(qualified.issubset(run.nodes) for run in evidence.of[fresh[0]].group_runs):
+        return list(nodes)
+    names = set(fresh)
+    return [
+        replace(node, setup_caveats=(*node.setup_caveats, _NOT_ONE_WORLD))
+        if node.name in names
+        else node
+        for node in nodes
+    ]
 
 
 def _longest_runs(qualified: Sequence[str], evidence: FleetEvidence) -> Iterator[Results]:

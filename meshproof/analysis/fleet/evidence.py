@@ -70,10 +70,8 @@ class NodeEvidence:
         return again and len(failed) > 1 and len(set.intersection(*failed)) == 1
 
     def has_endured(self, duration: float) -> bool:
-        timed = (run for run in self.group_runs if run.timed and run.whole)
-        return not duration or any(
-            run.passed or run.results.seconds_tested >= duration for run in timed
-        )
+        """Only a pass counts: a case's first failure hides a later one on another node."""
+        return not duration or any(run.timed for run in self.passes)
 
 
 class FleetEvidence:

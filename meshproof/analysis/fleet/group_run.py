@@ -4,12 +4,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from meshproof.analysis import health
+from meshproof.analysis import coverage, health, metrics
 from meshproof.analysis.aggregate import aggregate, setup_caveats
 from meshproof.analysis.incidents import MOST_LINKS, incidents
+from meshproof.analysis.open_failures import name_of_check, ranks_by_node
 from meshproof.analysis.record_set import RecordSet
-from meshproof.core.records import RUNNER, End, GroupFinished, NodeStarted, Scope, StartFailed
-from meshproof.core.results import NodeVerdict, Results, SuspectKind, Verdict, check_of
+from meshproof.core.coverage import Coverage
+from meshproof.core.records import (
+    RUNNER,
+    CaseEnded,
+    End,
+    GroupFinished,
+    NodeStarted,
+    Scope,
+    StartFailed,
+)
+from meshproof.core.results import (
+    NodeVerdict,
+    Rank,
+    Results,
+    Status,
+    SuspectKind,
+    Verdict,
+    check_of,
+)
 from meshproof.core.text import counted, one_line, some_of
 
 LAST_ROUND = 3
@@ -53,6 +71,7 @@ class GroupRun:
     start_failed: bool  # the nodes met, and their ranks did not come up
     cut_widely: bool  # more links are cut than a run names, so the rest must not be cleared
     setup_caveats: tuple[str, ...]
+    waived_metrics: frozenset[str]  # those that a waived case measured
 
     @classmethod
     def of(cls, finished: GroupFinished, record_set: RecordSet) -> "GroupRun":
@@ -60,8 +79,11 @@ class GroupRun:
         started = {each.node for _, each in record_set.every(NodeStarted)}
         found = incidents(record_set)
         removed = {names[n] for each in found if each.removed for n in each.nodes}
+        results = aggregate(record_set)
+        waived = {case.id for case in results.cases if case.waiver}
+        parts = (part for _, part in record_set.every(CaseEnded) if part.case in waived)
         return cls(
-            *(finished.run, finished.round, finished.nodes, finished.timed, aggregate(record_set)),
+            *(finished.run, finished.round, finished.nodes, finished.timed, results),
             whole=record_set.record_count() == finished.records,
             unstarted=frozenset(finished.nodes) - started,
             removed=frozenset(finished.nodes) & removed,
@@ -69,16 +91,42 @@ class GroupRun:
             start_failed=bool(record_set.any(StartFailed)),
             cut_widely=sum(each.kind is SuspectKind.LINK for each in found) >= MOST_LINKS,
             setup_caveats=tuple(setup_caveats(record_set)),
+            waived_metrics=frozenset(m for each in metrics.readings(parts) for m in each.figures),
         )
 
     @property
     def alone(self) -> bool:
         return len(self.nodes) == 1
 
+    @property
+    def started(self) -> frozenset[str]:
+        """The nodes that came up, and that nobody took away."""
+        return self._members - self.unstarted - self.removed
+
     @cached_property
     def passed(self) -> bool:
         qualified = self._with_verdict(NodeVerdict.QUALIFIED)
         return self.whole and self.results.verdict is Verdict.PASS and qualified == self.nodes
+
+    @cached_property
+    def has_waived(self) -> bool:
+        return any(case.waiver for case in self.results.cases)
+
+    @cached_property
+    def ranks(self) -> dict[str, list[Rank]]:
+        return ranks_by_node(self.results)
+
+    @cached_property
+    def checks(self) -> frozenset[str]:
+        """Those that ran. Ids count too, since a check may have had another scope before."""
+        ran = (case for case in self.results.cases if case.status is not Status.SKIPPED)
+        return frozenset(
+            n for case in ran for n in (name_of_check(case), case.id, check_of(case.id))
+        )
+
+    def coverage_of(self, name: str) -> Coverage:
+        asked = self.results.coverage or coverage.presumed(self.results)
+        return coverage.reached(asked, self.results, self.ranks.get(name, ()))
 
     @property
     def why(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from meshproof.analysis.fleet.group_run import GroupRun
+from meshproof.analysis.open_failures import ranks_by_node
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.measurements import Curve
 from meshproof.core.results import Case, Rank, Results, Status, Sweep
@@ -52,13 +53,6 @@ def renumbered(ranks: Iterable[int], numbers: Mapping[int, int]) -> tuple[int, .
     return tuple(sorted({numbers[rank] for rank in ranks if rank in numbers}))
 
 
-def ranks_by_node(results: Results) -> dict[str, list[Rank]]:
-    found = defaultdict(list)
-    for rank in results.ranks:
-        found[rank.node].append(rank)
-    return dict(found)
-
-
 def _over(earlier: Rank | None, later: Rank) -> Rank:
     if not earlier:
         return later
@@ -70,7 +64,9 @@ def _over(earlier: Rank | None, later: Rank) -> Rank:
 def cases(runs: Sequence[GroupRun], ranks: FleetRanks) -> Iterator[Case]:
     """One for each id, however many groups ran it."""
     by_id: dict[str, list[tuple[GroupRun, Case]]] = defaultdict(list)
-    numbers = {run: ranks.renumbering(run.results) for run in runs if run.symptoms}
+    numbers = {
+        run: ranks.renumbering(run.results) for run in runs if run.symptoms or run.has_waived
+    }
     for run in runs:
         for case in run.results.cases:
             by_id[case.id].append((run, case))
@@ -92,14 +88,15 @@ def cases(runs: Sequence[GroupRun], ranks: FleetRanks) -> Iterator[Case]:
                 detail=_detail(run, case),
             )
         else:
-            yield replace(case, culprits=())
+            waived = (renumbered(c.culprits, numbers[each]) for each, c in found if c.waiver)
+            yield replace(case, culprits=tuple(sorted({n for each in waived for n in each})))
 
 
 def _gravity(case: Case) -> tuple[int, float]:
     """Among passes, the one whose error came nearest its tolerance is the gravest."""
     passed = case.status is Status.PASSED and case.error and case.bound
     nearness = (case.error or 0) / (case.bound or 1) if passed else 0
-    return _GRAVEST_FIRST.index(case.status), -nearness
+    return _GRAVEST_FIRST.index(case.status), -(nearness or bool(case.waiver))
 
 
 def _detail(run: GroupRun, case: Case) -> str:

@@ -1,64 +1,119 @@
 """What `--previous` carries over: the verdicts that stand, and each node's history."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from meshproof.analysis import expectation_cases, waivers
-from meshproof.analysis.fleet.merge import FleetRanks, ranks_by_node, renumbered
+from meshproof.analysis import coverage
+from meshproof.analysis.fleet.merge import FleetRanks, renumbered
+from meshproof.analysis.open_failures import RunFailures, is_waived, ranks_by_node
+from meshproof.core.coverage import Coverage
 from meshproof.core.errors import UsageError
-from meshproof.core.records import Waiver
 from meshproof.core.results import (
     EarlierVerdict,
     Node,
     NodeVerdict,
+    Rank,
     Results,
-    Status,
     Suspect,
-    SuspectKind,
     results_from,
 )
 from meshproof.core.serialization import to_data
-from meshproof.core.text import counted
+from meshproof.core.text import counted, some_of
+
+BAD = (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
 
 _MOST_REMEMBERED = 20
+_MOST_RUNS_NAMED = 3
 
 
 def pack(results: Results | None) -> str:
     """The results as text for a record, so that the logs alone give the same results."""
     if not results:
         return ""
-    failed = (
-        replace(case, message="", detail="") for case in results.cases if case.status.is_failure
-    )
-    kept = replace(results, cases=tuple(failed), sweeps=(), curves=(), comparison=None)
+    kept = replace(completed(results), cases=(), sweeps=(), curves=(), comparison=None)
     return json.dumps(to_data(kept))
 
 
 def unpack(text: str) -> Results | None:
     try:
-        return results_from(json.loads(text)) if text else None
+        return completed(results_from(json.loads(text))) if text else None
     except ValueError as error:
         raise UsageError(f"the earlier results in this log cannot be read: {error}") from None
 
 
-def held_to(
-    earlier: Results, expect: Sequence[str], granted: Sequence[Waiver], today: str
-) -> Results:
-    """A node has yet to qualify if its records do not meet a new expectation."""
-    asked = {case.id for case in earlier.cases if not case.waiver}
-    ranks = ranks_by_node(earlier)
+def completed(earlier: Results) -> Results:
+    """The first release kept no open failures, so they are worked out from its cases."""
+    failures, listed = RunFailures(earlier), any(node.must_pass for node in earlier.nodes)
 
-    def held(node: Node) -> Node:
+    def complete(node: Node) -> Node:
+        if node.run or node.open_failures or node.verdict is NodeVerdict.UNTESTED:
+            return node
         if node.verdict is NodeVerdict.QUALIFIED:
-            for case in expectation_cases.cases(expect, ranks.get(node.name, ())):
-                status = waivers.waive(case, granted, today).status
-                if case.id not in asked and status not in (Status.PASSED, Status.KNOWN):
-                    why = f"it had qualified, but is not shown to meet --expect {case.name}"
-                    return replace(node, verdict=NodeVerdict.UNTESTED, why=why, caveat="")
-        return node
+            found = failures.waived(node.name)
+        elif node.verdict is NodeVerdict.SUSPECT:
+            found = failures.with_links(node.name)
+        else:
+            found = [failures.of(node.name)]
+        if listed and is_bad(node):
+            found = [replace(each, checks=node.must_pass, cases=()) for each in found]
+        return replace(node, run=earlier.run, open_failures=tuple(found))
 
-    return replace(earlier, nodes=tuple(map(held, earlier.nodes)))
+    return replace(earlier, nodes=tuple(map(complete, earlier.nodes)))
+
+
+def why_not_covered(node: Node, ranks: Sequence[Rank], asked: Coverage) -> str:
+    """Why a node's pass does not stand for what is asked now. Empty if it does."""
+    if not node.coverage:
+        return "it had qualified, but the earlier results do not show with what"
+    if lapsed := [each for each in node.open_failures if not is_waived(each, asked)]:
+        cases = some_of((case for each in lapsed for case in each.cases), 2)
+        return f"it had qualified only with a waiver for {cases}, which no longer holds"
+    gap = coverage.shortfall(node.coverage, asked, ranks)
+    return gap and f"it had qualified, but not {gap}"
+
+
+def outdated(earlier: Results | None, asked: Coverage | None, retest: bool) -> dict[str, str]:
+    """The nodes whose pass does not stand, each with the reason."""
+    if not earlier or not asked:  # the first release's logs do not say what was asked
+        return {}
+    ranks, found = ranks_by_node(earlier), {}
+    for node in earlier.nodes:
+        if node.verdict is NodeVerdict.QUALIFIED:
+            own = ranks.get(node.name, ())
+            trusted = node if _is_borne_out(node, own, earlier) else replace(node, coverage=None)
+            why = why_not_covered(trusted, own, asked)
+            found[node.name] = why or "it had qualified, and --retest asks for a new test" * retest
+    return {name: why for name, why in found.items() if why}
+
+
+def _is_borne_out(node: Node, ranks: Sequence[Rank], results: Results) -> bool:
+    """Whether the rest of the file agrees with the node's own account of its test."""
+    done = node.coverage or Coverage()
+    pairs = [(done.torch, rank.facts.get("torch")) for rank in ranks]
+    if node.run == results.run:
+        pairs += [(getattr(done, n), getattr(results, n)) for n in ("launcher", "image", "profile")]
+    return all(own == told for own, told in pairs if told)
+
+
+def standing(earlier: Results | None, stale: Mapping[str, str]) -> Results | None:
+    """The earlier results with only the passes that stand."""
+    if not earlier:
+        return None
+    nodes = (
+        _untested(node, stale[node.name]) if node.name in stale else node for node in earlier.nodes
+    )
+    return replace(earlier, nodes=tuple(nodes))
+
+
+def _untested(node: Node, why: str) -> Node:
+    return Node(node.name, NodeVerdict.UNTESTED, node.facts, why, open_failures=node.open_failures)
+
+
+def known(earlier: Results | None) -> dict[str, Node]:
+    """By name, with those that had left the fleet."""
+    return {node.name: node for node in (*earlier.departed, *earlier.nodes)} if earlier else {}
 
 
 def proven(earlier: Results | None) -> set[str]:
@@ -66,61 +121,86 @@ def proven(earlier: Results | None) -> set[str]:
     return {node.name for node in nodes if node.verdict is NodeVerdict.QUALIFIED}
 
 
+def absent(earlier: Results | None, present: Collection[str]) -> tuple[str, ...]:
+    """For a pool's `departed`. A node that the user names is `present`, wherever it is."""
+    return tuple(node.name for node in earlier.nodes if node.name not in present) if earlier else ()
+
+
 def bad_links(earlier: Results | None) -> tuple[tuple[str, ...], ...]:
-    listed = earlier.suspects if earlier else ()
-    return tuple(suspect.nodes for suspect in listed if suspect.kind is SuspectKind.LINK)
+    nodes = known(earlier).values()
+    links = ((node.name, each.peer) for node in nodes for each in node.open_failures if each.peer)
+    return tuple({frozenset(link): link for link in reversed(list(links))}.values())[::-1]
 
 
-def merged(judged: Mapping[str, Node], earlier: Results | None) -> list[Node]:
+def merged(
+    judged: Mapping[str, Node], earlier: Results | None, stale: Mapping[str, str]
+) -> dict[str, Node]:
     """A node that was bad stays so until a test says otherwise."""
     nodes = dict(judged)
     if not earlier:
-        return list(nodes.values())
-    for old in earlier.nodes:
-        last = EarlierVerdict(earlier.run, old.verdict, old.why)
-        history = (*old.history, last)[-_MOST_REMEMBERED:]
-        new = judged.get(old.name)
-        if not new:
-            nodes[old.name] = old
-        elif new.verdict is NodeVerdict.UNTESTED and is_bad(old):
+        return nodes
+    for name, old in known(earlier).items():
+        last = as_earlier(old, earlier.run)
+        history = remembered(old.history, last)
+        new = judged.get(name)
+        if new and new.verdict is NodeVerdict.UNTESTED and is_bad(old):
             found = old.carried_from or last
-            why = f"{found.run}: {found.why}; not tested again: {new.why}"
-            nodes[old.name] = replace(old, why=why, history=history, carried_from=found)
+            why = f"{found.run}: " * bool(found.run) + f"{found.why}; not tested again: {new.why}"
+            nodes[name] = replace(old, why=why, history=history, carried_from=found)
+        elif new:
+            why = new.why
+            if new.verdict is NodeVerdict.UNTESTED and name in stale:
+                why += f"; {stale[name]}"
+            nodes[name] = replace(new, facts=old.facts, why=why, history=history)
+        elif name in stale:
+            nodes[name] = replace(_untested(old, stale[name]), history=history)
         else:
-            nodes[old.name] = replace(new, facts=old.facts, history=history)
-    return list(nodes.values())
+            nodes[name] = old
+    return nodes
+
+
+def as_earlier(node: Node, run: str = "") -> EarlierVerdict:
+    return EarlierVerdict(node.run or run, node.verdict, node.why, node.tested)
+
+
+def remembered(
+    history: Sequence[EarlierVerdict], *later: EarlierVerdict
+) -> tuple[EarlierVerdict, ...]:
+    return (*history, *later)[-_MOST_REMEMBERED:]
 
 
 def is_bad(node: Node) -> bool:
-    return node.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
+    return node.verdict in BAD
+
+
+def is_fresh(node: Node, results: Results) -> bool:
+    """Whether this very run gave the verdict."""
+    return (node.run, node.tested) == (results.run, results.started)
 
 
 def suspects(
-    earlier: Results | None, judged: Mapping[str, Node], ranks: FleetRanks
+    earlier: Results | None, carried: Sequence[Node], ranks: FleetRanks
 ) -> Iterator[Suspect]:
-    """The earlier suspects that name a node with no newer result."""
+    """The earlier suspects that name a bad node with no newer result."""
     if not earlier:
         return
-    numbers = ranks.renumbering(earlier)
-    settled = {name for name, node in judged.items() if node.verdict is not NodeVerdict.UNTESTED}
-    standing = {node.name for node in earlier.nodes if is_bad(node)} - settled
+    numbers, bad = ranks.renumbering(earlier), {node.name for node in carried if is_bad(node)}
     for suspect in earlier.suspects:
-        if standing.intersection(suspect.nodes):
+        if bad.intersection(suspect.nodes):
             yield replace(suspect, ranks=renumbered(suspect.ranks, numbers))
 
 
-def caveats(
-    earlier: Results | None, judged: Mapping[str, Node], profile: str, duration: float
-) -> dict[str, bool]:
-    """What the earlier run did not show is still not shown of the nodes that it qualified.
-
-    Each caveat comes with whether it lasts into the next run too."""
-    if not earlier or not (carried := proven(earlier) - judged.keys()):
-        return {}
-    terms = ""
-    if earlier.profile not in ("", profile):
-        terms += f" under the {earlier.profile} profile"
-    if earlier.repeats and earlier.seconds_tested < duration:
-        terms += f" under a load of only {earlier.seconds_tested:g} s"
-    said = f"{counted(len(carried), 'node')} had qualified by {earlier.run}{terms}"
-    return {said: bool(terms)} | dict.fromkeys(earlier.lasting_caveats, True)
+def caveats(carried: Sequence[Node]) -> Iterator[str]:
+    """How old the passes are that were taken over, and what their tests did not show."""
+    qualified = [node for node in carried if node.verdict is NodeVerdict.QUALIFIED]
+    by_run: dict[tuple[str, str], int] = defaultdict(int)
+    for node in qualified:
+        by_run[node.tested, node.run] += 1
+    runs = sorted(by_run.items())
+    for (tested, run), count in runs[:_MOST_RUNS_NAMED]:
+        yield f"{counted(count, 'node')} had qualified by {run}" + f" on {tested[:10]}" * bool(
+            tested
+        )
+    if later := sum(count for _, count in runs[_MOST_RUNS_NAMED:]):
+        yield f"{counted(later, 'node')} had qualified by later runs"
+    yield from dict.fromkeys(caveat for node in qualified for caveat in node.setup_caveats)

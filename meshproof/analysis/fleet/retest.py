@@ -1,123 +1,116 @@
-"""What a bad node has to pass before a run with `--previous` clears it."""
+"""Which of a node's open failures a run clears, and which it adds."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
+from meshproof.analysis import coverage
 from meshproof.analysis.fleet import previous, speeds
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import GroupRun
-from meshproof.analysis.fleet.merge import ranks_by_node
+from meshproof.analysis.open_failures import RunFailures, is_waived, ranks_by_node
+from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.measurements import METRICS, PAIR
-from meshproof.core.records import Scope
-from meshproof.core.results import Case, CaseKind, NodeVerdict, Results, Status, check_of
+from meshproof.core.results import NodeVerdict, Results, SuspectKind
 
-_NOT_RUN = "was not run on it. Choose that too, or leave out --previous"
+_NOT_RUN = "was not run on it. Choose that too, or waive it"
 
 
 class RetestRequirements:
-    def __init__(self, earlier: Results | None) -> None:
-        self._required: dict[str, list[str]] = defaultdict(list)  # checks, and the names of metrics
-        self._peers: dict[str, list[str]] = defaultdict(list)  # the other ends of its bad links
-        proven = previous.proven(earlier)
+    def __init__(
+        self,
+        earlier: Results | None,
+        asked: Coverage | None,
+        evidence: FleetEvidence,
+        departed: Collection[str],
+    ) -> None:
+        self._asked, self._evidence, self._departed = asked, evidence, departed
+        self._failures_in = functools.cache(lambda run: RunFailures(run.results))
+        nodes, ranks = previous.known(earlier), ranks_by_node(earlier) if earlier else {}
         self._baseline = speeds.SpeedBaseline(
-            r for r in (earlier.ranks if earlier else ()) if r.node in proven
+            rank
+            for name, node in nodes.items()
+            if not previous.is_bad(node)
+            for rank in ranks.get(name, ())
         )
-        if earlier:
-            self._take_checks(earlier)
-            self._take_speeds_and_links(earlier)
-
-    def _take_checks(self, earlier: Results) -> None:
-        self._required |= {
-            node.name: list(node.must_pass) for node in earlier.nodes if node.must_pass
-        }
-        if not self._required:  # a plain run does not fill `must_pass`
-            failed = _Failures(earlier)
-            for node in filter(previous.is_bad, earlier.nodes):
-                self._required[node.name] = failed.checks_of(node.name)
-
-    def _take_speeds_and_links(self, earlier: Results) -> None:
-        ranks = ranks_by_node(earlier)
-        for node in earlier.nodes:
-            if node.verdict is not NodeVerdict.QUALIFIED:  # one that was slow once is `untested`
-                self._required[node.name] += self._baseline.shortfalls(ranks.get(node.name, ()))
-        suspect = {node.name for node in earlier.nodes if node.verdict is NodeVerdict.SUSPECT}
-        for link in filter(suspect.issuperset, previous.bad_links(earlier)):
-            for name in link:
-                self._peers[name] += (other for other in link if other != name)
+        self._open = {name: list(node.open_failures) for name, node in nodes.items()}
+        for name, node in nodes.items():
+            failures = self._open[name]
+            lapsed = not all(is_waived(each, asked) for each in failures)
+            # One that was slow once is `untested`.
+            if lapsed or (node.verdict is not NodeVerdict.QUALIFIED and not failures):
+                metrics = list(self._baseline.shortfalls(ranks.get(name, ())))
                 # Two ends by themselves have no other link to compare theirs with.
-                self._required[name] += [PAIR] if self._baseline.knows(PAIR) else []
+                if any(each.peer for each in failures) and self._baseline.knows(PAIR):
+                    metrics.append(PAIR)
+                listed = {check for each in failures for check in each.checks}
+                failures += (OpenFailure((m,), Coverage()) for m in metrics if m not in listed)
 
-    def unmet(self, name: str, evidence: FleetEvidence) -> str:
-        """A run that leaves out what the node failed says nothing of its repair."""
-        passes = evidence.of[name].passes
-        for peer in self._peers.get(name, ()):
-            at_fault = peer in evidence.of and evidence.fault_of(peer)
-            if not (at_fault or any(peer in run.nodes for run in passes)):
-                return f"it has not passed with {peer}, the other end of its link"
-        lacks = (
-            self._unmeasured(each, name, passes) if each in METRICS else _unrun(each, passes)
-            for each in self._required.get(name, ())
-        )
-        return next(filter(None, lacks), "")
+    def unmet(self, name: str) -> str:
+        """A run that is easier than the one that the node failed says nothing of its repair."""
+        binding = (each for each in self._open.get(name, ()) if not is_waived(each, self._asked))
+        return next(filter(None, (self._lack(name, each) for each in binding)), "")
 
-    def _unmeasured(self, metric: str, name: str, passes: Sequence[GroupRun]) -> str:
-        lack = f"the check of its {METRICS[metric].title} {_NOT_RUN}"
-        for run in passes:
-            ranks = [rank for rank in run.results.ranks if rank.node == name]
-            if any(metric in rank.figures for rank in ranks):
-                slow = self._baseline.shortfalls(ranks).get(metric)
-                if not slow or speeds.is_waived(run):
-                    return ""
-                lack = f"it has not passed at full speed: {slow}"
-        return lack
+    def after(self, name: str) -> tuple[OpenFailure, ...]:
+        """The earlier failures that this run does not clear, and its own."""
+        earlier = self._open.get(name, [])
+        if name not in self._evidence.of:
+            return tuple(dict.fromkeys(earlier))
+        if not self._evidence.fault_of(name):
+            earlier = [each for each in earlier if self._lack(name, each)]
+        return tuple(dict.fromkeys((*earlier, *self._found(name, earlier))))
 
-    def after(self, bad: Sequence[str], evidence: FleetEvidence) -> dict[str, tuple[str, ...]]:
-        """What each bad node must pass next time: all that it had to, and what this run adds."""
-        failures = {run: _Failures(run.results) for run in evidence.group_runs if run.symptoms}
+    def _found(self, name: str, earlier: Sequence[OpenFailure]) -> Iterator[OpenFailure]:
+        node, fault = self._evidence.of[name], self._evidence.fault_of(name)
+        if node.member.defect and self._asked:
+            yield OpenFailure((), Coverage(device=self._asked.device))
+        if fault:
+            for run in filter(None, (None if fault.shared else fault.run, *node.own_failures)):
+                yield self._failures_in(run).of(name)
+            for run, shared in self._evidence.unexplained(name):
+                is_link = shared.kind is SuspectKind.LINK and len(shared.nodes) == 2
+                peer = next(each for each in shared.nodes if each != name) if is_link else ""
+                yield replace(self._failures_in(run).of(name), peer=peer)
+        if (slow := node.slow) and not any(
+            slow.metric in each.checks and each.needs.expect for each in earlier
+        ):
+            needs = self._failures_in(node.group_runs[0]).of_cases(name, ()).needs
+            bound = (f"{slow.metric}>={slow.limit:.3g}",)
+            yield OpenFailure((slow.metric,), replace(needs, with_peers=False, expect=bound))
+        for run in node.group_runs:
+            yield from self._failures_in(run).waived(name)
 
-        def required(name: str) -> Iterator[str]:
-            yield from self._required.get(name, ())
-            if name in evidence.of and (fault := evidence.fault_of(name)):
-                node = evidence.of[name]
-                implicated = (run for run, _ in evidence.unexplained(name))
-                for run in filter(None, (fault.run, *node.own_failures, *implicated)):
-                    yield from failures[run].checks_of(name)
-                if node.slow and node.slow.confirmed:
-                    yield node.slow.metric
+    def _lack(self, name: str, failure: OpenFailure) -> str:
+        """What the node's passes lack to clear the failure. Empty if they clear it."""
+        passes = self._evidence.of[name].passes
+        if failure.peer and not self._is_left_to_peer(name, failure.peer):
+            passes = [run for run in passes if failure.peer in run.nodes]
+            if not passes:
+                return f"it has not passed with {failure.peer}, the other end of its link"
+        for check in failure.checks or ("",):
+            lacks = [self._lack_in(run, name, check, failure.needs) for run in passes]
+            if all(lacks):  # the most telling is that of a run which had the check
+                lacks.sort(key=lambda lack: lack.endswith(_NOT_RUN))
+                return lacks[0] if lacks else "it has not passed since"
+        return ""
 
-        return {name: tuple(dict.fromkeys(required(name))) for name in bad}
+    def _is_left_to_peer(self, name: str, peer: str) -> bool:
+        """A fault of the other end may explain the link. That end then has to pass with this."""
+        if peer in self._departed:
+            return True
+        answers_for_it = any(each.peer == name for each in self._open.get(peer, ()))
+        return answers_for_it and peer in self._evidence.of and bool(self._evidence.fault_of(peer))
 
-
-class _Failures:
-    """One run's failed cases, by the node that they point at."""
-
-    def __init__(self, results: Results) -> None:
-        node_of = {rank.rank: rank.node for rank in results.ranks}
-        self._own: dict[str | None, list[str]] = defaultdict(list)
-        self._shared: list[str] = []
-        for case in results.check_cases:
-            if case.status.is_failure and (case.culprits or case.faulty_nodes) and not case.relayed:
-                for name in {*map(node_of.get, case.culprits), *case.faulty_nodes}:
-                    self._own[name].append(_check(case))
-            elif case.status.is_failure and case.kind is not CaseKind.BASELINE:
-                self._shared.append(_check(case))
-
-    def checks_of(self, name: str) -> list[str]:
-        """The checks that it failed by itself, or else the first that it had a part in."""
-        return list(self._own.get(name) or self._shared[:1])
-
-
-def _unrun(check: str, passes: Sequence[GroupRun]) -> str:
-    cases = (case for run in passes for case in run.results.cases)
-    ran = [case for case in cases if case.status is not Status.SKIPPED]
-    # The id counts too, since a check may have declared another scope when the node failed it.
-    names = {name for case in ran for name in (_check(case), case.id, check_of(case.id))}
-    return "" if check in names else f"{check} {_NOT_RUN}"
-
-
-def _check(case: Case) -> str:
-    """Only the cases of devices and of health have the same parameters in a world of any size."""
-    if case.kind is CaseKind.EXPECTATION:
-        return re.split("[<=>]", case.id)[0]  # the user may correct the value
-    return case.id if case.scope in (Scope.DEVICE, Scope.HEALTH) else check_of(case.id)
+    def _lack_in(self, run: GroupRun, name: str, check: str, needs: Coverage) -> str:
+        ranks = measured = run.ranks.get(name, [])
+        if check in METRICS:
+            if not (measured := [rank for rank in ranks if check in rank.figures]):
+                return f"the check of its {METRICS[check].title} {_NOT_RUN}"
+            if check in run.waived_metrics:
+                needs = replace(needs, expect=())
+            elif slow := self._baseline.shortfalls(ranks).get(check):
+                return f"it has not passed at full speed: {slow}"
+        elif check and check not in run.checks:
+            return f"{check} {_NOT_RUN}"
+        gap = coverage.shortfall(run.coverage_of(name), needs, measured)
+        return gap and f"it has not passed {gap}, as a test must to clear it"

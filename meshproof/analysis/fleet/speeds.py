@@ -16,7 +16,6 @@ from meshproof.core.measurements import (
     PEER,
     SHARED_DEVICE,
 )
-from meshproof.core.records import Scope
 from meshproof.core.results import Rank
 
 # The share of the typical value under which a node is slow. Groups run at different times, and
@@ -33,6 +32,7 @@ _PeerGroup = tuple[str, float, str]  # a metric, its share, and what makes nodes
 @dataclass(frozen=True)
 class Straggler:
     metric: str
+    limit: float  # the least value that is not slow
     why: str
     confirmed: bool  # it was so in each of several runs
     own: bool  # no other node had a part in the metric
@@ -42,19 +42,12 @@ def slow_nodes(runs: Iterable[GroupRun], kinds: Mapping[str, str]) -> dict[str, 
     """A node is as fast as its slowest rank, in its best run."""
     measured: dict[_PeerGroup, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        if not is_waived(run):
-            ranks = (rank for rank in run.results.ranks if rank.node in kinds)
-            for (peers, name), value in _slowest(ranks, kinds).items():
+        ranks = (rank for rank in run.results.ranks if rank.node in kinds)
+        for (peers, name), value in _slowest(ranks, kinds).items():
+            if peers[0] not in run.waived_metrics:  # or the waived failure would come back here
                 measured[peers][name].append(value)
     found = [each for peers, nodes in measured.items() for each in _stragglers_among(peers, nodes)]
     return dict(sorted(found, key=lambda each: (each[1].confirmed, each[1].own)))
-
-
-def is_waived(run: GroupRun) -> bool:
-    """A speed that the user has waived must not come back by way of the metrics."""
-    return any(
-        case.waiver and case.scope in (Scope.DEVICE, Scope.LINK) for case in run.results.cases
-    )
 
 
 class SpeedBaseline:
@@ -74,13 +67,12 @@ class SpeedBaseline:
 
     def shortfalls(self, ranks: Iterable[Rank]) -> dict[str, str]:
         """The metrics in which one node's ranks are slow, each with the evidence."""
-        return {
-            peers[
-                0
-            ]: f"{_measured(peers[0], value)}, where its peers had {self._typical[peers]:.3g}"
-            for (peers, _), value in _slowest_by_size(ranks).items()
-            if value < self._limits.get(peers, 0)
-        }
+        found = {}
+        for (peers, _), value in _slowest_by_size(ranks).items():
+            if value < self._limits.get(peers, 0):
+                metric, typical = peers[0], self._typical[peers]
+                found[metric] = f"{_measured(metric, value)}, where its peers had {typical:.3g}"
+        return found
 
 
 def _slowest(
@@ -117,6 +109,7 @@ def _stragglers_among(
     if len(nodes) < _FEWEST_PEERS:
         return
     metric, share, _ = peers
+    own = not METRICS[metric].between_nodes
     bests = [max(values) for values in nodes.values()]
     typical, limit = stragglers.typical(bests), stragglers.slow_limit(bests, share)
     for name, values in nodes.items():
@@ -125,7 +118,7 @@ def _stragglers_among(
             why = (
                 f"slow: {_measured(metric, max(values))} {runs}, where its peers have {typical:.3g}"
             )
-            yield name, Straggler(metric, why, len(values) > 1, not METRICS[metric].between_nodes)
+            yield name, Straggler(metric, limit, why, len(values) > 1, own)
 
 
 def _measured(metric: str, value: float) -> str:

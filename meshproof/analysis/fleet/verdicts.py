@@ -1,13 +1,15 @@
 """Each node's verdict. A node qualifies only if it has passed, and nothing speaks against it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 from meshproof.analysis.fleet.evidence import FleetEvidence, NodeEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND, GroupRun, brief
 from meshproof.analysis.fleet.retest import RetestRequirements
+from meshproof.analysis.open_failures import waiver_caveat
+from meshproof.core.coverage import Coverage
 from meshproof.core.records import QualificationStarted
-from meshproof.core.results import Node, NodeVerdict, Status
+from meshproof.core.results import Node, NodeVerdict, Results, Status
 from meshproof.core.text import counted, some_of
 
 ALONE = "ran only alone, so network and speed were not judged"
@@ -19,16 +21,19 @@ class NodeClassifier:
     asked: QualificationStarted
     unavailable: Mapping[str, str]  # from the last round, and why
     cut_short: str  # why the rounds were not all run, if they were not
-    retest: RetestRequirements  # of the nodes that the --previous run found bad
+    retest: RetestRequirements
+    stale: Collection[str]  # the nodes whose earlier pass does not stand
+    origin: Results  # this run's name and start, and what it was asked to cover
 
     def verdict(self, name: str) -> Node | None:
-        """None for a node of the --previous run whose verdict stands."""
+        """None for a node of the --previous run of which this run has nothing new to say."""
         node = self.evidence.of[name]
         if node.member.defect:
-            return Node(name, NodeVerdict.FAILED, why=node.member.defect)
+            return self._dated(Node(name, NodeVerdict.FAILED, why=node.member.defect))
         if fault := self.evidence.fault_of(name):
-            return Node(name, fault.verdict, why=fault.why)
-        if node.member.proven:
+            reached = (fault.run or node.group_runs[0]).coverage_of(name)
+            return self._dated(Node(name, fault.verdict, why=fault.why, coverage=reached))
+        if node.member.proven and not (name in self.stale and node.group_runs):
             return None
         if why := self._why_untested(node):
             return Node(name, NodeVerdict.UNTESTED, why=why)
@@ -36,7 +41,41 @@ class NodeClassifier:
         for run in node.group_runs:
             if run.symptoms and (others := self._at_fault(run)):
                 why += f"; the failure in round {run.round} is explained by {others}"
-        return Node(name, NodeVerdict.QUALIFIED, why=why, caveat=self._caveat(node))
+        qualified = Node(name, NodeVerdict.QUALIFIED, why=why, coverage=self._coverage(node))
+        return self._dated(self._with_caveats(qualified))
+
+    def as_partner(self, carried: Node) -> Node:
+        """A node that had qualified alone has now met another."""
+        node, done = self.evidence.of.get(carried.name), carried.coverage
+        if not (node and node.passed_in_company and done) or done.with_peers:
+            return carried
+        return self._with_caveats(replace(carried, coverage=replace(done, with_peers=True)))
+
+    def _dated(self, node: Node) -> Node:
+        """The logs of the first release do not say what a test covered."""
+        reached = node.coverage if self.origin.coverage else None
+        return replace(node, run=self.origin.run, tested=self.origin.started, coverage=reached)
+
+    def _coverage(self, node: NodeEvidence) -> Coverage:
+        """Its longest pass, and what its others add to that."""
+        name, asked = node.member.name, self.origin.coverage or Coverage()
+        longest = max(node.passes, key=lambda run: run.results.seconds_tested).coverage_of(name)
+        return replace(
+            longest,
+            every_device=longest.every_device or asked.every_device,
+            with_peers=node.passed_in_company,
+            expect=asked.expect if node.passed_in_company else longest.expect,
+        )
+
+    def _with_caveats(self, qualified: Node) -> Node:
+        node = self.evidence.of[qualified.name]
+        own = (self._caveat(node), waiver_caveat(self.retest.after(qualified.name)))
+        deciding = max(reversed(node.passes), key=lambda run: not run.alone)
+        return replace(
+            qualified,
+            caveat=", and ".join(filter(None, own)),
+            setup_caveats=(*self.asked.caveats, *deciding.setup_caveats),
+        )
 
     def _why_untested(self, node: NodeEvidence) -> str:
         """Why a node that nothing speaks against has still not qualified."""
@@ -65,7 +104,7 @@ class NodeClassifier:
             return f"it was not under load for the whole {self.asked.duration:g} s"
         if self.asked.needs_peers and not node.passed_in_company:
             return f"it ran only alone, and {some_of(self.asked.needs_peers)} takes two nodes"
-        return self.retest.unmet(name, self.evidence)
+        return self.retest.unmet(name)
 
     def _at_fault(self, run: GroupRun) -> str:
         if len(run.causes) > 4:

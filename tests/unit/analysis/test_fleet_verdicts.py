@@ -21,7 +21,6 @@ from benchmarks.simulation import (
     score,
 )
 from meshproof.analysis import baseline
-from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.speeds import SpeedBaseline
 from meshproof.core.measurements import NODE_BUS
 from meshproof.core.records import RUNNER, FleetNode, Waiver, encode
@@ -201,10 +200,11 @@ def test_an_evicted_group_gets_another_run_and_its_whole_duration():
     assert results_file.parse(results_file.render(results), "it") == results
 
 
-def test_a_group_that_failed_under_load_does_not_serve_the_duration_twice():
+def test_the_companion_of_a_bad_node_serves_the_duration_in_a_run_that_passes():
+    """A case's first failure is the only one recorded, so it would hide the companion's own."""
     made = fleet(6, n2="wrong")
-    assert made.qualify(rules=Rules(duration=600)).seconds_tested == 600
-    assert {group_run.round for group_run in made.group_runs if group_run.timed} == {1}
+    assert made.qualify(duration=600).seconds_tested == 600
+    assert [run.nodes for run in made.group_runs if run.timed][3:] == [("n3", "n0")]
 
 
 def test_nodes_that_are_left_out_get_their_verdicts_and_strand_no_group():
@@ -254,18 +254,15 @@ def test_a_partner_that_never_starts_is_waited_for_once():
     assert (after.verdict, after.nodes[5].caveat) == (Verdict.PASS, "")
 
 
-def test_nodes_that_miss_a_new_expectation_are_tested_again():
-    before, made = fleet(4).qualify(), fleet(4)
-    ranks = (replace(r, facts={"driver": "570" if r.node == "n2" else "580"}) for r in before.ranks)
-    made.qualify(previous.held_to(replace(before, ranks=tuple(ranks)), ["driver>=580"], (), ""))
-    assert [group_run.nodes for group_run in made.group_runs] == [("n2", "n0")]
-
-
 def test_the_caveats_of_an_earlier_run_stay_with_the_nodes_that_it_qualified():
     before = fleet(8, n5="wrong").qualify(rules=Rules(most_in_world=4))
-    after = fleet(8).qualify(fleet(8).qualify(before))
+    after = replace(fleet(8), day=2).qualify(replace(fleet(8), day=1).qualify(before))
     assert (after.verdict, after.rounds) == (Verdict.PASS, 0)
-    assert after.caveats == ("8 nodes had qualified by mp", *before.caveats)
+    assert after.caveats[:-1] == (
+        "7 nodes had qualified by mp on 1970-01-01",
+        "1 node had qualified by mp on 1970-01-02",
+        *before.caveats,
+    )
     assert before.caveats
 
 
@@ -400,23 +397,6 @@ def test_the_ends_of_a_link_are_not_cleared_while_it_is_slow():
     after = fleet(8, n7=SLOW_NETWORK).qualify(before)
     assert named(after) == [("link", "n0", "n7")]
     assert unqualified(after) == {"n0": "suspect", "n7": "suspect"}
-
-
-def test_a_lighter_profile_stays_on_record_through_later_runs():
-    after = replace(fleet(4).qualify(), profile="smoke")
-    for _ in range(2):
-        after = fleet(4).qualify(after)
-        assert "4 nodes had qualified by mp under the smoke profile" in after.caveats
-
-
-@pytest.mark.parametrize(("served", "said"), [(600, ""), (60, " under a load of only 60 s")])
-def test_a_shorter_burn_in_stays_on_record_through_later_runs(served, said):
-    after = fleet(4).qualify(rules=Rules(duration=served))
-    for _ in range(2):
-        after = fleet(4).qualify(after, Rules(duration=600))
-        assert set(after.caveats) - {"4 nodes had qualified by mp"} == (
-            {f"4 nodes had qualified by mp{said}"} if said else set()
-        )
 
 
 @pytest.mark.parametrize(("count", "all_met"), [(2, True), (8, False)])

@@ -20,7 +20,7 @@ from tests.streams import aggregate_streams, on_ranks, whole_run
 
 SENTENCES = {
     *("reason", "why", "message", "detail", "notes", "effect", "text", "if_slow", "warnings"),
-    *("caveat", "caveats", "lasting_caveats", "problem", "problems", "obstacle", "defect"),
+    *("caveat", "caveats", "setup_caveats", "problem", "problems", "obstacle", "defect"),
     "unreachable",
 }
 STORED_RUNS = sorted(file.parent.name for file in RELEASE.glob("*/results.json"))
@@ -104,9 +104,9 @@ def test_rewording_between_the_runs_of_a_previous_chain_changes_nothing_else(
     fault, tmp_path, monkeypatch
 ):
     first = Fleet(members(8), {"n5": Fault(fault)}).qualify(rules=Rules(most_in_world=4))
-    plain = changed = replace(first, profile="smoke")
+    plain = changed = first
     assert plain.nodes[5].must_pass
-    assert plain.lasting_caveats
+    assert plain.nodes[0].setup_caveats
     verdicts = []
     for fleet in chain():
         with monkeypatch.context() as patch:
@@ -122,11 +122,10 @@ def test_rewording_between_the_runs_of_a_previous_chain_changes_nothing_else(
 
 def test_the_caveats_that_are_carried_over_are_chosen_by_a_field():
     first = Fleet(members(8), {"n5": Fault("wrong")}).qualify(rules=Rules(most_in_world=4))
-    second = Fleet(members(8)).qualify(replace(first, profile="smoke"))
-    changed = from_reworded_file(replace(second, caveats=(*second.caveats, "of this run only")))
-    third = Fleet(members(8)).qualify(changed)
-    assert len(changed.lasting_caveats) == 2
-    assert third.caveats[1:] == changed.lasting_caveats
+    changed = from_reworded_file(replace(first, caveats=(*first.caveats, "of this run only")))
+    (lasting,) = changed.nodes[0].setup_caveats
+    second = Fleet(members(8)).qualify(changed)
+    assert set(second.caveats) & set(changed.caveats) == {lasting}
 
 
 def test_a_verdict_that_is_carried_twice_still_cites_the_run_that_found_it():

@@ -21,7 +21,7 @@ def new_fields(results):
     return (
         [(case.id, case.kind, case.scope, case.caught_by) for case in results.cases],
         [(node.must_pass, node.carried_from, node.unnamed) for node in results.nodes],
-        len(results.lasting_caveats),
+        [bool(node.setup_caveats) for node in results.nodes],
     )
 
 

@@ -63,7 +63,7 @@ def test_a_broken_node_is_not_signed_off_for_lying_outside_the_selector(cluster)
     assert [node.name for node in after.nodes if node.verdict.value != "qualified"] == ["n-1"]
 
 
-@pytest.mark.parametrize("named", [(), ("n-4",)])
+@pytest.mark.parametrize("named", [("n-5",), ("n-4", "n-5")])
 def test_a_node_that_had_qualified_is_not_signed_off_once_it_is_gone_or_broken(cluster, named):
     earlier = Fleet([FleetNode(f"n-{n}") for n in range(6)]).qualify()
     nodes = cluster.items(NODES)

@@ -1,13 +1,14 @@
 """What `qualify` does around its rounds, on a stand-in pool where no job can start."""
 
+import json
 from dataclasses import replace
 
 import pytest
 
 from benchmarks.simulation import Fleet, members
+from meshproof.analysis.fleet.labels import Label
 from meshproof.core.errors import UsageError
-from meshproof.core.records import FleetNode, NodesDiscovered, Waiver
-from meshproof.core.results import Case, Status, Verdict
+from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.launchers.interface import Capacity
 from meshproof.launchers.registry import LAUNCHERS
 from meshproof.qualify import qualification
@@ -25,8 +26,11 @@ class StandInPool:
             (FleetNode("n0", defect="offers 7"), FleetNode("n1", obstacle="busy"))
         ), Capacity()
 
-    def label(self, nodes):
-        self._labels.update((node.name, node.verdict.value) for node in nodes)
+    def read_labels(self):
+        return dict(self._labels)
+
+    def write_labels(self, labels):
+        self._labels.update(labels)
         return []
 
 
@@ -47,12 +51,26 @@ def run(labels, monkeypatch, tmp_path):
 
 def test_a_node_that_fails_before_any_job_is_labelled(run, labels):
     assert run(label=True).rounds == 0
-    assert labels == {"n0": "failed"}
+    assert {name: label.verdict for name, label in labels.items()} == {"n0": "failed"}
+    assert json.loads(labels["n0"].record)["why"] == "offers 7"
 
 
-def test_a_selection_of_cases_is_a_caveat(run):
-    said = "only the cases chosen by -k 'a or b' -m device were run"
-    assert run(keyword="a or b", marks="device").caveats == (said,)
+def test_a_node_that_is_labelled_bad_and_does_not_run_is_listed_as_bad(run, labels, tmp_path):
+    labels |= {"n1": Label("failed"), "of-another-rack": Label("failed")}
+    results = run(label=True)
+    assert (tmp_path / "bad-nodes.txt").read_text() == "n0\nn1\n"
+    assert results.nodes[1].why == "its label says failed; not tested again: busy"
+    assert labels["n1"] == Label("failed")
+    assert loading.read([str(tmp_path / "logs")]) == results
+
+
+def test_a_selection_of_cases_is_a_caveat_and_part_of_the_command(run):
+    results = run(keyword="a or b", marks="device", duration=60, retest=True)
+    assert results.caveats == ("only the cases chosen by -k 'a or b' -m device were run",)
+    assert results.command == (
+        *("meshproof", "qualify", "--keyword=a or b", "--marks=device", "--duration=60"),
+        "--retest",
+    )
     assert run().caveats == ()
 
 
@@ -66,30 +84,10 @@ def test_accelerators_and_cpus_do_not_stand_for_each_other(run, tmp_path, before
     assert (tmp_path / "results.json").exists()
 
 
-@pytest.mark.parametrize(
-    ("expectation", "cases", "waived", "untested"),
-    [
-        ("pair_bandwidth>=10", (), False, []),
-        ("pair_bandwidth>=40", (), False, ["n3"]),
-        ("pair_bandwidth>=40", (), True, []),
-        ("bus_bandwidth>=40", (), False, ["n2", "n3"]),  # which was never measured
-        # It had met this expectation in a small group, and a bad link then slowed the last round.
-        ("pair_bandwidth>=40", (Case("expect::pair_bandwidth>=40", Status.FAILED),), False, []),
-    ],
-)
-def test_nodes_that_had_qualified_are_held_to_a_new_expectation(
-    run, tmp_path, expectation, cases, waived, untested
-):
-    earlier = Fleet(members(4)[2:]).qualify()
-    figures = {"n2": {"pair_bandwidth": 48.0}, "n3": {"pair_bandwidth": 20.0}}
-    ranks = tuple(replace(rank, figures=figures[rank.node]) for rank in earlier.ranks)
-    earlier = replace(earlier, ranks=ranks, cases=(*earlier.cases, *cases), verdict=Verdict.FAIL)
-    (tmp_path / "results.json").write_text(results_file.render(earlier))
-    waivers = (Waiver("expect::pair_bandwidth*", "known to us"),) * waived
-    after = run(previous=tmp_path / "results.json", expect=(expectation,), waivers=waivers)
-    why = f"it had qualified, but is not shown to meet --expect {expectation}"
-    lost = {
-        n.name: (n.verdict.value, n.why) for n in after.nodes[2:] if not n.why.startswith("pass")
-    }
-    assert lost == dict.fromkeys(untested, ("untested", why))
+def test_a_pass_that_does_not_cover_the_run_and_is_not_renewed_is_untested(run, tmp_path):
+    (tmp_path / "results.json").write_text(results_file.render(Fleet(members(3)).qualify()))
+    after = run(previous=tmp_path / "results.json")
+    assert [node.verdict.value for node in after.nodes] == ["failed", "untested", "untested"]
+    assert after.nodes[1].why.startswith("busy; it had qualified, but not with --on local")
+    assert after.nodes[2].why.startswith("it had qualified, but not with --on local")
     assert loading.read([str(tmp_path / "logs")]) == after

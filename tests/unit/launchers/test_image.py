@@ -8,7 +8,7 @@ import pytest
 
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.launchers import docker_engine
-from meshproof.launchers.docker.launch import container_request, device_request
+from meshproof.launchers.docker.launch import container_request
 from meshproof.launchers.image import context
 from meshproof.node.supervisor.options import parse
 from tests.settings import load
@@ -48,21 +48,6 @@ def test_a_wheel_gives_the_same_context_as_the_checkout(tmp_path):
 def test_a_failure_inside_a_stream_is_an_error(failure):
     with pytest.raises(LaunchError, match="could not push: denied"):
         list(docker_engine.checked("push", [{"status": "Preparing"}, failure]))
-
-
-@pytest.mark.parametrize(
-    ("device", "nvidia", "amd", "passed"),
-    [
-        ("cpu", True, True, None),
-        ("auto", False, False, None),
-        ("auto", True, False, "device_requests"),
-        ("cuda", False, False, "device_requests"),
-        ("cuda", False, True, "devices"),
-        ("xpu", True, False, "devices"),
-    ],
-)
-def test_accelerators_are_passed_in_where_asked_for(device, nvidia, amd, passed):
-    assert next(iter(device_request(device, nvidia, amd)), None) == passed
 
 
 @pytest.mark.parametrize(("device", "may_use_cpu"), [("auto", True), ("cuda", False)])

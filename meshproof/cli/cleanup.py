@@ -19,7 +19,7 @@ def command(
         bool, typer.Option("--all", help="Also stop the runs under way, whoever started them.")
     ] = False,
 ) -> None:
-    """Remove what runs left, in a namespace or on a Docker engine."""
+    """Remove what runs left, on a cluster or on a Docker engine."""
     name = None if run is None else checked_run_name(run)
     launcher = offering(Launcher.leftovers, settings.world.on, "a run leaves nothing")
     found = launcher.leftovers(settings.launcher, name)

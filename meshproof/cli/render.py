@@ -7,6 +7,6 @@ from meshproof.run.execution import run_name
 
 @takes_settings(on=CLUSTER_DEFAULT)
 def command(settings: Settings) -> None:
-    """Print what `run` would submit, such as the manifests of Kubernetes. Needs no cluster."""
+    """Print the manifests or the batch script that `run` would submit. Needs no cluster."""
     launcher = offering(Launcher.render, settings.world.on, "there is nothing to render")
     print(launcher.render(settings, run_name(settings.output)), end="")

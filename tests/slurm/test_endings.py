@@ -10,7 +10,7 @@ PROLOG = "/run/slurmlab/hooks/prolog"
 
 def test_a_time_limit_is_named(slurm):
     ran = runs.start(slurm, slurm.take(1), "endless", "--slurm-option=--time=1").finish()
-    runs.assert_incomplete(slurm, ran, "TIMEOUT", "DUE TO TIME LIMIT", "--time")
+    runs.assert_incomplete(slurm, ran, "TIMEOUT (TimeLimit)", "--time")
 
 
 def test_a_dead_node_is_named_and_its_peer_is_not_blamed(slurm):

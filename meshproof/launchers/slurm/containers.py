@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
+from meshproof.config import runner_parsers
 from meshproof.config.settings import CaseSettings
-from meshproof.config.text_file import at_home
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.launchers.slurm import client
 
@@ -38,7 +38,7 @@ def image(given: str) -> Image:
     if "://" in given:
         return Image(Runtime.APPTAINER, given)
     if given.startswith(("/", ".", "~")) or given.endswith((".sif", *_SQUASHFS)):
-        path = at_home(Path(given)).absolute()
+        path = runner_parsers.path(given).absolute()
         if not os.path.exists(path):  # noqa: PTH110 (pathlib raises on a name that is too long)
             raise UsageError(f"--image {given}: there is no such file or folder.")
         return Image(Runtime.PYXIS if path.suffix in _SQUASHFS else Runtime.APPTAINER, str(path))

@@ -31,8 +31,10 @@ _FIXES = {
     "OUT_OF_MEMORY": "Ask for more, as in --slurm-option=--mem=0.",
 }
 _PREFIX = re.compile(r"^(\[[^]]*\] )?((srun|slurmstepd[\w.-]*): )?(error: )?")
-# What srun adds to any ending.
-_ROUTINE = re.compile(r"Job step aborted|forcing job termination|launch/slurm|Terminated$")
+_ANNOUNCEMENT = re.compile(r"\*\*\* |Node failure")
+_ROUTINE = re.compile(
+    r"Job step aborted|forcing job termination|launch/slurm|got SIGCONT|cpu binding|Terminated$"
+)
 _TASK_ENDED = re.compile(r"^srun: error: (\S+): tasks? [\d,-]+: (.*)", re.MULTILINE)
 _MOST_LINES = 3
 
@@ -46,26 +48,31 @@ def fix_if_hopeless(job: Job) -> str | None:
     return next((fix for why, fix in _HOPELESS.items() if re.fullmatch(why, job.reason)), None)
 
 
-def ending(job: Job, log: str, unfit: Sequence[Node]) -> str:
-    """`unfit` are the job's nodes that are now out of service."""
+def ending(job: Job, log: str, unfit: Sequence[Node], seen: bool) -> str:
+    """`unfit` are its nodes that are now out of service. `seen` is whether its folder was."""
     said = (own_words(log), some_of((f"{n.name} is {n.condition}" for n in unfit), 3))
-    told = f"Slurm's job {job.id} is {_state(job)}"
+    told = f"Slurm reports job {job.id} as {_state(job)}"
     if job.state == "RUNNING":
         told = f"srun has ended in job {job.id}"
     fix = _FIXES.get(job.state, "")
-    if job.exit_code == NO_FOLDER_EXIT and not log:
+    if job.exit_code == NO_FOLDER_EXIT and not seen:
         told = (
             f"job {job.id} could not make its folder in {job.workdir} on {some_of(job.nodes[:1])}"
         )
         fix = SHARE_THE_FOLDER
+    elif job.state in ("COMPLETED", "FAILED") and not (seen or unfit):
+        fix = f"Its folder has not appeared here. {SHARE_THE_FOLDER}"
     details = "; ".join(filter(None, said))
-    return ". ".join(filter(None, [f"{told}: {details}" if details else told, fix]))
+    return ". ".join(
+        filter(None, [f"{told}: {details}" if details else told, fix.removesuffix(".")])
+    )
 
 
 def own_words(log: str) -> str:
-    """The first things that Slurm, pyxis or the shell said. Later ones follow from them."""
-    lines = (line for line in log.splitlines() if not _TASK_ENDED.match(line))
-    said = dict.fromkeys(_PREFIX.sub("", line).strip(" *.") for line in lines)
+    """Why Slurm stopped the job, or else the first things that it, pyxis or the shell said."""
+    lines = [line for line in log.splitlines() if not _TASK_ENDED.match(line)]
+    telling = list(filter(_ANNOUNCEMENT.search, lines)) or lines
+    said = dict.fromkeys(_PREFIX.sub("", line).strip(" *.") for line in telling)
     return "; ".join([line for line in said if line and not _ROUTINE.search(line)][:_MOST_LINES])
 
 

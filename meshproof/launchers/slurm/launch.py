@@ -80,7 +80,7 @@ class SlurmLaunch:
         return request
 
     def _submit(self, request: Request) -> str:
-        command = ("sbatch", "--parsable", *script.sbatch_options(request))
+        command = script.sbatch_command(request, "--parsable")
         try:
             answer = client.call(*command, stdin=script.render(request))
         except Outage:

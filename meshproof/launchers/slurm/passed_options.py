@@ -1,7 +1,11 @@
 """`--slurm-option`: what the user passes on to sbatch or srun."""
 
+import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from meshproof.launchers.slurm.allocation import expanded
 
 _OPTION = re.compile(r"(--[a-z][a-z0-9-]*|-[A-Za-z])(?:\s*=\s*|\s*)([^\x00-\x1f\x7f]*)")
 _SECOND = re.compile(r"\s--?[A-Za-z]")
@@ -20,7 +24,6 @@ _RESERVED = (
     *("array", "chdir", "clusters", "error", "input", "job-name", "label", "output"),
     *("requeue", "test-only", "unbuffered", "wait", "wrap"),
 )
-GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 
 
 def parse(text: str) -> str:
@@ -45,3 +48,15 @@ def by_name(options: Iterable[str]) -> dict[str, str]:
     return {
         name.removeprefix("--"): value for name, _, value in (o.partition("=") for o in options)
     }
+
+
+def choose_gpus(passed: Mapping[str, str]) -> bool:
+    return "gpu" in passed.get("gres", "") or any(name.startswith("gpus") for name in passed)
+
+
+def excluded(passed: Mapping[str, str]) -> tuple[str, ...]:
+    """As in Slurm, a value with a slash is a file. sbatch will say if it cannot be read."""
+    value = passed.get("exclude", "")
+    with contextlib.suppress(OSError):
+        return expanded(Path(value).read_text(errors="replace") if "/" in value else value)
+    return ()

@@ -31,10 +31,6 @@ class SlurmPool(NodePool[SlurmOptions]):
         for option, why in _WITHOUT_USE.items():
             if getattr(settings.fleet, option):
                 raise UsageError(f"{flag_of(option)} has no use with --on slurm: {why}.")
-        if "exclude" in settings.launcher.passed:
-            raise UsageError(
-                "qualify names each job's nodes, so choose with --node, not --exclude."
-            )
         self._given, self.settings = settings, settings.updated(node=(), nodes=1)
         self._request = (Request.of if settings.fleet.plan else Request.to_start)(
             self.settings, run
@@ -79,8 +75,6 @@ class SlurmPool(NodePool[SlurmOptions]):
         if not request.known.nodes:
             raise LaunchError("Slurm shows you no node. Name them with --node or --nodes-file.")
         nodes = request.candidates
-        if request.reserved and not request.asked_partitions:
-            nodes = [request.known.nodes[n] for n in request.reserved if n in request.known.nodes]
         if self._needs_gpus:
             having = [node for node in request.known.nodes.values() if node.gpus]
             if not (nodes := [node for node in nodes if node.gpus]):

@@ -144,7 +144,7 @@ def gpus(request: Request) -> Finding:
 
 
 def _dry_run(request: Request) -> Finding:
-    command = ("sbatch", "--test-only", *script.sbatch_options(request))
+    command = script.sbatch_command(request, "--test-only")
     try:
         said = client.call(*command, stdin=script.render(request), with_errors=True)
     except LaunchError as error:

@@ -76,9 +76,8 @@ class Request:
 
     @cached_property
     def partitions(self) -> list[str]:
-        found = self.known.partition_of(self.named or self.reserved)
-        if not (self.named or self.reserved):
-            found = self.known.default_partition
+        chosen = self.named or self.reserved
+        found = self.known.partition_of(chosen) if chosen else self.known.default_partition
         return self.asked_partitions or ([found] if found else [])
 
     @cached_property
@@ -87,8 +86,9 @@ class Request:
         if self.named:
             return [self.known.nodes[name] for name in self.named if name in self.known.nodes]
         nodes = self.known.within(self.partitions or self.known.partitions)
-        reserved = set(self.reserved)
-        return [node for node in nodes if not reserved or node.name in reserved]
+        allowed = set(self.reserved or self.known.nodes)
+        allowed.difference_update(passed_options.excluded(self.settings.launcher.passed))
+        return [node for node in nodes if node.name in allowed]
 
     @property
     def on_accelerators(self) -> bool:
@@ -101,7 +101,7 @@ class Request:
     @property
     def chooses_gpus(self) -> bool:
         """Otherwise an allocation or the user's own option has chosen them."""
-        passed = self.settings.launcher.passed.keys() & passed_options.GPUS
+        passed = passed_options.choose_gpus(self.settings.launcher.passed)
         return self.on_accelerators and not self.held and not passed
 
     @property

@@ -24,8 +24,14 @@ _OF_OTHER_TASKS = (
 )
 
 
-def sbatch_options(request: Request) -> list[str]:
-    """The script has them, and so has the command line, where they beat SBATCH_* variables."""
+def sbatch_command(request: Request, *how: str) -> list[str]:
+    """SBATCH_* variables beat the script's options, and the command line beats those."""
+    # There is no variable for the nodes, whose names may be too long for an argument.
+    options = (each for each in _sbatch_options(request) if not each.startswith("--nodelist="))
+    return ["sbatch", *how, *options]
+
+
+def _sbatch_options(request: Request) -> list[str]:
     settings, options = request.settings, request.settings.launcher
     passed = options.passed.keys()
     default = [request.known.default_partition]
@@ -57,7 +63,7 @@ def sbatch_options(request: Request) -> list[str]:
 
 def render(request: Request) -> str:
     """Raises UsageError."""
-    directives = () if request.held else map(_directive, sbatch_options(request))
+    directives = () if request.held else map(_directive, _sbatch_options(request))
     parts = (["#!/bin/bash", *directives], _folder(request), _meeting(request), _step(request))
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
@@ -89,11 +95,12 @@ def _folder(request: Request) -> Iterator[str]:
 
 
 def _meeting(request: Request) -> Iterator[str]:
-    nodes = shlex.quote(",".join(request.named)) if request.held else '"$SLURM_JOB_NODELIST"'
-    yield f"nodes={nodes}"
-    yield f'scontrol show hostnames "$nodes" >"$folder/{job_folder.NODES}"'
+    listing = 'scontrol show hostnames "$SLURM_JOB_NODELIST"'
+    if request.held:
+        listing = shlex.join(["printf", "%s\\n", *request.named])
+    yield f'{listing} >"$folder/{job_folder.NODES}"'
     yield f'read -r first <"$folder/{job_folder.NODES}"'
-    yield 'read -r address < <(SINFO_PARTITION= sinfo -ahN -n "$first" -o %o)'
+    yield 'read -r address < <(sinfo -ahN -n "$first" -o %o)'
     yield "# Nodes may be shared, so take a port that is free here and below the ephemeral ones."
     yield "until port=$((20000 + RANDOM % 12000))"
     yield """  ! grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6; do :; done"""
@@ -105,8 +112,8 @@ def _step(request: Request) -> Iterator[str]:
     passed = request.settings.launcher.slurm_option
     own = [
         f"--job-name={job_folder.job_name(request.run)} --nodes={count} --ntasks={count}",
-        '--ntasks-per-node=1 --nodelist="$nodes" --chdir="$PWD" --export=ALL --mpi=none',
-        "--whole --overlap --cpu-bind=none --kill-on-bad-exit=0 --wait=0",
+        f'--ntasks-per-node=1 --nodelist="$folder/{job_folder.NODES}" --chdir="$PWD" --export=ALL',
+        "--whole --overlap --cpu-bind=none --mpi=none --kill-on-bad-exit=0 --wait=0",
         "--propagate=NONE" * ("propagate" not in request.settings.launcher.passed),
     ]
     yield from (f"unset {names}" for names in _OF_OTHER_TASKS)

@@ -14,7 +14,7 @@ from meshproof.launchers.slurm.options import LAUNCHER_NAME, SlurmOptions, Slurm
 
 _PREFIX = "# for `meshproof attach`: "
 _TABLE = OptionTable({LAUNCHER_NAME: SlurmOptions})
-_STORED = _TABLE.options.keys() - {"detach", "keep", "name", "out", *declared(FleetSettings)}
+_STORED = _TABLE.options.keys() - {"detach", "name", "out", *declared(FleetSettings)}
 
 
 def line(settings: SlurmSettings) -> str:

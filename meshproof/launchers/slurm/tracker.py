@@ -25,7 +25,7 @@ _LONGEST_PAUSE = 15  # between two questions to Slurm
 _FILE_DELAY = 3  # until a shared folder shows what a node wrote last
 _SECONDS_TO_COMPLETE = 15  # a job with a dead node stays COMPLETING for minutes
 _SECONDS_TO_NOTICE = 90  # for Slurm to find that a silent node is dead
-_SIGNALLED = 128
+_NOT_STARTED, _SIGNALLED = (126, 127), range(129, 193)  # exit codes of the shell
 
 
 class Tracker:
@@ -91,10 +91,17 @@ class Tracker:
                 self._heard_at[node] = time.monotonic()
             for line in lines:
                 self._put(Line(node, line))
-            if (code := self._logs.exit_codes.get(node, _SIGNALLED)) < _SIGNALLED:
-                self._end(exited(node, code))
+            code = self._logs.exit_codes.get(node)
+            if code is not None and code not in _SIGNALLED:
+                self._end(self._exited(node, code))
         if job_folder.ENDED in new or (codes < len(self._logs.exit_codes) and self._signalled()):
             self._news_at = time.monotonic()
+
+    def _exited(self, node: int, code: int) -> NodeExited:
+        if code not in _NOT_STARTED:
+            return exited(node, code)
+        program = "the image" if self._settings.launcher.image else "this Python environment"
+        return NodeExited(node, f"could not start {program}, which every node must be able to run")
 
     def _signalled(self) -> list[int]:
         """Only Slurm can say whether it sent the signal."""
@@ -169,8 +176,7 @@ class Tracker:
         if self._lasted("silent") < _SECONDS_TO_NOTICE:
             self._say(f"asking Slurm what has become of {self._name(min(self._open))}")
             return True
-        if self._lasted("last question") < _LONGEST_PAUSE:
-            self._since["last question"] = -math.inf
+        if self._behind:  # the wait is over just now
             dead = {node.name: node for node in self._unfit(self._names) if node.is_dead}
             for node in sorted(self._open):
                 if found := dead.get(self._name(node)):
@@ -188,9 +194,7 @@ class Tracker:
             job = accounted if accounted.has_ended else job
         self._names = self._names or job.nodes
         log, unfit = self._folder.text(job_folder.SLURM_LOG), self._unfit(self._names)
-        why = explanations.ending(job, log, unfit)
-        if job.state in ("COMPLETED", "FAILED") and not (self._files or unfit or job.exit_code):
-            why += f", and {self._folder.path} has not appeared. {explanations.SHARE_THE_FOLDER}"
+        why = explanations.ending(job, log, unfit, seen=bool(self._files))
         self._put(RunProblem(why))
         dead = explanations.failed_nodes(log) | {node.name for node in unfit if node.is_dead}
         for node in sorted(self._open):

@@ -64,6 +64,20 @@ def test_expectations_take_a_mapping_too(settle):
     )
 
 
+def test_a_sign_in_an_expectation_takes_the_place_of_the_equals_sign(settle):
+    text = "expect: {torch: '>=2.13', bus_bandwidth: '>= 350', 'nccl<=': 2.28}\nenv: {A: '>=1'}"
+    got = settle(text)
+    assert got.cases.expect == ("torch>=2.13", "bus_bandwidth>=350", "nccl<=2.28")
+    assert got.world.environment == {"A": ">=1"}
+
+
+@pytest.mark.parametrize("value", ["*abc123", "!abc123!x y", "!abc123", '"abc123', "@abc123"])
+def test_a_value_that_yaml_refuses_is_not_shown(settle, value):
+    with pytest.raises(UsageError, match=r"line \d") as refused:
+        settle(f"env:\n  HF_TOKEN: {value}")
+    assert "abc123" not in str(refused.value).rpartition("c.yaml")[2]
+
+
 def test_a_home_that_does_not_exist_is_a_missing_file():
     with pytest.raises(UsageError, match="No such file"):
         read_config(Path("~nosuchuser/c.yaml"))

@@ -1,4 +1,5 @@
 import contextlib
+import csv
 import re
 
 import pytest
@@ -6,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.simulation import Fault, Fleet, members
-from meshproof.config import nodes_file
+from meshproof.config import node_names, nodes_file
 from meshproof.config.runner_parsers import OBJECT_NAME
+from meshproof.config.settings import LauncherOptions
 from meshproof.core.errors import UsageError
 from meshproof.reports.registry import REPORTS
 from meshproof.store.folder import Folder
@@ -37,10 +39,30 @@ NAMES = st.lists(st.builds("{}{}".format, STEMS, st.integers(0, 999)), min_size=
         "gpu-[01,02],gpu-0[3]",
         '["gpu-01", "gpu-02", "gpu-03"]',
         "nodes:\n  - gpu-01\n  - 'gpu-02'\n  - \u201cgpu-03\u201d\n",
+        "rack12:\n- gpu-01\n- gpu-02\n- gpu-03",
+        "hostname,serial,,hostname,serial\ngpu-01,A1,,gpu-03,A3\ngpu-02,A2,,,",
+        "Host;Host2\ngpu-01;gpu-02\ngpu-03;",
+        "Server,Rack\ngpu-01,r12\ngpu-02,r12\ngpu-03,r12",
+        "FQDN\ngpu-01\ngpu-02\ngpu-03",
+        "fqdn,hostname\ngpu-01.example.com,gpu-01\n,gpu-02\n,gpu-03",
+        "#,hostname,rack\n1,gpu-01,r1\n#2,gpu-02,r1\n# gone\n3,gpu-03,r2",
+        "Rack #,Node,Note\n#1 is gone\nrack #2,gpu-01,\nrack #2,gpu-02,see #7\nr3,gpu-03,",
+        "# node,rack\ngpu-01,r1\ngpu-02,r1\ngpu-03,r2",
+        "# nodes, new\ngpu-01, gpu-02\ngpu-03",
+        "#  Node    Rack\n1  gpu-01  r1\n2  gpu-02  r1\n3  gpu-03  r1",
+        "Place,,Node,\nRack,Unit,Name,Serial\nr1,1,gpu-01,A\nr1,2,gpu-02,B\nr1,3,gpu-03,C",
+        "node,gpus\ngpu-01,8\ngpu-02,8\ngpu-03,8\nTotal,24",
+        "rack,node\nr1,gpu-01\nr1,gpu-02\nRACK,NODE\nr2,gpu-03\nGrand total,3",
+        "Rack 12 delivery\n\nHostname\ngpu-01\ngpu-02\ngpu-03\nTotal: 3 nodes",
+        "PARTITION AVAIL  TIMELIMIT  NODES  STATE NODELIST\n"
+        "a*           up   infinite      2   idle gpu-[01-02]\nb up infinite 1 down* gpu-03",
+        "NODELIST   NODES PARTITION STATE\ngpu-01         1  a* idle\ngpu-0[2-3]     2  a* idle",
+        "NAME  RESTARTS    NODE    NOMINATED NODE\np1    0           gpu-01  <none>\n"
+        "p2    1 (5m ago)  gpu-02  <none>\np3    0           gpu-03  <none>",
     ],
 )
 def test_a_list_reads_as_people_and_tools_write_it(text):
-    assert nodes_file.parse(text) == THREE
+    assert sorted(nodes_file.parse(text)) == list(THREE)
 
 
 @given(
@@ -68,6 +90,23 @@ def test_any_text_gives_names_or_a_clear_error(text):
         ("gpu-01\ngpu_02", "line 2: 'gpu_02' is no node's name"),
         ("gpu-[04-01]", "is no node's name"),
         ("rack,node\nr1,gpu-01\nr2,", "line 3 has nothing under 'node'"),
+        ("Rechner\ngpu-01\ngpu-02", "line 1: 'Rechner' is unlike the other names"),
+        ("rack 12\ngpu-01\ngpu-02", "'12'"),
+        ("gpu-01\ngpu-02 has a broken fan", "line 2: 'has'"),
+        ("gpu-01,r12\ngpu-02,r12", "line 1: 'r12' seems to be in a table's other column"),
+        ("asset,rack\ngpu-01,r12\ngpu-02,r13", "other column"),
+        ("node,rack\nText,Text\ngpu-01,r1", "line 2: 'Text' is unlike"),
+        ("rack,node\nr1,gpu-01\nAll,1", "line 3: '1' is unlike"),
+        ("cpu-01\nname\ngpu-01", "line 1: 'cpu-01' stands above the heading"),
+        ("gpu-00\nnode,rack\ngpu-01,r1", "line 1: 'gpu-00' stands above the heading"),
+        ("hostname,gpu-01,gpu-02\nrack,r1,r1", "'gpu-01' stands among the headings"),
+        ("node,host\ngpu-01,gpu-02", "both 'node' and 'host'"),
+        ("hosts,new\ngpu-01,gpu-02", "line 2: 'gpu-02' looks like a name, and is in another"),
+        ("partition,nodes\na,4", "counts nodes"),
+        ("note,node\nnew, spare,gpu-01", "line 2 has more cells"),
+        ("NOTE NODE\nnew spare gpu-01", "line 2 does not fit the headings"),
+        ("node\ngpu-01\n#REF!", "line 3: '#REF!' is no node's name"),
+        ("hosts:\n  node1:\n  node2:", "line 2: 'node1:' is no node's name"),
         ("a[1-999]b[1-999]", "more than 100000"),
     ],
 )
@@ -75,6 +114,58 @@ def test_nothing_is_passed_over_in_silence(tmp_path, text, said):
     (tmp_path / "nodes.txt").write_text(text)
     with pytest.raises(UsageError, match=f"--nodes-file .*{re.escape(said)}"):
         nodes_file.read(tmp_path / "nodes.txt")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "master\ngpu-01\ngpu-02",
+        "login gpu-01 gpu-02",
+        "kind-control-plane kind-worker\nkind-worker2",
+        "alpha, beta\ngamma, delta",
+        "gpu-01, cpu-01\ncpu-02, gpu-02",
+        "total-01\nsum1",
+        "101\n102",
+    ],
+)
+def test_names_need_not_be_of_one_series(text):
+    assert list(nodes_file.parse(text)) == text.replace(",", "").split()
+
+
+@given(
+    NAMES,
+    st.permutations(["#", "Rack", "Note", "Hostname", "GPUs"]),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["cp1252", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["", "M\u00fcnchen", 'a "spare", see #7', "two\r\nlines; gpu-99", "node"]),
+    st.booleans(),
+)
+def test_a_spreadsheet_gives_its_names_and_no_others(
+    tmp_path_factory, listed, heads, delimiter, encoding, note, titled
+):
+    path = tmp_path_factory.getbasetemp() / "nodes.csv"
+    with path.open("w", encoding=encoding, newline="") as file:
+        sheet = csv.DictWriter(file, heads, delimiter=delimiter)
+        sheet.writerows([{heads[0]: "Delivery of 12 March"}, {}] * titled)
+        sheet.writeheader()
+        for number, name in enumerate(listed, 1):
+            sheet.writerow({"#": number, "Rack": "r12", "Note": note, "Hostname": name, "GPUs": 8})
+        sheet.writerow({heads[0]: "Total"})
+    assert nodes_file.read(path) == tuple(listed)
+
+
+def test_a_name_that_is_not_unicode_is_refused_with_the_cause(tmp_path):
+    (tmp_path / "nodes.txt").write_text("k\u00f6ln-01", encoding="cp1252")
+    with pytest.raises(UsageError, match=r"line 1: .*in UTF-8"):
+        nodes_file.read(tmp_path / "nodes.txt")
+
+
+def test_each_launcher_has_its_own_rule_for_names():
+    typed = "GPU_A[1-2],Login1.x"
+    names = ["GPU_A1", "GPU_A2", "Login1.x"]
+    assert list(nodes_file.parse(typed, LauncherOptions.node_name)) == names
+    assert node_names.parser(node_names.as_typed)(typed) == names
+    assert node_names.parser(node_names.as_object)("node/GPU-[1-2]") == ["gpu-1", "gpu-2"]
 
 
 def test_the_lists_are_written_read_back_and_cleared_by_any_run(tmp_path):

@@ -12,6 +12,7 @@ from meshproof.cli import (
     build,
     cleanup,
     compare,
+    gate,
     listing,
     preflight,
     qualify,
@@ -33,7 +34,7 @@ _USAGE_EXIT = 2
 _INCOMPLETE_EXIT = Verdict.INCOMPLETE.exit_code
 
 COMMANDS = {
-    "Test": {"run": run, "qualify": qualify, "selftest": selftest, "list": listing},
+    "Test": {"run": run, "qualify": qualify, "gate": gate, "selftest": selftest, "list": listing},
     "Cluster": {
         "build": build,
         "preflight": preflight,

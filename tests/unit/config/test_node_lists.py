@@ -91,7 +91,7 @@ def test_any_text_gives_names_or_a_clear_error(text):
         ("gpu-[04-01]", "is no node's name"),
         ("rack,node\nr1,gpu-01\nr2,", "line 3 has nothing under 'node'"),
         ("Rechner\ngpu-01\ngpu-02", "line 1: 'Rechner' is unlike the other names"),
-        ("rack 12\ngpu-01\ngpu-02", "'12'"),
+        ("rack 12\ngpu-01\ngpu-02", "line 1: 'rack' is unlike"),
         ("gpu-01\ngpu-02 has a broken fan", "line 2: 'has'"),
         ("gpu-01,r12\ngpu-02,r12", "line 1: 'r12' seems to be in a table's other column"),
         ("asset,rack\ngpu-01,r12\ngpu-02,r13", "other column"),

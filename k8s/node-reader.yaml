@@ -13,3 +13,9 @@ rules:
   # Only so that preflight can count free accelerators. It shows every pod's spec, with its
   # variables, so drop it where that is too much.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  # To know which busy nodes --priority-class can take over.
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+  # To have --queue admit a run for the nodes that it is meant for.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, resourceflavors, topologies]
+    verbs: [list]

@@ -24,9 +24,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
-  # Optional, for preflight: the quota, the queue, and this namespace's own Pod Security level.
+  # Optional: the quota, why a queue holds a run, and this namespace's own Pod Security level.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
-  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [list]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import docker
-import requests
 import urllib3
 from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
 
 from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.redaction import Redactor
+from meshproof.core.text import one_line
 
 Say = Callable[[str], None]
 
@@ -22,14 +23,25 @@ def connect() -> docker.DockerClient:
     try:
         client = docker.from_env()
         client.ping()
-    except (DockerException, requests.RequestException, ImportError) as error:
+    except Exception as error:  # over ssh, the SDK lets all of paramiko's through
         where = os.environ.get("DOCKER_HOST") or "the current Docker context's address"
-        why = "permission denied" if "Permission" in str(error) else "nothing answers there"
-        raise UsageError(
-            f"cannot reach a Docker engine at {where}: {why}. Start Docker, or set DOCKER_HOST "
-            "to an engine that you may use (`docker context ls` shows them)."
-        ) from None
+        text = f"cannot reach a Docker engine at {where}: {_why_unreachable(error)}"
+        raise UsageError(Redactor({"text": text}).text(text)) from None
     return client
+
+
+def _why_unreachable(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    if isinstance(error, ImportError | NameError):
+        return "ssh:// needs paramiko. Install it with: pip install 'docker[ssh]'"
+    other = "set DOCKER_HOST to an engine that you may use (`docker context ls` shows them)."
+    if isinstance(error, PermissionError):
+        return f"permission denied. Get the right to use it, or {other}"
+    said = one_line(str(error), 300).rstrip(".")
+    if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+        return f"nothing answers there ({said}). Start Docker, or {other}"
+    return f"{said or type(error).__name__}. See that `docker version` works, or {other}"
 
 
 @contextlib.contextmanager

@@ -2,23 +2,23 @@
 
 import contextlib
 import hashlib
-import os
 import threading
-from pathlib import Path
 from typing import Any
 
 from docker.errors import DockerException, ImageNotFound
-from docker.types import DeviceRequest, Mount
+from docker.models.containers import Container
+from docker.types import Mount
 from docker.utils import parse_repository_tag
 
 from meshproof.config.settings import Settings
-from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.errors import LaunchError
 from meshproof.core.records import NodePlaced
 from meshproof.launchers import checks_archive, docker_engine
 from meshproof.launchers.checks_archive import ChecksArchive
 from meshproof.launchers.command import container_arguments
-from meshproof.launchers.container import ENTRY_POINT, SHARED_MOUNT, labels
+from meshproof.launchers.container import ENTRY_POINT, labels
 from meshproof.launchers.docker import containers
+from meshproof.launchers.docker.host import EngineHost, Options, require_known
 from meshproof.launchers.docker.options import DockerOptions
 from meshproof.launchers.event_queue import EventQueue
 from meshproof.launchers.events import Event, Line, Progress, exited
@@ -26,24 +26,22 @@ from meshproof.launchers.image import build, context
 from meshproof.launchers.local_suite import require_shared_folder
 
 _STOP_SECONDS = 6
-_AMD_DEVICES = ("/dev/kfd", "/dev/dri")
-_INTEL_DEVICES = ("/dev/dri",)
+_CONFINED = {
+    "network_mode": "none",
+    "read_only": True,
+    "cap_drop": ["ALL"],
+    "security_opt": ["no-new-privileges"],
+}
 
 
 def container_request(
     settings: Settings,
     run: str,
     node_name: str,
-    devices: dict[str, Any],
+    from_host: Options,
     checks: ChecksArchive | None = None,
 ) -> dict[str, Any]:
-    """The arguments of `containers.create`."""
-    sharing = {}
-    if settings.cases.shared_dir:
-        mount = {
-            str(Path(settings.cases.shared_dir).resolve()): {"bind": SHARED_MOUNT, "mode": "rw"}
-        }
-        sharing = {"volumes": mount, "user": f"{os.getuid()}:{os.getgid()}"}
+    """The arguments of `containers.create`. `from_host` has its devices and its folder."""
     # A volume of no name goes with its container, and takes files although the root is read-only.
     mounts = [Mount(checks_archive.MOUNT, None, labels=labels(run))] if checks else []
     allow_cpu = ["--allow-cpu"] if settings.world.device == "auto" else []
@@ -62,35 +60,12 @@ def container_request(
         # Its input closes however the runner dies. The node then stops, and Docker removes it.
         "stdin_open": True,
         "auto_remove": True,
-        "network_mode": "none",
-        "read_only": True,
         "tmpfs": {"/tmp": "exec,mode=1777"},
-        "mounts": mounts,
         "shm_size": "8g",  # NCCL needs more than the usual 64 MiB; only what is used is taken
-        "cap_drop": ["ALL"],
-        "security_opt": ["no-new-privileges"],
-        **sharing,
-        **devices,
+        **_CONFINED,
+        **from_host,
+        "mounts": [*mounts, *from_host.get("mounts", ())],
     }
-
-
-def device_request(device: str, nvidia: bool, amd: bool) -> dict[str, Any]:
-    """What passes the accelerators in, given what this machine seems to have."""
-    if device == "xpu":
-        return _device_files(_INTEL_DEVICES)
-    if device in ("cuda", "auto") and amd and not nvidia:
-        return _device_files(_AMD_DEVICES)
-    if device == "cuda" or (device == "auto" and nvidia):
-        return {"device_requests": [DeviceRequest(count=-1, capabilities=[["gpu"]])]}
-    if device in ("cpu", "auto"):
-        return {}
-    raise UsageError(f"--on docker cannot pass in '{device}' devices. Use --on local or --on k8s.")
-
-
-def _device_files(paths: tuple[str, ...]) -> dict[str, Any]:
-    files = [f for path in map(Path, paths) if path.exists() for f in (path, *path.glob("*"))]
-    groups = {str(file.stat().st_gid) for file in files if file.is_char_device()}
-    return {"devices": list(paths), "group_add": sorted(groups)}
 
 
 class DockerLaunch:
@@ -102,10 +77,8 @@ class DockerLaunch:
         with docker_engine.attempting("ask the Docker engine about itself"):
             info = self._client.info()
         self._node_name = info.get("Name") or "node0"
-        nvidia = "nvidia" in (info.get("Runtimes") or {}) or Path("/dev/nvidiactl").exists()
-        self._devices = device_request(
-            settings.world.device, nvidia, Path(_AMD_DEVICES[0]).exists()
-        )
+        self._host = EngineHost(info, self._try)
+        require_known(settings.world.device)
         self._event_queue = EventQueue()
         self._creating = threading.Lock()
         self._stopped = False
@@ -118,19 +91,16 @@ class DockerLaunch:
         return self._event_queue.take(seconds)
 
     def _work(self) -> None:
-        settings = self._settings.updated(image=self._find_image())
-        request = container_request(
-            settings, self._run, self._node_name, self._devices, self._checks
-        )
+        settings = self._settings = self._settings.updated(image=self._find_image())
+        with docker_engine.attempting(f"run {settings.launcher.image}"):
+            devices = self._host.devices(settings.world.device)
+            from_host = devices | self._host.shared_folder(settings.cases.shared_dir)
+        request = container_request(settings, self._run, self._node_name, from_host, self._checks)
         api = self._client.api
         with docker_engine.attempting(
-            f"run {settings.launcher.image}" + " with accelerators" * bool(self._devices)
+            f"run {settings.launcher.image}" + " with accelerators" * bool(devices)
         ):
-            with self._creating:
-                if self._stopped:
-                    return
-                container = self._client.containers.create(**request)
-                self._container_id = str(container.id)
+            container = self._create(request)
             if self._checks:
                 archive = context.as_tar({checks_archive.ARCHIVE: self._checks.archive})
                 api.put_archive(self._container_id, checks_archive.MOUNT, archive)
@@ -150,6 +120,26 @@ class DockerLaunch:
             finally:
                 with contextlib.suppress(DockerException, OSError):  # over ssh, it cannot close
                     events.close()
+
+    def _create(self, request: Options) -> Container:
+        with self._creating:
+            if self._stopped:
+                raise LaunchError("the run was stopped")
+            container = self._client.containers.create(**request)
+            self._container_id = str(container.id)
+        return container
+
+    def _try(self, script: str, options: Options) -> tuple[int, str]:
+        """A shell script in a container like the node's. Raises APIError if that cannot start."""
+        own = {"image": self._settings.launcher.image, "labels": labels(self._run)}
+        # The engine's own choice of a log driver may be one that cannot be read back.
+        shell = {"entrypoint": ["sh", "-c", script], "log_config": {"type": "json-file"}}
+        container = self._create(own | shell | _CONFINED | options)
+        try:
+            container.start()
+            return container.wait()["StatusCode"], container.logs().decode(errors="replace")
+        finally:
+            containers.remove(self._client.api, self._container_id)
 
     def _report_exit(self, events: Any) -> None:
         out_of_memory = False

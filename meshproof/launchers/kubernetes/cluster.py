@@ -53,7 +53,7 @@ class Cluster:
         self._login = Login(context)
         self._answered = threading.Event()
         self._on_retry: Callable[[ApiError], None] = lambda _: None
-        self.namespace = namespace or self._login.access.namespace
+        self.namespace = namespace or self._login.access.identity.namespace
 
     def telling(self, on_retry: Callable[[ApiError], None]) -> "Cluster":
         """The same connections and credentials, for a user who wants to hear of its retries."""
@@ -71,12 +71,12 @@ class Cluster:
         resource: Resource,
         patience: float | None = PATIENCE,
         everywhere: bool = False,
-        keep: Callable[[Manifest], Manifest] = lambda item: item,
+        keep: Callable[[Manifest], Any] = lambda item: item,
         **query: Any,
-    ) -> tuple[list[Manifest], str]:
+    ) -> tuple[list[Any], str]:
         """What `keep` leaves of each item, and the version to watch from."""
         path = resource.path(None if everywhere else self.namespace)
-        items: list[Manifest] = []
+        items: list[Any] = []
         paging: dict[str, Any] = {"limit": _PAGE}
         while True:
             try:
@@ -177,14 +177,16 @@ class Cluster:
         body: Manifest | None,
         seconds: float,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        access = self._login.access
+        access = self._login.current()
         form = "merge-patch+json" if method == "PATCH" else "json"
+        headers = urllib3.HTTPHeaderDict(access.identity.impersonation)
+        headers.update(_HEADERS | {"Content-Type": f"application/{form}"} | access.headers)
         try:
             response = access.pool.request(
                 method,
                 f"{access.host}{path}?{urlencode(query)}",
                 body=None if body is None else json.dumps(body),
-                headers=_HEADERS | {"Content-Type": f"application/{form}"} | access.headers,
+                headers=headers,
                 timeout=urllib3.Timeout(total=seconds, connect=_CONNECT_SECONDS),
                 retries=False,
                 preload_content=False,

@@ -10,6 +10,7 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from meshproof.analysis.fleet import previous
+from meshproof.analysis.rerun_placement import CORDON
 from meshproof.core import job_names, open_files
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import FleetNode, NodesDiscovered
@@ -23,21 +24,25 @@ from meshproof.launchers.kubernetes import (
     findings,
     kinds,
     node_listing,
+    occupancy,
     preflight,
+    quotas,
 )
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
+from meshproof.launchers.kubernetes.flavors import ResourceGroup
 from meshproof.launchers.kubernetes.inventory import Inventory
 from meshproof.launchers.kubernetes.launch import KubernetesLaunch, Shared
+from meshproof.launchers.kubernetes.node_listing import NodeListing
 from meshproof.launchers.kubernetes.nodes import Node
 from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import Request
-from meshproof.launchers.kubernetes.resources import NODES, QUOTAS, Manifest
+from meshproof.launchers.kubernetes.resources import NODES, QUOTAS, Manifest, dig
 
 VERDICT_LABEL = "meshproof/verdict"
 
-_CORDON = "node.kubernetes.io/unschedulable:NoSchedule"
 _BIND = "Bind the ClusterRole in k8s/node-{}.yaml"
 _UNLISTED = "you may not list nodes, so neither their conditions nor missing devices were seen"
+_CLASS_UNREAD = "you may not list priority classes, so busy nodes were tested as if they gave way"
 _GONE = "the cluster has no such node"
 _LABELS_AT_ONCE = 8
 _LABEL_SECONDS = 20
@@ -50,7 +55,7 @@ class ClusterPool(NodePool[KubernetesOptions]):
     def __init__(self, settings: ClusterSettings, run: str) -> None:
         self._given, self._run = settings, run
         options, fleet = settings.launcher, settings.fleet
-        tolerated = (*options.tolerate, *[_CORDON] * fleet.include_cordoned)
+        tolerated = (*options.tolerate, *[CORDON] * fleet.include_cordoned)
         self.settings = settings.updated(node=(), nodes=1, tolerate=tolerated)
         shown = options.image or (preflight.NO_IMAGE if fleet.plan else None)
         self._request = Request.of(self.settings.updated(image=shown), run)
@@ -61,6 +66,8 @@ class ClusterPool(NodePool[KubernetesOptions]):
         self._kinds: dict[str, list[str]] = defaultdict(list)
         self._ours: set[str] = set()
         self._has_quota = False
+        self._flavor_groups: Sequence[ResourceGroup] = ()
+        self._remarks: list[str] = []
         self._on_accelerators = bool(accelerators.candidates(settings))
 
     def discover(
@@ -74,8 +81,12 @@ class ClusterPool(NodePool[KubernetesOptions]):
         if self._nodes is None:
             return self._discover_unlisted(named, proven)
         nodes = list(self._nodes.values())
-        stock = Inventory(nodes, accelerators.candidates(self.settings), list(options.resources))
-        chosen = {node.name: node for node in node_listing.fitted(self._request, nodes).nodes or ()}
+        self._request = node_listing.with_flavors(self._cluster, self._request)
+        listing = node_listing.fitted(self._request, nodes)
+        chosen = {node.name: node for node in listing.nodes or ()}
+        possible, by_claim = accelerators.candidates(self.settings), listing.request.by_claim
+        stock = Inventory(nodes, possible, list(options.resources), by_claim)
+        self._flavor_groups = listing.flavor_groups
         wanted = stock.should_have_accelerators
         named = named or [name for name in chosen if options.selector or wanted(chosen[name])]
         self._require_count(named)
@@ -115,11 +126,15 @@ class ClusterPool(NodePool[KubernetesOptions]):
             node.name: [c for c in node.complaints if not (c.sick and self._on_accelerators)]
             for node in self._listed(names) or ()
         }
-        return tuple(f"the cluster reported {line}" for line in conditions.summary(by_node))
+        reported = (f"the cluster reported {line}" for line in conditions.summary(by_node))
+        return tuple(dict.fromkeys([*reported, *self._remarks]))
 
     def _member(self, node: Node, stock: Inventory) -> FleetNode:
         domain = node.labels.get(self.settings.fleet.topology_key or "", "")
-        member = FleetNode(node.name, stock.kind(node), domain)
+        # Kueue gives a job one flavor.
+        held = [name for group in self._flavor_groups for name in group.holding(node)]
+        kind = ", ".join(filter(None, [stock.kind(node), *(f"flavor {name}" for name in held)]))
+        member = FleetNode(node.name, kind, domain)
         if not node.ready:
             return replace(member, obstacle="not ready")
         if node.cordoned and not self._given.fleet.include_cordoned:
@@ -153,13 +168,14 @@ class ClusterPool(NodePool[KubernetesOptions]):
     def _require_count(self, names: Sequence[str]) -> None:
         given, key = self._given, self.settings.fleet.topology_key
         if not names:
-            sought = " or ".join(accelerators.candidates(given))
+            sought = accelerators.sought(given)
             if given.launcher.selector or not sought:
                 raise LaunchError("no node matches. Check --selector and --context.")
-            raise LaunchError(
-                f"no node offers {sought}. Check the device plugin, name another --accelerator, "
-                "or use --device cpu."
-            )
+            if dig(self._request.patch, "spec", "resourceClaims"):
+                raise LaunchError(
+                    "no node is labelled as having GPUs. Choose them with --selector."
+                )
+            raise LaunchError(f"no node offers {sought}. {findings.IF_NONE_OFFERS}")
         nodes = given.world.nodes
         if "nodes" in given.world.given and nodes not in (len(given.launcher.node), len(names)):
             raise UsageError(
@@ -203,24 +219,28 @@ class ClusterPool(NodePool[KubernetesOptions]):
             listings.append(each := node_listing.fitted(self._request, self._listed(names)))
             if self._nodes is not None:
                 away |= {name: _GONE for name in names if name not in self._nodes}
-            unfit = ((node.name, findings.unfit(node, each)) for node in each.nodes or ())
-            away |= {name: why.told("it has") for name, why in unfit if why}
-        # With a queue or a priority, the pods are meant to wait for others or to preempt them.
-        asking = [each for each in listings if each.nodes and findings.requested(each.spec)]
-        if asking and not (self.settings.launcher.queue or asking[0].spec.get("priorityClassName")):
-            others = [
-                pod for pod in preflight.running_pods(self._cluster) or () if self._other(pod)
-            ]
-            busy = (name for each in asking for name in findings.busy(each, others))
-            away = dict.fromkeys(busy, "busy: other pods hold what it needs") | away
-        quotas = self._quotas()
-        usable = [each for each in listings if each.nodes is None or findings.fitting(each)]
-        limits = list(filter(None, (findings.pods_within(each, quotas) for each in usable)))
+            unfit = ((node.name, each.obstacle(node)) for node in each.nodes or ())
+            away |= {name: str(why) for name, why in unfit if why}
+        away = dict.fromkeys(self._busy(listings), occupancy.BUSY) | away
+        found = self._quotas()
+        usable = [each for each in listings if each.nodes is None or each.fitting]
+        limits = list(filter(None, (quotas.pods_within(each, found) for each in usable)))
         self._has_quota = bool(limits)
+        if self.settings.fleet.plan:  # in a run, each job gives its own
+            self._remarks += filter(None, (each.request.caveat for each in usable if each.nodes))
         return Capacity(away, min(limits, default=None))
 
-    def _other(self, pod: Manifest) -> bool:
-        return not re.fullmatch(job_names.runs_of(self._run), pod["run"])
+    def _busy(self, listings: Sequence[NodeListing]) -> list[str]:
+        """In a queue the pods are meant to wait, and with a priority to preempt what they can."""
+        asking = [each for each in listings if each.nodes and occupancy.can_be_busy(each)]
+        if not asking or self.settings.launcher.queue:
+            return []
+        ours = re.compile(job_names.runs_of(self._run))
+        others = [p for p in occupancy.holders(self._cluster) or () if not ours.fullmatch(p.run)]
+        below = occupancy.preempts_below(self._cluster, asking[0].spec)
+        if below == occupancy.UNKNOWN and any(occupancy.busy(each, others) for each in asking):
+            self._remarks.append(_CLASS_UNREAD)
+        return [name for each in asking for name in occupancy.busy(each, others, below)]
 
     def _quotas(self) -> list[Manifest]:
         try:
@@ -235,7 +255,8 @@ class ClusterPool(NodePool[KubernetesOptions]):
         return None if known is None else [known[name] for name in names if name in known]
 
     def launch(self, settings: ClusterSettings, run: str, nodes: Sequence[str]) -> Launch:
-        return KubernetesLaunch(settings, run, shared=Shared(self._cluster, self._listed(nodes)))
+        shared = Shared(self._cluster, self._listed(nodes), self._request.flavors)
+        return KubernetesLaunch(settings, run, shared=shared)
 
     def label(self, nodes: Collection[Judged]) -> list[str]:
         """The bad ones first: a stale `qualified` on one of them does the most harm."""

@@ -1,5 +1,6 @@
 """The server and the credentials, from a kubeconfig or from the pod that the runner is in."""
 
+import math
 import os
 import re
 import threading
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import urllib3
 import yaml
@@ -26,9 +28,18 @@ _KEPT_CONNECTIONS = 16
 
 
 @dataclass(frozen=True)
+class Identity:
+    """What the client leaves out of its own configuration."""
+
+    namespace: str  # the one that comes with the credentials
+    impersonation: tuple[tuple[str, str], ...] = ()  # headers, of which some may repeat
+    expires: float = math.inf
+
+
+@dataclass(frozen=True)
 class Access:
     host: str = field(repr=False)
-    namespace: str  # the one that comes with the credentials
+    identity: Identity
     pool: urllib3.PoolManager
     headers: dict[str, str] = field(repr=False)
 
@@ -46,6 +57,12 @@ class Login:
         self._renewed_at = 0.0
         self._renewing = threading.Lock()
         self.access = load(context)
+
+    def current(self) -> Access:
+        """A proxy may refuse an expired certificate in the handshake, and so never send a 401."""
+        if time.time() >= self.access.identity.expires:
+            self.renew()
+        return self.access
 
     def renew(self) -> str:
         """Once for all the threads that met the same 401. Returns what went wrong."""
@@ -71,11 +88,11 @@ def load(context: str | None) -> Access:
     configuration.connection_pool_maxsize = _KEPT_CONNECTIONS
     paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
     if any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
-        namespace = _from_kubeconfig(configuration, paths, context)
+        identity = _from_kubeconfig(configuration, paths, context)
     elif context or os.environ.get("KUBECONFIG") or not _OWN_NAMESPACE.exists():
         raise UsageError(f"there is no kubeconfig at {paths}. Set KUBECONFIG to your cluster's.")
     else:
-        namespace = _from_own_pod(configuration)
+        identity = Identity(_from_own_pod(configuration))
     configuration.refresh_api_key_hook = None  # it hides its failures; a 401 loads again instead
     headers = {
         each["key"]: each["value"].strip() for each in configuration.auth_settings().values()
@@ -85,7 +102,7 @@ def load(context: str | None) -> Access:
     if not configuration.verify_ssl:
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
     return Access(
-        configuration.host, namespace, RESTClientObject(configuration).pool_manager, headers
+        configuration.host, identity, RESTClientObject(configuration).pool_manager, headers
     )
 
 
@@ -97,7 +114,7 @@ def _from_own_pod(configuration: Any) -> str:
         raise UsageError(f"cannot use this pod's service account: {error}") from None
 
 
-def _from_kubeconfig(configuration: Any, paths: str, context: str | None) -> str:
+def _from_kubeconfig(configuration: Any, paths: str, context: str | None) -> Identity:
     try:
         merger = config.kube_config.KubeConfigMerger(paths)
         # For kubectl the first file that names a current context wins, and for the client the last.
@@ -105,7 +122,10 @@ def _from_kubeconfig(configuration: Any, paths: str, context: str | None) -> str
         context = context or next(filter(None, currents), None)
         loader = config.kube_config.KubeConfigLoader(merger.config, context, config_base_path=None)
         chosen = loader.current_context["context"]
-        _run_plugin(merger.config, chosen)
+        entry = merger.config["users"].get_with_name(chosen.get("user"), safe=True)
+        user = (dig(entry.value, "user") if entry else None) or {}
+        impersonation = _impersonation(user)
+        expires = _run_plugin(merger.config, chosen, user, entry.path) if user else math.inf
         loader.load_and_set(configuration)
     except yaml.YAMLError:
         # The parser's own message quotes the file, which holds credentials.
@@ -117,24 +137,43 @@ def _from_kubeconfig(configuration: Any, paths: str, context: str | None) -> str
         raise UsageError(f"cannot use the kubeconfig {paths}: {why}") from None
     if not configuration.host:
         raise UsageError(f"the kubeconfig {paths} names no server.")
-    return str(chosen.get("namespace") or "default")
+    return Identity(str(chosen.get("namespace") or "default"), impersonation, expires)
 
 
-def _run_plugin(merged: Any, context: Manifest) -> None:
-    """Puts what it gives in its place, so that the client does not run it."""
-    entry = merged["users"].get_with_name(context.get("user"), safe=True)
-    user = dig(entry.value, "user") if entry else None
-    if not user or not (wanted := user.pop("exec", None)) or {"token", "tokenFile"} & set(user):
-        return
+def _impersonation(user: Manifest) -> tuple[tuple[str, str], ...]:
+    """kubectl heeds these keys. The client does not, and would act with the user's own rights."""
+    lists = {
+        "User": [user["as"]] if user.get("as") else [],
+        "Uid": [user["as-uid"]] if user.get("as-uid") else [],
+        "Group": user.get("as-groups") or [],
+        **{f"Extra-{quote(k, safe='')}": v for k, v in (user.get("as-user-extra") or {}).items()},
+    }
+    if not all(isinstance(values, list) for values in lists.values()):
+        raise ValueError("`as-groups` and the entries of `as-user-extra` must be lists.")
+    pairs = [(name, str(value)) for name, values in lists.items() for value in values]
+    if pairs and not lists["User"]:
+        raise ValueError("it impersonates groups or the like, and names no user with `as`.")
+    if not all(value.isprintable() for _, value in pairs):
+        raise ValueError("a name to impersonate has a line break or another stray character.")
+    # The server reads UTF-8, and Python sends a header's text as Latin-1.
+    return tuple((f"Impersonate-{name}", value.encode().decode("latin-1")) for name, value in pairs)
+
+
+def _run_plugin(merged: Any, context: Manifest, user: Manifest, path: str) -> float:
+    """Puts what it gives in its place, so that the client does not run it. Returns the expiry."""
+    if not (wanted := user.pop("exec", None)) or {"token", "tokenFile"} & set(user):
+        return math.inf
     cluster = merged["clusters"].get_with_name(context["cluster"])["cluster"].value
     try:
-        user.update(plugin.credentials(wanted, cluster, Path(entry.path)))
+        given, expires = plugin.credentials(wanted, cluster, Path(path))
     except plugin.PluginError as error:
         why = one_line(Redactor(_given_to(wanted)).text(str(error))).rstrip(".")
         raise UsageError(
-            f"the credential plugin {wanted['command']} of the kubeconfig {entry.path} {why}. "
+            f"the credential plugin {wanted['command']} of the kubeconfig {path} {why}. "
             "Log in again, and see that kubectl works."
         ) from None
+    user.update(given)
+    return expires
 
 
 def _given_to(wanted: Manifest) -> dict[str, str]:

@@ -1,55 +1,30 @@
-"""Whether a run fits: on the nodes, and under the quotas. Pure."""
+"""Whether a run fits on the nodes, and which nodes it leaves out. Pure."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from decimal import Decimal
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from kubernetes.utils.quantity import parse_quantity
-
-from meshproof.core.text import counted, some_of
+from meshproof.analysis.rerun_placement import CORDON
+from meshproof.core.text import counted, in_order, some_of
 from meshproof.launchers.interface import Finding, State
-from meshproof.launchers.kubernetes import accelerators, conditions
+from meshproof.launchers.kubernetes import accelerators, conditions, occupancy
+from meshproof.launchers.kubernetes.demand import amount
+from meshproof.launchers.kubernetes.inventory import Inventory
 from meshproof.launchers.kubernetes.node_listing import NodeListing
 from meshproof.launchers.kubernetes.nodes import Node, Obstacle, Reason
-from meshproof.launchers.kubernetes.resources import Manifest, dig
+from meshproof.launchers.kubernetes.occupancy import Holder
+from meshproof.launchers.kubernetes.waiting import FILL_THE_NODES
+
+GRANT_NODES = "To have it checked, bind the ClusterRole in k8s/node-reader.yaml."
+IF_NONE_OFFERS = (
+    "Check the device plugin, name another --accelerator, give a DRA claim with --pod-patch, "
+    "or use --device cpu."
+)
 
 _IF_AUTOSCALED = "If an autoscaler adds the nodes, add --skip-preflight."
-GRANT_NODES = "To have it checked, bind the ClusterRole in k8s/node-reader.yaml."
-
-Amounts = Mapping[str, Decimal]
-
-
-def _amount(quantity: object) -> Decimal:
-    try:
-        return Decimal(parse_quantity(str(quantity)))
-    except (ValueError, ArithmeticError):
-        return Decimal(0)  # the server will refuse it, in better words
-
-
-def requested(spec: Manifest, of: str = "requests") -> Amounts:
-    """What a pod's containers ask for together. A limit is a request too, unless one is given."""
-    total: dict[str, Decimal] = {}
-    for container in spec.get("containers") or []:
-        given = {**(dig(container, "resources", "limits") or {})}
-        given |= dig(container, "resources", of) or {}
-        for name, quantity in given.items():
-            total[name] = total.get(name, Decimal(0)) + _amount(quantity)
-    return total
-
-
-def unfit(node: Node, listing: NodeListing) -> Obstacle | None:
-    """The node's kind is told before its state: no toleration helps one that is too small."""
-    for name, amount in requested(listing.spec).items():
-        if (offered := _amount(node.offers.get(name, 0))) < amount:
-            if "/" in name and node.installed(name) >= amount:
-                return Obstacle(Reason.UNHEALTHY, name)
-            return Obstacle(Reason.TOO_LITTLE if offered else Reason.NONE, name)
-    return node.obstacle(listing.tolerations)
-
-
-def fitting(listing: NodeListing) -> list[Node]:
-    return [node for node in listing.nodes or () if not unfit(node, listing)]
+_NOT_CHOSEN = "unknown or not selected"
+_LONGEST_ROW = 700  # characters of names
 
 
 def of_nodes(listing: NodeListing) -> Finding:
@@ -57,34 +32,88 @@ def of_nodes(listing: NodeListing) -> Finding:
     if listing.nodes is None:
         assumed = f", so each pod asks for {share.count} {share.resource}" if share else ""
         return Finding("nodes", State.UNKNOWN, f"you may not list nodes{assumed}", GRANT_NODES)
-    each = f", with {share.count} {share.resource} each" if share else ""
-    fit, needed = len(fitting(listing)), settings.world.nodes
+    fit, needed, each = len(listing.fitting), settings.world.nodes, _share(listing)
     if fit >= needed:
         return Finding("nodes", State.OK, f"{fit} can take a pod{each}; {needed} needed")
-    if share and listing.nodes and not any(node.count(share.resource) for node in listing.nodes):
-        sought = " or ".join(accelerators.candidates(settings))
-        fix = "Check the device plugin, name another --accelerator, or use --device cpu."
-        text = f"none of the {counted(len(listing.nodes), 'matching node')} offers {sought}"
-        return Finding("nodes", State.BLOCKED, text, f"{fix} {_IF_AUTOSCALED}")
-    obstacles: dict[Obstacle, list[str]] = {}
-    for node in listing.nodes:
-        if obstacle := unfit(node, listing):
-            obstacles.setdefault(obstacle, []).append(node.name)
-    left_out = {obstacle.told("with"): names for obstacle, names in obstacles.items()}
-    if unknown := sorted(set(settings.launcher.node) - {node.name for node in listing.nodes}):
-        left_out["unknown or not selected"] = unknown
+    obstacles = _obstacles(listing)
+    lacking = share and {(o.reason, o.subject) for o in obstacles} == {
+        (Reason.NONE, share.resource)
+    }
+    if lacking and not fit:
+        text = f"none of the {counted(len(listing.nodes), 'matching node')} offers "
+        fix = f"{IF_NONE_OFFERS} {_IF_AUTOSCALED}"
+        return Finding("nodes", State.BLOCKED, text + accelerators.sought(settings), fix)
+    left_out: dict[str, list[str]] = defaultdict(list)
+    for obstacle, nodes in obstacles.items():
+        left_out[obstacle.told("with")] += [node.name for node in nodes]
+    if unknown := _not_chosen(listing):
+        left_out[_NOT_CHOSEN] = unknown
     causes = "".join(f"; {why}: {some_of(names, 3)}" for why, names in left_out.items())
     text = f"too few nodes: {fit} can take a pod{each}, and {needed} needed{causes}"
-    taints = [each.subject for each in obstacles if each.reason is Reason.TAINTED]
-    fixes = [f"add --tolerate {taints[0]}"] if taints else []
-    if share and Obstacle(Reason.TOO_LITTLE, share.resource) in obstacles:
-        fixes.append("lower --ranks-per-node")
-    if share and Obstacle(Reason.UNHEALTHY, share.resource) in obstacles:
-        fixes.append("mend those devices, or test the others with a lower --ranks-per-node")
+    fixes = list(dict.fromkeys(filter(None, (_fix(o, listing) for o in obstacles))))[:4]
     if settings.launcher.node or settings.launcher.selector:
         fixes.append("check --node and --selector")
     fix = ", or ".join(["Lower --nodes", *fixes] if fit else fixes or ["ask for less"])
     return Finding("nodes", State.BLOCKED, text, f"{fix[0].upper()}{fix[1:]}. {_IF_AUTOSCALED}")
+
+
+def _share(listing: NodeListing) -> str:
+    if not (share := listing.request.share):
+        return ", if they have the devices that it claims" * listing.request.by_claim
+    ways = sorted({node.offer(share.resource).sharing for node in listing.fitting} - {""})
+    shared = f" ({counted(share.ranks, 'rank')}, on GPUs shared by {' or '.join(ways)})"
+    return f", with {share.count} {share.resource} each" + shared * bool(ways)
+
+
+def _obstacles(listing: NodeListing) -> dict[Obstacle, list[Node]]:
+    found = defaultdict(list)
+    for node in listing.nodes or ():
+        if obstacle := listing.obstacle(node):
+            found[obstacle].append(node)
+    return found
+
+
+def _not_chosen(listing: NodeListing) -> list[str]:
+    chosen = {node.name for node in listing.nodes or ()}
+    return sorted(set(listing.request.options.node) - chosen)
+
+
+def _fix(obstacle: Obstacle, listing: NodeListing) -> str:
+    fixes = {
+        Reason.TAINTED: f"add --tolerate {obstacle.subject}",
+        Reason.CORDONED: f"add --tolerate {CORDON}",
+        Reason.MIG: "turn MIG off, or test one slice with --ranks-per-node 1 and its --accelerator",
+        Reason.SHARED: "turn the sharing off, or lower --ranks-per-node",
+        Reason.PLUGIN_OFF: "turn the plugin on, or give a DRA claim with --pod-patch",
+        Reason.NO_FLAVOR: "use another --queue",
+    }
+    if (share := listing.request.share) and obstacle.subject == share.resource:
+        fixes[Reason.TOO_LITTLE] = "lower --ranks-per-node"
+        fixes[Reason.UNHEALTHY] = (
+            "mend those devices and restart their device plugin, "
+            "or test any others with a lower --ranks-per-node"
+        )
+    return fixes.get(obstacle.reason, "")
+
+
+def of_left_out(listing: NodeListing, busy: Sequence[str] = ()) -> Iterator[Finding]:
+    """Each node that can take no pod, with its own reason."""
+    if listing.nodes is None:
+        return
+    share = listing.request.share
+    stock = Inventory(listing.nodes, accelerators.candidates(listing.request.settings), ())
+    reasons: dict[tuple[State, str], list[str]] = defaultdict(list)
+    for obstacle, nodes in _obstacles(listing).items():
+        bare = share and obstacle == Obstacle(Reason.NONE, share.resource)
+        for node in nodes:
+            expected = bare and not stock.should_have_accelerators(node)
+            reasons[State.OK if expected else State.WARNING, str(obstacle)].append(node.name)
+    reasons[State.WARNING, _NOT_CHOSEN] = _not_chosen(listing)
+    reasons[State.WARNING, occupancy.BUSY] = list(busy)
+    for (state, why), names in reasons.items():
+        listed = ", ".join(sorted(names, key=in_order))
+        for row in textwrap.wrap(listed, _LONGEST_ROW, break_on_hyphens=False):
+            yield Finding("left-out", state, f"{row.rstrip(',')}: {why}")
 
 
 def of_conditions(listing: NodeListing) -> list[Finding]:
@@ -104,83 +133,48 @@ def of_conditions(listing: NodeListing) -> list[Finding]:
     return [*found[:-1], replace(found[-1], fix=fix)]
 
 
-def busy(listing: NodeListing, running: Iterable[Manifest]) -> list[str]:
-    """The fitting nodes that are full. `running` are the specs of every pod that holds some."""
-    wanted = requested(listing.spec)
-    taken: Counter[tuple[str, str]] = Counter()
-    for spec in running:
-        for name, amount in requested(spec).items():
-            taken[spec.get("nodeName", ""), name] += amount  # type: ignore[assignment]
-    return [
-        node.name
-        for node in fitting(listing)
-        if any(_amount(node.offers[n]) - taken[node.name, n] < a for n, a in wanted.items() if a)
-    ]
-
-
-def of_free_nodes(listing: NodeListing, running: Iterable[Manifest]) -> Finding:
-    settings, nodes, used = listing.request.settings, fitting(listing), busy(listing, running)
-    text = f"{len(nodes) - len(used)} of {counted(len(nodes), 'node')} free"
+def of_free_nodes(listing: NodeListing, others: Sequence[Holder], below: float) -> Finding:
+    """Pods of a priority `below` that one give way."""
+    settings, nodes = listing.request.settings, len(listing.fitting)
+    used = occupancy.busy(listing, others)
+    text = f"{nodes - len(used)} of {counted(nodes, 'node')} free"
     text += f"; other pods use {some_of(used)}" if used else ""
-    if len(nodes) - len(used) >= settings.world.nodes:
+    if nodes - len(used) >= settings.world.nodes:
         return Finding("free", State.OK, text)
-    if settings.launcher.queue or listing.spec.get("priorityClassName"):
+    if settings.launcher.queue:
         return Finding("free", State.WARNING, text, "The run will wait, or preempt them.")
+    if nodes - len(occupancy.busy(listing, others, below)) >= settings.world.nodes:
+        if below == occupancy.UNKNOWN:
+            text += "; you may not list priority classes, so the run may preempt them or wait"
+            return Finding("free", State.WARNING, text, GRANT_NODES)
+        return Finding("free", State.WARNING, text, "The run will preempt them.")
+    if name := listing.spec.get("priorityClassName"):
+        text += f", and the priority class {name} cannot preempt enough of them"
     return Finding("free", State.BLOCKED, text, "Wait for those pods, or lower --nodes.")
 
 
-@dataclass(frozen=True)
-class _Limit:
-    """One line of a quota that counts these pods."""
-
-    quota: str
-    name: str
-    hard: str
-    used: str
-    per_pod: Decimal
-
-    def pods(self, when_free: bool = False) -> int:
-        free = _amount(self.hard) - (0 if when_free else _amount(self.used))
-        return max(0, int(free / self.per_pod))
-
-
-def _has_scopes(quota: Manifest) -> bool:
-    """Which pods a scope takes in is for the server to say."""
-    return bool(quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"))
-
-
-def _limits(listing: NodeListing, quotas: Sequence[Manifest]) -> Iterator[_Limit]:
-    per_pod = {"pods": Decimal(1), "count/pods": Decimal(1), **requested(listing.spec)}
-    for of in ("requests", "limits"):
-        per_pod |= {f"{of}.{name}": amount for name, amount in requested(listing.spec, of).items()}
-    for name in [name for name in per_pod if name.startswith("limits.") and "/" in name]:
-        del per_pod[name]  # a quota counts only the requests of extended resources
-    for quota in quotas:
-        for name, hard in (quota["spec"].get("hard") or {}).items():
-            if per_pod.get(name) and not _has_scopes(quota):
-                used = dig(quota, "status", "used", name) or "0"
-                yield _Limit(quota["metadata"]["name"], name, hard, used, per_pod[name])
+def of_flavors(listing: NodeListing) -> Finding | None:
+    queue, needed = listing.request.options.queue, listing.request.settings.world.nodes
+    if not queue or len(listing.fitting) < needed:
+        return None
+    if listing.request.flavors is None:
+        text = "the queue's flavors cannot be read, and Kueue may choose one for other nodes"
+        return Finding("flavors", State.UNKNOWN, text, GRANT_NODES)
+    for group in listing.flavor_groups:
+        if not (able := group.able(listing.fitting, needed)):
+            text = f"Kueue gives a run one flavor, and none of {queue} holds {needed} of the nodes"
+            return Finding("flavors", State.BLOCKED, text, "Choose nodes of one flavor.")
+        picking = [flavor for flavor in able if flavor.picks_hosts]
+        roomy = [n for n in listing.fitting if _takes_two(n, listing)] if needed > 1 else []
+        if crowded := [flavor.name for flavor in picking if any(map(flavor.holds, roomy))]:
+            text = (
+                f"under the flavor {some_of(crowded, 3)}, Kueue fills a node with pods, "
+                "and each of these needs a node of its own"
+            )
+            state = State.BLOCKED if len(crowded) == len(able) else State.WARNING
+            return Finding("flavors", state, text, FILL_THE_NODES)
+    return Finding("flavors", State.OK, f"{queue} can admit the run for these nodes")
 
 
-def pods_within(listing: NodeListing, quotas: Sequence[Manifest]) -> int | None:
-    """How many of these pods the quotas take, or None for any number. A queue waits its turn."""
-    when_free = bool(listing.request.options.queue)
-    return min((limit.pods(when_free) for limit in _limits(listing, quotas)), default=None)
-
-
-def of_quotas(listing: NodeListing, quotas: Sequence[Manifest]) -> Finding:
-    settings = listing.request.settings
-    short = [limit for limit in _limits(listing, quotas) if limit.pods() < settings.world.nodes]
-    if short:
-        limit = min(short, key=lambda limit: limit.pods(when_free=True))
-        needed = (limit.per_pod * settings.world.nodes).normalize()
-        text = (
-            f"the run would exceed the quota {limit.quota}: "
-            f"it needs {needed:f} {limit.name}, and {limit.used} of {limit.hard} are used"
-        )
-        waits = settings.launcher.queue and limit.pods(when_free=True) >= settings.world.nodes
-        state = State.WARNING if waits else State.BLOCKED
-        return Finding("quota", state, text, "Free or raise the quota, or ask for less.")
-    if any(map(_has_scopes, quotas)):
-        return Finding("quota", State.UNKNOWN, "a quota with scopes may apply to these pods")
-    return Finding("quota", State.OK, "the run fits" if quotas else "the namespace has none")
+def _takes_two(node: Node, listing: NodeListing) -> bool:
+    return all(amount(node.offers.get(name, 0)) >= 2 * n for name, n in listing.asked.items())

@@ -3,9 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from kubernetes.utils.quantity import parse_quantity
 
+from meshproof.launchers.kubernetes import gpu_modes
 from meshproof.launchers.kubernetes.nodes import Node
 
 _MODEL_LABELS = (
@@ -23,16 +25,21 @@ _CLEAR = "After a repair, have its monitor clear that, or remove it from the nod
 
 class Inventory:
     def __init__(
-        self, nodes: Sequence[Node], accelerators: Sequence[str], requested: Sequence[str]
+        self,
+        nodes: Sequence[Node],
+        accelerators: Sequence[str],
+        requested: Sequence[str],
+        by_claim: bool = False,
     ) -> None:
         """`accelerators` may stand for the device. Each pod asks for the `requested` resources."""
-        self._accelerators = accelerators
+        self._accelerators, self._by_claim = accelerators, by_claim
         self._requested = {name for name in requested if "/" in name}
         self._peers: dict[tuple[str, str], list[Node]] = defaultdict(list)
         for node in nodes:
-            if self._resource(node) or not accelerators:
+            if self._resource(node) or not accelerators or (by_claim and _is_marked(node)):
                 model, machine = _model(node), _machine(node)
-                for key in {(model, machine), (model, ""), ("", machine), ("", "")}:
+                models = {model} if accelerators and node.mig_layout else {model, ""}
+                for key in product(models, {machine, ""}):
                     self._peers[key].append(node)
         self._offers: dict[tuple[str, str], dict[str, dict[int, Counter[str]]]] = {}
 
@@ -40,7 +47,9 @@ class Inventory:
         """Also one whose devices have all vanished."""
         if not self._accelerators or any(name in node.capacity for name in self._accelerators):
             return True
-        marked = _model(node) or any(node.labels.get(each) == "true" for each in _PRESENCE_LABELS)
+        if node.mig_layout:
+            return True
+        marked = _is_marked(node)
         # Some clouds attach accelerators to a type of machine that also comes without.
         twins = self._peers.get(("", _machine(node))) if _machine(node) else None
         on_gke = "cloud.google.com/gke-nodepool" in node.labels
@@ -48,7 +57,15 @@ class Inventory:
 
     def kind(self, node: Node) -> str:
         resource = self._resource(node)
-        return f"{node.count(resource)} {resource} {_model(node)}".strip() if resource else ""
+        if self._by_claim or not resource:
+            return _model(node) * self._by_claim
+        offer = node.offer(resource)
+        kind = f"{node.count(resource) // offer.replicas} {resource} {_model(node)}".strip()
+        return (
+            f"{kind}, each shared {offer.replicas} ways by {offer.sharing}"
+            if offer.sharing
+            else kind
+        )
 
     def defect(self, node: Node) -> str:
         found = list(self._shortfalls(node))
@@ -68,10 +85,22 @@ class Inventory:
                 _amount(node.capacity.get(resource)),
             )
             counts = offers.get(resource, {})
+            if not has and self._is_withheld(node, resource):
+                continue
+            devices = has // node.offer(resource).replicas
             if has < installed:
                 yield f"offers {has} of its {installed} {resource}: the rest are unhealthy"
-            elif counts and self._is_short(node, resource, has, counts, peers):
-                yield f"offers {has} {resource}, where its peers offer {max(counts)}"
+            elif counts and self._is_short(node, resource, devices, counts, peers):
+                yield f"offers {devices} {resource}, where its peers offer {max(counts)}"
+
+    def _is_withheld(self, node: Node, resource: str) -> bool:
+        """Whether the node's GPUs are offered in another way, or on purpose not at all."""
+        if resource not in self._accelerators and not resource.startswith(gpu_modes.SLICE):
+            return False
+        if resource.startswith(gpu_modes.SLICE):
+            return True  # those of an earlier layout keep their capacity for minutes
+        renamed = node.count(gpu_modes.RENAMED)
+        return bool(renamed or node.mig_layout or gpu_modes.plugin_is_off(node.labels))
 
     def _is_short(
         self, node: Node, resource: str, has: int, counts: dict[int, Counter[str]], peers: int
@@ -94,17 +123,25 @@ class Inventory:
             found = self._offers[key] = defaultdict(lambda: defaultdict(Counter))
             for peer in self._peers.get(key, ()):
                 for resource in filter(self._matters, peer.offers):
-                    if count := _amount(peer.offers[resource]):
+                    if count := _amount(peer.offers[resource]) // peer.offer(resource).replicas:
                         found[resource][count][peer.capacity.get("cpu", "")] += 1
         return self._offers[key]
 
     def _matters(self, resource: str) -> bool:
         is_nic = bool(self._accelerators and _NIC.search(resource))
-        return is_nic or resource in self._accelerators or resource in self._requested
+        is_slice = bool(self._accelerators and resource.startswith(gpu_modes.SLICE))
+        is_device = (resource in self._accelerators or is_slice) and not self._by_claim
+        return is_nic or is_device or resource in self._requested
 
 
 def _model(node: Node) -> str:
-    return next(filter(None, map(node.labels.get, _MODEL_LABELS)), "")
+    """Nodes with GPUs in MIG mode are like only those that are cut the same way."""
+    model = next(filter(None, map(node.labels.get, _MODEL_LABELS)), "").removesuffix("-SHARED")
+    return f"{model} with MIG ({node.mig_layout})".strip() if node.mig_layout else model
+
+
+def _is_marked(node: Node) -> bool:
+    return bool(_model(node)) or any(node.labels.get(each) == "true" for each in _PRESENCE_LABELS)
 
 
 def _machine(node: Node) -> str:

@@ -5,6 +5,7 @@ from meshproof.launchers.kubernetes import pod, workload
 from meshproof.launchers.kubernetes.resources import JOBS, SERVICES, Manifest, dig
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_GANG_SIZE = "scheduling.volcano.sh/group-min-member"
 # The Job's uid is known to its pods alone, and appears in no manifest.
 _UID = "metadata.labels['batch.kubernetes.io/controller-uid']"
 
@@ -18,10 +19,13 @@ class Job(workload.Kind):
         token = pod.field_variable("MESHPROOF_TOKEN", _UID)
         template = pod.template(request, f"{run}-0.{run}", [token])
         template["spec"]["subdomain"] = run
+        metadata = workload.workload_metadata(request)
+        if workload.is_for_a_gang_scheduler(template):  # Volcano reads it from the pods' owner
+            metadata["annotations"][_GANG_SIZE] = str(settings.world.nodes)
         job = {
             "apiVersion": JOBS.version,
             "kind": self.name,
-            "metadata": workload.workload_metadata(request),
+            "metadata": metadata,
             "spec": {
                 **workload.suspension(settings.launcher),
                 "completionMode": "Indexed",

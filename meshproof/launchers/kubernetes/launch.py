@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from meshproof.core.errors import LaunchError
@@ -14,6 +14,7 @@ from meshproof.launchers.events import Created, Event, Progress, RunProblem
 from meshproof.launchers.interface import Outage
 from meshproof.launchers.kubernetes import attempts, kinds, node_listing, preflight, runs
 from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
+from meshproof.launchers.kubernetes.flavors import ResourceGroup
 from meshproof.launchers.kubernetes.nodes import Node
 from meshproof.launchers.kubernetes.options import ClusterSettings
 from meshproof.launchers.kubernetes.pod import Request
@@ -35,6 +36,7 @@ class Shared:
 
     cluster: Cluster
     nodes: Sequence[Node] | None  # None if they may not be listed
+    flavors: tuple[ResourceGroup, ...] | None = None  # of the queue
 
 
 class KubernetesLaunch:
@@ -101,10 +103,9 @@ class KubernetesLaunch:
 
     def _submit(self, request: Request) -> None:
         if self._shared:
-            listing, checks = (
-                node_listing.fitted(request, self._shared.nodes),
-                preflight.OF_CAPACITY,
-            )
+            request = replace(request, flavors=self._shared.flavors)
+            listing = node_listing.fitted(request, self._shared.nodes)
+            checks = preflight.OF_CAPACITY
         else:
             listing, checks = node_listing.read(self._cluster, request), preflight.CHEAP
         if not self._settings.launcher.skip_preflight:

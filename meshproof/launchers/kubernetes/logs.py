@@ -6,15 +6,16 @@ The first pods are followed live. The others take turns, each read on from where
 import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from meshproof.core.records import NodeExited
+from meshproof.core.text import one_line
 from meshproof.launchers.event_queue import EventQueue, whole_lines
 from meshproof.launchers.events import Line, Progress
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.pod import CONTAINER
-from meshproof.launchers.kubernetes.pod_log import PodLog
+from meshproof.launchers.kubernetes.pod_log import PodLog, complaint, has_lines
 from meshproof.launchers.kubernetes.resources import PODS
 
 MOST_STREAMS, MOST_READS = 24, 8
@@ -25,6 +26,7 @@ _READS = threading.BoundedSemaphore(MOST_READS)
 _READS_PER_SECOND = 50
 _READ_SECONDS = 15
 _STREAM_END_SECONDS = 2  # for a stream to end by itself after its container has
+_TAIL_BYTES = 1 << 16  # more than a line
 _FINAL_READS = 3
 _FAILURES_UNSAID = 2
 _SECONDS_OF_FAILURE = 90  # borne after a pod's end, while the API server itself answers
@@ -180,9 +182,16 @@ class Logs:
         if log.lines.resume_at and not from_start:
             query["sinceTime"] = log.lines.resume_at
         path = f"{PODS.path(self._cluster.namespace)}/{log.pod}/log"
-        silence = 2 * self._silence if follow else _READ_SECONDS
-        chunks = self._cluster.stream(f"read the log of {log.pod}", path, silence, **query)
-        for stamped in whole_lines(chunks):
+        silence = max(2 * self._silence, 3 * log.lines.heartbeat) if follow else _READ_SECONDS
+        what, tail = f"read the log of {log.pod}", bytearray()
+
+        def chunks() -> Iterator[bytes]:
+            for chunk in self._cluster.stream(what, path, silence, **query):
+                tail.extend(chunk)
+                del tail[:-_TAIL_BYTES]
+                yield chunk
+
+        for stamped in whole_lines(chunks()):
             with self._lock:
                 if log.node not in self._open:
                     return
@@ -191,3 +200,7 @@ class Logs:
                     self._event_queue.put(Line(log.node, line))
             if log.lines.is_whole:
                 self._wake()
+        # One that is out of file watchers gives what there is, and only cannot follow the rest.
+        said = "" if log.lines.is_whole else complaint(bytes(tail))
+        if said and not (follow and has_lines(bytes(tail))):
+            raise ApiError(what, f"the kubelet says: {one_line(said, 300)}")

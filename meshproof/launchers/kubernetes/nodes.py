@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 
 from meshproof.core.text import some_of
+from meshproof.launchers.kubernetes import gpu_modes
 from meshproof.launchers.kubernetes.conditions import Complaint, complaints
 from meshproof.launchers.kubernetes.resources import Manifest, condition, dig
 
@@ -20,6 +22,13 @@ class Reason(Enum):
     NONE = "no"
     TOO_LITTLE = "too little"
     UNHEALTHY = "an unhealthy"
+    MIG = "in MIG mode"
+    SHARED = "GPUs shared by"
+    PLUGIN_OFF = "its device plugin turned off"
+    NO_FLAVOR = "in no flavor of the queue"
+
+
+_HAD = (Reason.NONE, Reason.TOO_LITTLE, Reason.UNHEALTHY, Reason.SHARED, Reason.PLUGIN_OFF)
 
 
 @dataclass(frozen=True)
@@ -27,12 +36,16 @@ class Obstacle:
     """Why no pod may go to a node."""
 
     reason: Reason
-    subject: str = ""  # the taint's key, or the resource
+    subject: str = ""  # the taint's key, the resource, the way of sharing, or the queue
+    detail: str = ""
 
     def told(self, having: str) -> str:
         """`having` stands before a lack, as in `with no nvidia.com/gpu`."""
-        lacks = self.reason in (Reason.NONE, Reason.TOO_LITTLE, Reason.UNHEALTHY)
-        return " ".join(filter(None, [having * lacks, self.reason.value, self.subject]))
+        had = self.reason in _HAD
+        return " ".join(filter(None, [having * had, self.reason.value, self.subject]))
+
+    def __str__(self) -> str:
+        return self.told("it has") + f" ({self.detail})" * bool(self.detail)
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,28 @@ class Node:
     def installed(self, resource: str) -> int:
         """More than `count` where the device plugin has found some unhealthy."""
         return max(_whole(self.capacity.get(resource, "")), self.count(resource))
+
+    def offer(self, resource: str) -> gpu_modes.Offer:
+        return gpu_modes.offer(resource, self.labels, self._installed)
+
+    def devices(self, resource: str) -> int:
+        """As `installed`, with a device that is offered several times counted once."""
+        return self.installed(resource) // self.offer(resource).replicas
+
+    def can_give(self, resource: str, devices: int) -> bool:
+        """Whether one pod can use so many different ones."""
+        return devices <= (1 if self.offer(resource).single else self.devices(resource))
+
+    @cached_property
+    def mig_layout(self) -> str:
+        return gpu_modes.mig_layout(self.labels, self._installed)
+
+    @cached_property
+    def _installed(self) -> dict[str, int]:
+        """For minutes after a change of mode, the old resource keeps its capacity."""
+        ours = [name for name in {*self.offers, *self.capacity} if name.startswith("nvidia.com/")]
+        current = list(filter(self.count, ours)) or filter(self.installed, ours)
+        return {name: self.installed(name) for name in current}
 
     def is_chosen_by(self, spec: Manifest) -> bool:
         selector = spec.get("nodeSelector") or {}

@@ -5,10 +5,13 @@ The client's own way has no time limit, and after a failure goes on as an anonym
 
 import base64
 import json
+import math
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+from kubernetes.config.dateutil import parse_rfc3339
 
 from meshproof.core.text import describe_exit
 from meshproof.launchers.kubernetes.resources import Manifest, dig
@@ -18,6 +21,7 @@ _TOLD_OF_THE_CLUSTER = (
     *("server", "tls-server-name", "insecure-skip-tls-verify"),
     *("certificate-authority-data", "proxy-url"),
 )
+_PAIR = {"client-certificate-data": "clientCertificateData", "client-key-data": "clientKeyData"}
 _EXTENSION = "client.authentication.k8s.io/exec"
 
 
@@ -25,17 +29,25 @@ class PluginError(Exception):
     pass
 
 
-def credentials(plugin: Manifest, cluster: Manifest, kubeconfig: Path) -> Manifest:
-    """As the keys of a kubeconfig's user."""
+def credentials(
+    plugin: Manifest, cluster: Manifest, kubeconfig: Path
+) -> tuple[dict[str, str], float]:
+    """As the keys of a kubeconfig's user, and the time at which they expire."""
     printed = _run(plugin, cluster, kubeconfig)
     try:
         status = json.loads(printed)["status"]
-        if status.get("token"):
-            return {"token": status["token"]}
-        pair = {"certificate": status["clientCertificateData"], "key": status["clientKeyData"]}
-        return {f"client-{k}-data": base64.b64encode(v.encode()).decode() for k, v in pair.items()}
+        user = {"token": status["token"]} if status.get("token") else {}
+        if not user or any(map(status.get, _PAIR.values())):
+            user |= {
+                key: base64.b64encode(status[at].encode()).decode() for key, at in _PAIR.items()
+            }
     except (ValueError, KeyError, TypeError, AttributeError):
         raise PluginError("printed neither a token nor a certificate with its key") from None
+    try:
+        expiry = status.get("expirationTimestamp")
+        return user, parse_rfc3339(expiry).timestamp() if expiry else math.inf
+    except (ValueError, TypeError, AttributeError):
+        raise PluginError("printed an expirationTimestamp that is no time") from None
 
 
 def _run(plugin: Manifest, cluster: Manifest, kubeconfig: Path) -> bytes:

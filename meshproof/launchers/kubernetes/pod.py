@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from meshproof.core.errors import UsageError
 from meshproof.core.redaction import FROM_SECRET
@@ -12,7 +12,9 @@ from meshproof.launchers.command import container_arguments
 from meshproof.launchers.container import ENTRY_POINT, SHARED_MOUNT, labels
 from meshproof.launchers.kubernetes import accelerators, patch, placement
 from meshproof.launchers.kubernetes.accelerators import Share
-from meshproof.launchers.kubernetes.nodes import HOSTNAME, REQUIRED
+from meshproof.launchers.kubernetes.flavors import ResourceGroup
+from meshproof.launchers.kubernetes.gpu_modes import RENAMED, SLICE, WHOLE
+from meshproof.launchers.kubernetes.nodes import HOSTNAME, REQUIRED, Node
 from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.resources import Manifest, dig
 
@@ -41,6 +43,9 @@ class Request:
     share: Share | None
     checks: ChecksArchive | None = None
     by_hostname: bool = False  # each node that is named has its name as its hostname label
+    by_claim: bool = False  # the accelerators come by a claim in the patch, and `share` is None
+    steering: tuple[placement.Requirement, ...] = ()  # away from nodes and flavors of no use
+    flavors: tuple[ResourceGroup, ...] | None = None  # those of the queue, where they are known
 
     @classmethod
     def of(cls, settings: ClusterSettings, run: str) -> "Request":
@@ -53,7 +58,17 @@ class Request:
         given = patch.read(settings.launcher.pod_patch) if settings.launcher.pod_patch else {}
         paths, out = settings.cases.checks, settings.output.out
         checks = checks_archive.pack(paths, out, _CONFIG_MAP_BYTES, "a ConfigMap of Kubernetes")
-        return cls(settings, run, given, accelerators.share(settings, ()), checks)
+        return cls(settings, run, given, None, checks).sized(None, ())
+
+    def sized(self, chosen: Sequence[Node] | None, usable: Sequence[Node]) -> "Request":
+        """With the accelerators that the `usable` ones of the `chosen` nodes call for."""
+        by_claim = accelerators.come_by_claim(self.settings, self.patch, chosen)
+        share = None if by_claim else accelerators.share(self.settings, usable)
+        return replace(self, share=share, by_claim=by_claim)
+
+    @property
+    def caveat(self) -> str:
+        return self.share.caveat if self.share else accelerators.CLAIMED * self.by_claim
 
     @property
     def options(self) -> KubernetesOptions:
@@ -135,7 +150,7 @@ def _container(request: Request, address: str, variables: Sequence[Manifest]) ->
         settings = settings.updated(ranks_per_node=share.ranks)
     arguments = container_arguments(settings, request.run, request.checks)
     arguments += [f"--address={address}", f"--port={request.port}"]
-    caveat = {"MESHPROOF_CAVEAT": share.caveat} if share and share.caveat else {}
+    caveat = {"MESHPROOF_CAVEAT": request.caveat} if request.caveat else {}
     plain = (settings.world.environment | caveat).items()
     container = {
         "name": CONTAINER,
@@ -192,8 +207,13 @@ def _limits(request: Request) -> dict[str, str | int]:
 
 def _tolerations(request: Request) -> list[Manifest]:
     # By custom, the nodes that have a scarce resource are tainted with its name.
+    names = [*_limits(request)]
+    if request.by_claim:
+        names += accelerators.candidates(request.settings)
+    if any(name == RENAMED or name.startswith(SLICE) for name in names):
+        names.append(WHOLE)
     taints = [
-        *(f"{name}:NoSchedule" for name in _limits(request) if "/" in name),
+        *(f"{name}:NoSchedule" for name in names if "/" in name),
         *request.options.tolerate,
     ]
     return [placement.toleration(taint) for taint in dict.fromkeys(taints)]
@@ -205,9 +225,8 @@ def _confine(spec: Manifest, request: Request) -> None:
     By affinity: `nodeName` would bypass the scheduler, and any queue with it."""
     options = request.options
     expressions: list[Manifest] = []
-    for key, operator, values in (
-        placement.requirements(options.selector) if options.selector else ()
-    ):
+    selected = placement.requirements(options.selector) if options.selector else []
+    for key, operator, values in (*selected, *request.steering):
         if operator == "In" and len(values) == 1 and key not in spec.get("nodeSelector", {}):
             spec.setdefault("nodeSelector", {})[key] = values[0]
         else:

@@ -2,14 +2,25 @@
 
 import re
 
-from meshproof.core.records import DamagedRecord, End, OtherProtocol, decode
+from meshproof.core.records import DamagedRecord, End, Heartbeat, OtherProtocol, decode
 
 _STAMPED = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.\d+)?(Z|[+-]\d\d:\d\d) ")
+
+
+def complaint(body: bytes) -> str:
+    """A kubelet that cannot read a log has already sent its 200, and ends the body with why."""
+    last = body.rstrip().rpartition(b"\n")[2]
+    return "" if _STAMPED.match(last) else last.decode(errors="replace")
+
+
+def has_lines(body: bytes) -> bool:
+    return bool(_STAMPED.search(body))
 
 
 class PodLog:
     def __init__(self) -> None:
         self.resume_at = ""  # the second of the latest line, which is as fine as the API goes
+        self.heartbeat = 0  # the seconds between the latest two, which grow in a run of days
         self._seen: set[int] = set()
         self._numbers: set[int] = set()
         self._total: int | None = None
@@ -33,6 +44,8 @@ class PodLog:
         self._seen.add(hash(stamped))
         if entry:
             self._numbers.add(entry.number)
+            if isinstance(entry.record, Heartbeat):
+                self.heartbeat = entry.record.seconds
             if isinstance(entry.record, End):
                 self._problem = entry.record.problem
                 self._total = entry.number + 1

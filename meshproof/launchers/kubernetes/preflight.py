@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from http import HTTPStatus
 
 from meshproof.core.errors import LaunchError
-from meshproof.launchers.container import RUN_LABEL
 from meshproof.launchers.interface import Finding, Outage, QuotaFull, State
-from meshproof.launchers.kubernetes import findings, kinds, waiting
+from meshproof.launchers.kubernetes import findings, kinds, kueue, occupancy, quotas, waiting
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.node_listing import NodeListing
 from meshproof.launchers.kubernetes.resources import (
@@ -20,14 +20,16 @@ from meshproof.launchers.kubernetes.resources import (
     QUOTAS,
     Manifest,
     Resource,
+    condition,
     dig,
+    words,
 )
+from meshproof.launchers.kubernetes.workload import QUEUE_LABEL
 
 NO_IMAGE = "meshproof:none-given"  # stands in for --image
 
 _BY_POLICY = re.compile(r"denied (the )?request|image policy", re.IGNORECASE)
 _GRANT = "Apply k8s/rbac.yaml in that namespace, and bind its Role to yourself."
-_KUEUE = "kueue.x-k8s.io"
 _ENFORCED = "pod-security.kubernetes.io/enforce"
 
 Check = Callable[[Cluster, NodeListing], Finding | None]
@@ -50,11 +52,11 @@ def require(checks: Iterable[Check], cluster: Cluster, listing: NodeListing) -> 
 
 
 def examine(cluster: Cluster, listing: NodeListing) -> Iterator[Finding]:
-    for check in (*CHEAP, _free_nodes, _workload_admission, _pod_admission):
+    for check in (*CHEAP, _workload_admission, _kueue_admission, _pod_admission):
         if finding := check(cluster, listing):
             yield finding
         if check is _nodes:
-            yield from findings.of_conditions(listing)
+            yield from _of_the_nodes(cluster, listing)
 
 
 def _refused(error: ApiError) -> ApiError:
@@ -114,13 +116,15 @@ def _queue(cluster: Cluster, listing: NodeListing) -> Finding | None:
     if not (name := listing.request.options.queue):
         return None
     try:
-        version = cluster.get("look for Kueue", f"/apis/{_KUEUE}")["preferredVersion"]
-        found = cluster.find(Resource(version["groupVersion"], "localqueues"), name)
+        found = kueue.Kueue(cluster).local_queue(name)
     except ApiError as error:
         if _refused(error).status != HTTPStatus.NOT_FOUND:
             return Finding("queue", State.UNKNOWN, "Kueue is there; you may not list its queues")
         text = f"nothing would admit the run from the queue {name}: Kueue is not installed"
         return Finding("queue", State.BLOCKED, text, "Leave out --queue.")
+    if found and (stopped := condition(found, "Active", status="False")):
+        text = f"the LocalQueue {name} admits nothing just now: {words(stopped)}"
+        return Finding("queue", State.WARNING, text, "The run will wait, up to --queue-timeout.")
     if found:
         return Finding("queue", State.OK, f"the LocalQueue {name} exists")
     text = f"there is no LocalQueue {name} in {cluster.namespace}"
@@ -152,34 +156,50 @@ def _nodes(_: Cluster, listing: NodeListing) -> Finding:
 
 def _quota(cluster: Cluster, listing: NodeListing) -> Finding:
     try:
-        return findings.of_quotas(listing, cluster.items(QUOTAS))
+        return quotas.of_quotas(listing, cluster.items(QUOTAS))
     except ApiError as error:
         return Finding("quota", State.UNKNOWN, _refused(error).why, _GRANT)
 
 
-def running_pods(cluster: Cluster) -> list[Manifest] | None:
-    """What each pod of the cluster holds, or None if that may not be known."""
-
-    def holding(pod: Manifest) -> Manifest:
-        containers = [{"resources": each.get("resources")} for each in pod["spec"]["containers"]]
-        run = dig(pod, "metadata", "labels", RUN_LABEL) or ""
-        return {"nodeName": pod["spec"].get("nodeName", ""), "containers": containers, "run": run}
-
-    alive = "status.phase!=Succeeded,status.phase!=Failed"
-    try:
-        return cluster.listing(PODS, everywhere=True, keep=holding, fieldSelector=alive)[0]
-    except ApiError as error:
-        _refused(error)
-        return None
+def _flavors(_: Cluster, listing: NodeListing) -> Finding | None:
+    return findings.of_flavors(listing)
 
 
-def _free_nodes(cluster: Cluster, listing: NodeListing) -> Finding | None:
-    if not findings.requested(listing.spec) or findings.of_nodes(listing).state is State.BLOCKED:
-        return None
-    if listing.nodes is None or (running := running_pods(cluster)) is None:
+def _of_the_nodes(cluster: Cluster, listing: NodeListing) -> Iterator[Finding]:
+    """What a run does not stop to ask."""
+    enough = findings.of_nodes(listing).state is not State.BLOCKED
+    contended = enough and occupancy.can_be_busy(listing)
+    others = occupancy.holders(cluster) if contended and listing.nodes is not None else None
+    below = occupancy.preempts_below(cluster, listing.spec) if others else occupancy.NONE
+    waits = listing.request.options.queue
+    busy = [] if waits else occupancy.busy(listing, others or (), below)
+    yield from findings.of_left_out(listing, busy)
+    yield from findings.of_conditions(listing)
+    if others is not None:
+        yield findings.of_free_nodes(listing, others, below)
+    elif contended:
         text = "you may not list nodes and everyone's pods"
-        return Finding("free", State.UNKNOWN, text, findings.GRANT_NODES)
-    return findings.of_free_nodes(listing, running)
+        yield Finding("free", State.UNKNOWN, text, findings.GRANT_NODES)
+
+
+def _kueue_admission(cluster: Cluster, listing: NodeListing) -> Finding | None:
+    """Kueue's webhook suspends what Kueue manages. It may be off, so this blocks nothing."""
+    queue, request = _queue(cluster, listing), listing.request
+    if not queue or queue.state is State.BLOCKED:
+        return None
+    kind = kinds.KINDS[request.options.kind]
+    unsuspended = kinds.manifests(replace(request, settings=request.settings.updated(queue=None)))[
+        0
+    ]
+    unsuspended["metadata"]["labels"][QUEUE_LABEL] = request.options.queue
+    try:
+        if kind.is_suspended(cluster.create(kind.resource, unsuspended, dry_run=True)[0]):
+            return None
+    except ApiError as error:
+        _refused(error)  # the check of admission tells of it
+        return None
+    text = f"Kueue's webhook passes over a {kind.name} here, so Kueue may never admit it"
+    return Finding("kueue", State.WARNING, text, kueue.NOT_MANAGED)
 
 
 def _dry_run(
@@ -239,5 +259,5 @@ def _pod_admission(cluster: Cluster, listing: NodeListing) -> Finding:
 
 
 OF_ACCESS: tuple[Check, ...] = (_operator, _rights, _queue, _security)  # alike on any nodes
-OF_CAPACITY: tuple[Check, ...] = (_nodes, _quota)
+OF_CAPACITY: tuple[Check, ...] = (_nodes, _flavors, _quota)
 CHEAP = (*OF_ACCESS, *OF_CAPACITY)  # their cost does not grow with the cluster's pods

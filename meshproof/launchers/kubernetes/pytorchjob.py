@@ -11,6 +11,17 @@ _INDEX = "training.kubeflow.org/replica-index"
 _PORT_NAME = "pytorchjob-port"
 
 
+def _scheduling(template: Manifest) -> Manifest:
+    """The operator makes the PodGroup from this, and not from the pods."""
+    wanted = {
+        "queue": dig(template, "metadata", "annotations", workload.VOLCANO_QUEUE),
+        "priorityClass": template["spec"].get("priorityClassName"),
+    }
+    policy = {key: value for key, value in wanted.items() if value}
+    ganged = policy and workload.is_for_a_gang_scheduler(template)
+    return {"schedulingPolicy": policy} if ganged else {}
+
+
 class PyTorchJob(workload.Kind):
     name, summary = "PyTorchJob", "Kubeflow's PyTorchJob"
     resource = Resource("kubeflow.org/v1", "pytorchjobs")
@@ -39,6 +50,7 @@ class PyTorchJob(workload.Kind):
             **({"nprocPerNode": str(ranks)} if ranks else {}),
             "runPolicy": {
                 **workload.suspension(settings.launcher),
+                **_scheduling(template),
                 "cleanPodPolicy": "None",
                 "activeDeadlineSeconds": workload.deadline(settings) + workload.TIME_TO_LIVE,
                 "ttlSecondsAfterFinished": workload.TIME_TO_LIVE,

@@ -34,6 +34,7 @@ EVENTS = Resource("v1", "events")
 QUOTAS = Resource("v1", "resourcequotas")
 NODES = Resource("v1", "nodes", namespaced=False)
 NAMESPACES = Resource("v1", "namespaces", namespaced=False)
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "priorityclasses", namespaced=False)
 ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews", namespaced=False)
 COMPANIONS = {"Service": SERVICES, "ConfigMap": CONFIG_MAPS}  # what a workload may own, by kind
 

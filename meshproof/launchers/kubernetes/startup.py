@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 
 from meshproof.core.errors import LaunchError
 from meshproof.launchers.interface import QuotaFull
-from meshproof.launchers.kubernetes import waiting
+from meshproof.launchers.kubernetes import kueue, waiting
 from meshproof.launchers.kubernetes.cluster import Cluster
 from meshproof.launchers.kubernetes.kinds import KINDS
 from meshproof.launchers.kubernetes.options import ClusterSettings
 from meshproof.launchers.kubernetes.resources import Manifest
 from meshproof.launchers.kubernetes.waiting import Cause
+from meshproof.launchers.kubernetes.workload import other_scheduler
 
 _OPERATOR_SECONDS = 60  # enough for one that is restarting
 
@@ -27,7 +28,8 @@ class Startup:
         self._kind, self._waits_for_quota = KINDS[settings.launcher.kind], waits_for_quota
         self._checked_at = time.monotonic()
         self._queued_for = self._starting_for = 0.0
-        self._was_queued = False
+        self._was_queued = self._kueue_knows_it = False
+        self._kueue = kueue.Kueue(cluster)
 
     def check(self, workload: Manifest, pending: Sequence[Manifest], started: int) -> None:
         """Raises LaunchError. `pending` are the pods that exist and have not started."""
@@ -39,12 +41,13 @@ class Startup:
         if not started and not refusal and (queue := self._queue(workload, pending)):
             self._was_queued, self._starting_for = True, 0
             self._queued_for += elapsed
-            self._say(f"queued: {queue}")
-            if self._queued_for > settings.launcher.queue_timeout:
-                raise LaunchError(
-                    f"still queued after {settings.launcher.queue_timeout:g} s: {queue}. "
-                    "Raise --queue-timeout, or ask for less."
-                )
+            self._say(f"queued: {queue.why}")
+            limit = settings.launcher.queue_timeout
+            if queue.no_operator:
+                limit = min(limit, _OPERATOR_SECONDS)
+            if self._queued_for > limit:
+                fix = queue.fix or "Raise --queue-timeout, or ask for less."
+                raise LaunchError(f"still queued after {limit:g} s: {queue.why.rstrip('.')}. {fix}")
             return
         self._starting_for += 0 if self._was_queued else elapsed
         self.note_admission()
@@ -66,39 +69,43 @@ class Startup:
             self._was_queued = False
             self._say(f"left the queue after {self._queued_for:.0f} s")
 
-    def _queue(self, workload: Manifest, pending: Sequence[Manifest]) -> str:
+    def _queue(self, workload: Manifest, pending: Sequence[Manifest]) -> Cause | None:
         """What holds the pods back on purpose."""
         if self._kind.is_unattended(workload):
-            return ""
+            return None
         if self._kind.is_suspended(workload):
-            if not self._settings.launcher.queue:
-                return f"the {self._kind.name} is suspended"
-            return ": ".join(
-                filter(None, [f"in {self._settings.launcher.queue}", self._kueue_says(workload)])
-            )
+            queue = self._settings.launcher.queue
+            suspended = Cause(f"the {self._kind.name} is suspended")
+            return self._in_kueue(workload, queue) if queue else suspended
         if not pending and self._kind.awaits_gang(workload):
-            return "its PodGroup has not been admitted"
+            return Cause("its PodGroup has not been admitted")
         if any(map(waiting.is_gated, pending)):
-            return "the pods have a scheduling gate"
-        scheduler = (
-            self._kind.template(workload)["spec"].get("schedulerName") or "default-scheduler"
-        )
-        if scheduler != "default-scheduler" and not any(pod["spec"]["nodeName"] for pod in pending):
+            return Cause("the pods have a scheduling gate")
+        # An operator or a webhook may name the scheduler on the pods alone.
+        specs = [pod["spec"] for pod in (*pending, self._kind.template(workload))]
+        scheduler = next(filter(None, map(other_scheduler, specs)), "")
+        if scheduler and not any(pod["spec"]["nodeName"] for pod in pending):
             says = f": {waiting.of_status(pending[0])}" if pending else ""
-            return f"{scheduler} has placed no pod yet{says}"
-        return ""
+            return Cause(f"{scheduler} has placed no pod yet{says}")
+        return None
 
-    def _kueue_says(self, workload: Manifest) -> str:
-        """It reports on an object of its own, which it names after ours."""
-        prefix = f"{self._settings.launcher.kind}-{workload['metadata']['name']}-"
-        events = self._cluster.events("involvedObject.kind=Workload,reason=Pending")
-        ours = [each for each in events if each["involvedObject"]["name"].startswith(prefix)]
-        return str((waiting.latest(ours) or {}).get("message", ""))
+    def _in_kueue(self, workload: Manifest, queue: str) -> Cause:
+        own = self._kueue.workloads(workload)
+        said = self._kueue.why_waiting(workload, own or ())
+        self._kueue_knows_it |= bool(own or said)
+        if said or self._kueue_knows_it:
+            return Cause(": ".join(filter(None, [f"in {queue}", said])))
+        if own is None:
+            fix = f"Kueue has said nothing of it. Raise --queue-timeout. Or: {kueue.NOT_MANAGED}"
+            return Cause(f"in {queue}", fix=fix)
+        why = f"in {queue}, and Kueue has yet to make a Workload for the {self._kind.name}"
+        return Cause(why, fix=kueue.NOT_MANAGED, no_operator=True)
 
     def _cause(self, workload: Manifest, pending: Sequence[Manifest], started: int) -> Cause:
         if pending:
             pod = waiting.most_telling(pending)
-            return waiting.of_pod(pod, self._events(pod), pulled_elsewhere=bool(started))
+            found = waiting.of_pod(pod, self._events(pod), pulled_elsewhere=bool(started))
+            return waiting.after_kueue(pod, found) if self._settings.launcher.queue else found
         if (advice := self._kind.operator) and self._kind.is_unattended(workload):
             why = f"the {self._kind.name} exists, but no operator has taken it up"
             return Cause(why, fix=advice.if_stopped, no_operator=True)

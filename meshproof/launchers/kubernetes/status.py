@@ -1,5 +1,6 @@
 """How a pod began and ended, in the cluster's own words. Pure."""
 
+import re
 from dataclasses import replace
 
 from meshproof.core.records import NodeExited, NodePlaced
@@ -8,6 +9,9 @@ from meshproof.launchers.kubernetes.pod import CONTAINER, container_of
 from meshproof.launchers.kubernetes.resources import Manifest, condition, dig, words
 
 _STOPPED = (128 + 9, 128 + 15)  # by SIGKILL or SIGTERM
+# No label tells that a device plugin is set to refuse them.
+_REFUSED_REPLICAS = re.compile("request size for shared resources|request for sharing GPU")
+_ONE_REPLICA = ". Turn the sharing of GPUs off, or test one with --ranks-per-node 1"
 
 
 def slim(pod: Manifest) -> Manifest:
@@ -17,6 +21,8 @@ def slim(pod: Manifest) -> Manifest:
     spec = {
         "nodeName": dig(pod, "spec", "nodeName") or "",
         "containers": [{"name": CONTAINER, "resources": resources}],
+        "schedulerName": dig(pod, "spec", "schedulerName"),
+        "nodeSelector": dig(pod, "spec", "nodeSelector"),
     }
     return {"metadata": metadata, "spec": spec, "status": pod.get("status") or {}}
 
@@ -75,7 +81,8 @@ def ending(node: int, pod: Manifest, deleted_because: str | None) -> NodeExited:
     if deleted_because is not None:
         return deleted(node, deleted_because)
     if status.get("reason"):  # evicted by its kubelet, refused by it, or past its deadline
-        return NodeExited(node, f"lost its pod: {words(status)}", removed=True)
+        fix = _ONE_REPLICA if _REFUSED_REPLICAS.search(words(status)) else ""
+        return NodeExited(node, f"lost its pod: {words(status)}{fix}", removed=True)
     if not terminated or not has_started(pod):
         return NodeExited(
             node, f"could not start its container: {_failed_init(pod) or 'it failed'}"

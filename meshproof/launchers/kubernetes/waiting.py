@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from meshproof.launchers.kubernetes.nodes import HOSTNAME
+from meshproof.launchers.kubernetes.pod import CHECKS_VOLUME
 from meshproof.launchers.kubernetes.resources import Manifest, condition, dig, words
 
 FULL_QUOTA = "exceeded quota"
@@ -13,6 +15,9 @@ ALLOW_LOCKING = (
     "--lock-memory needs a namespace that allows root with IPC_LOCK "
     "(pod-security.kubernetes.io/enforce=privileged). Use one, or leave the option out and set "
     "LimitMEMLOCK=infinity in the container runtime's systemd unit."
+)
+FILL_THE_NODES = (
+    "Ask for more than half of each node's accelerators, or of its CPUs with --resource cpu=N."
 )
 
 _PULL = r"(ErrImagePull|ImagePullBackOff|Failed to pull image).*"
@@ -27,7 +32,9 @@ _HICCUP = (
     r"|etcdserver|Operation cannot be fulfilled|status unknown for quota"
     r'|serviceaccount "default" not found'  # in a namespace that is new
 )
+_CHECK_PLACEMENT = "Check --node and --selector."
 _AT_ONCE, _NEVER = 1, math.inf
+_MOUNTS_UNSAID = 5  # the kubelet makes so many attempts in about ten seconds
 
 # The first that matches holds: what the cluster says, at which failure to give up, and the fix.
 _CAUSES = (
@@ -57,7 +64,7 @@ _CAUSES = (
     ),
     (r"untolerated taint", _NEVER, "Add --tolerate, or lower --nodes."),
     (r"anti-affinity", _NEVER, "Each pod needs a node of its own: lower --nodes."),
-    (r"node affinity|NodeAffinity", _NEVER, "Check --node and --selector."),
+    (r"node affinity|NodeAffinity", _NEVER, _CHECK_PLACEMENT),
 )
 
 
@@ -133,8 +140,25 @@ def of_pod(pod: Manifest, events: Sequence[Manifest], pulled_elsewhere: bool = F
     return cause(why)
 
 
+def after_kueue(pod: Manifest, found: Cause) -> Cause:
+    """Kueue's choice of a flavor, and maybe of a node, is in the pod's selector for good."""
+    host = dig(pod, "spec", "nodeSelector", HOSTNAME)
+    if host and "anti-affinity" in found.why:
+        why = f"Kueue has assigned {host} to several pods, and each needs a node of its own"
+        return Cause(why, hopeless=True, fix=FILL_THE_NODES)
+    if found.fix == _CHECK_PLACEMENT:
+        fix = (
+            "If Kueue chose a flavor of other nodes, add a --selector with the right one's labels."
+        )
+        return replace(found, fix=f"{found.fix} {fix}")
+    return found
+
+
 def _explains_a_slow_start(event: Manifest) -> bool:
     reason = event.get("reason")
+    if reason == "FailedMount" and f'"{CHECKS_VOLUME}"' in event.get("message", ""):
+        # The workload owns that ConfigMap, so a pod can come a moment before it.
+        return bool((event.get("count") or 1) > _MOUNTS_UNSAID)
     return reason == "Pulling" or (event.get("type") == "Warning" and reason != "FailedScheduling")
 
 

@@ -10,14 +10,15 @@ from meshproof.core.serialization import to_data
 from meshproof.launchers.container import labels
 from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import Request
-from meshproof.launchers.kubernetes.resources import CONFIG_MAPS, Manifest, Resource, condition
+from meshproof.launchers.kubernetes.resources import CONFIG_MAPS, Manifest, Resource, condition, dig
 
 SETTINGS = "meshproof/settings"
 SUBMISSION = "meshproof/submission"  # tells our own create, sent twice, from another's
 LIMITS = ("max_restarts", "start_timeout", "case_timeout", "queue_timeout", "duration", "repeat")
 TIME_TO_LIVE = 24 * 3600  # for the logs of a run whose runner died
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 
-_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _TIME_FOR_CASES = 4 * 3600
 _NOT_STORED = {"on", "kind", "nodes", "name", "namespace", "context", "out", "detach"}
 _MOST_STORED_BYTES = 100_000  # annotations take 256 KiB in all, and `kubectl apply` doubles them
@@ -78,6 +79,17 @@ def ending(workload: Manifest) -> Manifest | None:
     return condition(workload, "Failed", "Complete", "Succeeded")
 
 
+def other_scheduler(spec: Manifest) -> str:
+    """The name of the pod's scheduler, unless that is the cluster's own."""
+    name = spec.get("schedulerName") or ""
+    return "" if name == "default-scheduler" else name
+
+
+def is_for_a_gang_scheduler(template: Manifest) -> bool:
+    queue = dig(template, "metadata", "annotations", VOLCANO_QUEUE)
+    return bool(queue or other_scheduler(template["spec"]))
+
+
 def metadata(request: Request) -> Manifest:
     namespace = request.settings.launcher.namespace
     place = {"namespace": namespace} if namespace else {}
@@ -87,7 +99,7 @@ def metadata(request: Request) -> Manifest:
 def workload_metadata(request: Request) -> Manifest:
     settings, made = request.settings, metadata(request)
     if settings.launcher.queue:
-        made["labels"][_QUEUE_LABEL] = settings.launcher.queue
+        made["labels"][QUEUE_LABEL] = settings.launcher.queue
     return made | {"annotations": {SETTINGS: _stored(settings)}}
 
 

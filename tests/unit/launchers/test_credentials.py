@@ -5,13 +5,14 @@ import os
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.launchers.interface import Outage, QuotaFull
 from meshproof.launchers.kubernetes import credentials, plugin
-from meshproof.launchers.kubernetes.cluster import Cluster
+from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.resources import JOBS, NODES, PODS
 from tests.support import meshproof
 
@@ -66,6 +67,9 @@ def kubeconfig(tmp_path, monkeypatch, mute_server):
         ({"token": "hunter2\nhunter2"}, None, "x", "line break"),
         ({"token": "hunter2"}, {"insecure-skip-tls-verify": True}, "x", "names no server"),
         ({"token": "hunter2"}, None, "other", "other"),
+        ({"token": "hunter2", "as-groups": ["a"]}, None, "x", "names no user with `as`"),
+        ({"token": "hunter2", "as": "me", "as-groups": "a"}, None, "x", "must be lists"),
+        ({"token": "hunter2", "as": "me\nHost: b"}, None, "x", "line break"),
         ({"token": "hunter2"}, None, None, "current-context"),
     ],
 )
@@ -170,3 +174,35 @@ def test_a_token_that_the_server_quotes_is_in_no_report_or_log(tmp_path):
     assert "Bearer [hidden]" in ran.results["reason"]
     written = [file.read_text() for file in ran.out.rglob("*") if file.is_file()]
     assert "hunter2" not in "".join([ran.output, *written])
+
+
+@pytest.mark.usefixtures("answers")
+def test_the_server_is_told_whom_the_kubeconfig_impersonates(tmp_path):
+    config = json.loads((tmp_path / "config").read_text())
+    others = {"as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": {"a.io/scope": ["read"]}}
+    config["users"][0]["user"] |= {"as": "viewer", **others}
+    (tmp_path / "config").write_text(json.dumps(config))
+    with pytest.raises(ApiError) as quoted:
+        Cluster("x", None).items(PODS)
+    sent = [line for line in quoted.value.why.splitlines() if line.startswith("Impersonate")]
+    assert [line.removeprefix("Impersonate-") for line in sent] == [
+        *("User: viewer", "Uid: 7", "Group: a", "Group: b", "Extra-a.io%2Fscope: read")
+    ]
+
+
+@pytest.mark.parametrize(("expiry", "renewed"), [("2001", True), ("2999", False)])
+def test_a_plugins_token_and_certificate_hold_together_until_they_expire(
+    kubeconfig, tmp_path, expiry, renewed
+):
+    def answer(token):
+        status = {"token": token, "clientCertificateData": "cert", "clientKeyData": "key"}
+        status["expirationTimestamp"] = f"{expiry}-01-01T00:00:00Z"
+        (tmp_path / "answer").write_text(json.dumps({"status": status}))
+
+    wanted = PLUGIN | {"command": "cat", "args": [str(tmp_path / "answer")]}
+    kubeconfig({"exec": wanted}, {"server": "https://127.0.0.1:1"})  # and never called
+    answer("first")
+    login = credentials.Login("x")
+    assert Path(login.access.pool.connection_pool_kw["cert_file"]).read_text() == "cert"
+    answer("second")
+    assert login.current().headers == {"authorization": f"Bearer {'second' if renewed else 'first'}"}

@@ -12,6 +12,7 @@ from meshproof.launchers.kubernetes import findings, kinds, node_listing, prefli
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.nodes import HOSTNAME, REQUIRED, Node
 from meshproof.launchers.kubernetes.pod import Request, container_of
+from meshproof.launchers.kubernetes.quotas import of_quotas, pods_within
 from meshproof.node.supervisor.options import parse
 from tests.settings import load
 from tests.support import ROOT, meshproof
@@ -56,7 +57,8 @@ def test_the_role_grants_what_a_run_needs_and_beyond_that_only_reads():
     }
     rights = (right for kind in kinds.KINDS for right in preflight.needed_rights(kind, checks=True))
     needed = {(verb, resource.group, resource.plural) for verb, resource in rights}
-    optional = {("list", "", "resourcequotas"), ("list", "kueue.x-k8s.io", "localqueues")}
+    optional = {("list", "kueue.x-k8s.io", each) for each in ("localqueues", "workloads")}
+    optional.add(("list", "", "resourcequotas"))
     assert granted == needed | optional | {("get", "", "namespaces"), ("list", "", "events")}
 
 
@@ -278,9 +280,9 @@ def test_a_quota_must_hold_the_whole_run(name, hard, used, more, state):
     quota = {"metadata": {"name": "q"}, "spec": {"hard": {name: hard}, **more}}
     listing = node_listing.fitted(request(nodes=2, resource=["memory=1Gi"]), None)
     quotas = [quota | {"status": {"used": {name: used}}}]
-    assert findings.of_quotas(listing, quotas).state is state
+    assert of_quotas(listing, quotas).state is state
     pods = {State.OK: 2, State.BLOCKED: 1, State.UNKNOWN: None}[state]
-    assert findings.pods_within(listing, quotas) == pods
+    assert pods_within(listing, quotas) == pods
 
 
 class Forbidding(Cluster):

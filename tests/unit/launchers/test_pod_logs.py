@@ -121,3 +121,22 @@ def test_a_log_that_cannot_be_read_is_given_up_with_the_reason(monkeypatch):
 
     monkeypatch.setattr(logs, "_SECONDS_OF_FAILURE", 0)
     assert "no route to host" in follow(StandInCluster(refuse), 1)[-1].why
+
+
+def test_a_kubelet_that_complains_with_a_200_has_not_given_the_log(monkeypatch):
+    monkeypatch.setattr(logs, "_SECONDS_OF_FAILURE", 0)
+    said = b"unable to retrieve container logs for containerd://1"
+    assert said.decode() in follow(StandInCluster(lambda *_: said), 1)[-1].why
+
+
+def test_a_kubelet_that_can_give_a_log_and_not_follow_it_raises_no_alarm(monkeypatch):
+    def serve(node, since):
+        if cluster.containers_ended.is_set():
+            return as_kubelet(lines_of(node), since)
+        return as_kubelet(lines_of(node)[:4], since) + b"failed to create fsnotify watcher"
+
+    monkeypatch.setattr(logs, "_FAILURES_UNSAID", 0)
+    cluster = StandInCluster(serve)
+    cluster.stream = lambda what, path, silence, **query: [serve(0, query.get("sinceTime", ""))]
+    events = follow(cluster, 1, ready=bool)
+    assert events == [*(Line(0, line) for line in lines_of(0)), NodeExited(0, "exited")]

@@ -62,7 +62,9 @@ class ListedCluster(Cluster):
 
     def findings(self, check, **options):
         found = preflight.examine(self, self.listed(**options))
-        return [(f.state.value, f"{f.text}. {f.fix}".strip(". ")) for f in found if f.check == check]
+        return [
+            (f.state.value, f"{f.text}. {f.fix}".strip(". ")) for f in found if f.check == check
+        ]
 
     def fleet(self, monkeypatch, **options):
         monkeypatch.setattr(cluster_pool, "Cluster", lambda *_: self)

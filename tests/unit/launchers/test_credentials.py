@@ -205,4 +205,6 @@ def test_a_plugins_token_and_certificate_hold_together_until_they_expire(
     login = credentials.Login("x")
     assert Path(login.access.pool.connection_pool_kw["cert_file"]).read_text() == "cert"
     answer("second")
-    assert login.current().headers == {"authorization": f"Bearer {'second' if renewed else 'first'}"}
+    assert login.current().headers == {
+        "authorization": f"Bearer {'second' if renewed else 'first'}"
+    }

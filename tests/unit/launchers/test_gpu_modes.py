@@ -32,7 +32,10 @@ ON_GKE = {f"{GKE}gpu-sharing-strategy": "time-sharing", f"{GKE}max-shared-client
 UNTESTABLE = {
     "mixed MIG": (node("n", {GPU: 0, SLICE: 56}, H100), "in MIG mode"),
     "just cut": (node("n", {GPU: 8, SLICE: 56}, H100, {GPU: 0}), "in MIG mode"),
-    "no slices yet": (node("n", {}, H100 | {"nvidia.com/mig.config": "all-enabled"}), "in MIG mode"),
+    "no slices yet": (
+        node("n", {}, H100 | {"nvidia.com/mig.config": "all-enabled"}),
+        "in MIG mode",
+    ),
     "single MIG": (node("n", {GPU: 56}, {f"{GPU}.product": "H100-MIG-1g.10gb"}), "in MIG mode"),
     "MIG on GKE": (node("n", {GPU: 56}, {f"{GKE}gpu-partition-size": "1g.5gb"}), "in MIG mode"),
     "MPS": (shared("n", 8, how="mps"), "GPUs shared by MPS"),
@@ -60,7 +63,10 @@ def test_a_node_that_no_pod_can_test_is_untested_and_says_why(odd, why, monkeypa
 @pytest.mark.parametrize("mode", ["mixed MIG", "single MIG", "MPS", "shared on GKE"])
 def test_one_slice_or_replica_is_tested_where_that_is_asked_for(mode):
     resource = SLICE if mode == "mixed MIG" else GPU
-    cluster, one = ListedCluster(UNTESTABLE[mode][0]), {"accelerator": resource, "ranks_per_node": 1}
+    cluster, one = (
+        ListedCluster(UNTESTABLE[mode][0]),
+        {"accelerator": resource, "ranks_per_node": 1},
+    )
     limits, ranks, caveat = cluster.pod(**one)
     assert (limits, ranks, "only 1 " in caveat) == ({resource: 1}, 1, True)
     assert cluster.findings("nodes", **one)[0][0] == "ok"
@@ -108,7 +114,9 @@ def test_time_sliced_gpus_get_a_rank_each_and_no_other_pod(resource, monkeypatch
 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
-    st.lists(st.tuples(st.integers(1, 8), st.integers(1, 4), st.booleans()), min_size=1, max_size=4),
+    st.lists(
+        st.tuples(st.integers(1, 8), st.integers(1, 4), st.booleans()), min_size=1, max_size=4
+    ),
     st.none() | st.integers(1, 16),
 )
 def test_no_pod_can_land_where_its_ranks_would_share_a_gpu(shapes, ranks):
@@ -126,7 +134,9 @@ def test_no_pod_can_land_where_its_ranks_would_share_a_gpu(shapes, ranks):
 
 
 def test_a_plugin_that_refuses_a_second_replica_gets_advice():
-    said = "request for 'nvidia.com/gpu: 16' too large: maximum request size for shared resources is 1"
+    said = (
+        "request for 'nvidia.com/gpu: 16' too large: maximum request size for shared resources is 1"
+    )
     pod = {"status": {"reason": "UnexpectedAdmissionError", "message": said}}
     ending = status.ending(0, pod, None)
     assert (ending.removed, "--ranks-per-node 1" in ending.why) == (True, True)

@@ -21,7 +21,9 @@ def with_kueue(topology=None, **more):
         "resourceflavors": [named(name, spec=spec) for name, spec in specs.items()],
         "topologies": [named(t, spec={"levels": [{"nodeLabel": t}]}) for t in (HOSTNAME, "rack")],
     }
-    nodes = [node(f"{pool}-{n}", labels=FLAVORS[pool]) for pool in ("spot", "reserved") for n in "12"]
+    nodes = [
+        node(f"{pool}-{n}", labels=FLAVORS[pool]) for pool in ("spot", "reserved") for n in "12"
+    ]
     return ListedCluster(*nodes, node("stray"), **objects | more)
 
 
@@ -156,7 +158,9 @@ def test_volcano_is_told_the_gang_and_its_queue(tmp_path):
     annotations = workload(pod_patch=tmp_path / "p.yaml")["metadata"]["annotations"]
     assert annotations["scheduling.volcano.sh/group-min-member"] == "3"
     queue = ["scheduling.volcano.sh/queue-name=ml"]
-    policy = workload(kind="pytorchjob", annotation=queue, priority_class="low")["spec"]["runPolicy"]
+    policy = workload(kind="pytorchjob", annotation=queue, priority_class="low")["spec"][
+        "runPolicy"
+    ]
     assert policy["schedulingPolicy"] == {"queue": "ml", "priorityClass": "low"}
     assert "volcano" not in str(workload())
 

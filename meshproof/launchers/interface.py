@@ -1,15 +1,16 @@
 """What a launcher is. A new one extends `Launcher`, and is named in `registry`."""
 
 import abc
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Generic, Protocol, TypeVar
 
+from meshproof.analysis.fleet.labels import Label
 from meshproof.config.settings import LauncherOptions, Settings
 from meshproof.core.errors import LaunchError
 from meshproof.core.records import NodesDiscovered
-from meshproof.core.results import Node, Results
+from meshproof.core.results import Results
 from meshproof.launchers.events import Event
 
 CLUSTER_DEFAULT = "k8s"  # `--on` of the commands that are meant for a cluster
@@ -94,7 +95,11 @@ class NodePool(Protocol[Options]):
         """Before each round but the first."""
         return Capacity()
 
-    def label(self, nodes: Collection[Node]) -> list[str]:
+    def read_labels(self) -> Mapping[str, Label] | None:
+        """The verdicts that are on the nodes now, or None if they cannot be read."""
+        return {}
+
+    def write_labels(self, labels: Mapping[str, Label]) -> list[str]:
         """For `--label`. Returns what went wrong."""
         return ["these nodes take no labels"]
 

@@ -9,7 +9,9 @@ import signal
 import docker
 import pytest
 
+from meshproof.launchers.docker.launch import DockerLaunch
 from tests.cluster.runs import ENDLESS, ONE_CASE, SMALL
+from tests.settings import load
 from tests.support import Running, eventually, meshproof
 
 
@@ -145,3 +147,25 @@ def test_a_rank_killed_for_memory_is_named_as_such(engine, image):
         assert b"rank 0 was killed by SIGKILL for lack of memory" in container.logs()
     finally:
         container.remove(force=True)
+
+
+def test_the_engines_own_machine_is_asked_for_its_devices(image, name):
+    options = {"on": "docker", "image": image}
+    host = DockerLaunch(load(options), name)._host
+    assert host._files(("/dev/null",)) == {"devices": ["/dev/null"], "group_add": ["0"]}
+    assert host._files(("/dev/null", "/dev/no-such-gpu")) == {}
+
+
+def test_a_shared_folder_that_the_container_cannot_write_stops_the_run(
+    engine, image, name, tmp_path
+):
+    """The runner's root may write anywhere, and the container's has no capabilities."""
+    if os.getuid():
+        pytest.skip("only root can make a folder that it may write and does not own")
+    (tmp_path / "theirs").mkdir()
+    os.chown(tmp_path / "theirs", 12345, 12345)
+    arguments = ["--on=docker", f"--image={image}", f"--name={name}", "--shared-dir=theirs"]
+    ran = meshproof("run", *arguments, folder=tmp_path)
+    assert (ran.code, ran.results["suspects"]) == (3, [])
+    assert "cannot write to --shared-dir theirs" in ran.results["reason"]
+    assert not containers(engine, name)

@@ -4,18 +4,17 @@ import difflib
 import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
 from meshproof.analysis.fleet import previous
+from meshproof.analysis.fleet.labels import Label
 from meshproof.analysis.rerun_placement import CORDON
 from meshproof.core import job_names, open_files
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import FleetNode, NodesDiscovered
-from meshproof.core.results import Node as Judged
-from meshproof.core.results import NodeVerdict, Results
+from meshproof.core.results import Results
 from meshproof.core.text import counted, in_order
 from meshproof.launchers.interface import Capacity, Launch, NodePool
 from meshproof.launchers.kubernetes import (
@@ -27,6 +26,7 @@ from meshproof.launchers.kubernetes import (
     occupancy,
     preflight,
     quotas,
+    verdict_labels,
 )
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.flavors import ResourceGroup
@@ -38,14 +38,10 @@ from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOp
 from meshproof.launchers.kubernetes.pod import Request
 from meshproof.launchers.kubernetes.resources import NODES, QUOTAS, Manifest, dig
 
-VERDICT_LABEL = "meshproof/verdict"
-
 _BIND = "Bind the ClusterRole in k8s/node-{}.yaml"
 _UNLISTED = "you may not list nodes, so neither their conditions nor missing devices were seen"
 _CLASS_UNREAD = "you may not list priority classes, so busy nodes were tested as if they gave way"
 _GONE = "the cluster has no such node"
-_LABELS_AT_ONCE = 8
-_LABEL_SECONDS = 20
 _MOST_GUESSES = 5
 _DESCRIPTORS = 8192  # each job that runs needs two, and macOS starts a process with 256
 _QUOTA_LAG = 2  # seconds for which a quota may still count the pods of the round before
@@ -76,8 +72,11 @@ class ClusterPool(NodePool[KubernetesOptions]):
         self._list_nodes()
         self._require_rights()
         options, proven = self.settings.launcher, previous.proven(earlier)
+        gone = () if self._nodes is None else previous.absent(earlier, {*self._nodes, *named})
         if earlier and not named and not options.selector:
-            named = [node.name for node in earlier.nodes]
+            gone = gone if len(gone) < len(earlier.nodes) else ()  # it is another cluster
+            named = [node.name for node in earlier.nodes if node.name not in gone]
+        proven.difference_update(gone)
         if self._nodes is None:
             return self._discover_unlisted(named, proven)
         nodes = list(self._nodes.values())
@@ -107,7 +106,7 @@ class ClusterPool(NodePool[KubernetesOptions]):
         capacity = self._capacity()
         placed = (replace(m, obstacle=capacity.away.get(m.name, m.obstacle)) for m in members)
         told = tuple(map(self._with_sickness, placed))
-        return NodesDiscovered(told, self._caveats(names)), capacity
+        return NodesDiscovered(told, self._caveats(names), gone), capacity
 
     def _sickness(self, name: str) -> str:
         node = (self._nodes or {}).get(name)
@@ -258,26 +257,9 @@ class ClusterPool(NodePool[KubernetesOptions]):
         shared = Shared(self._cluster, self._listed(nodes), self._request.flavors)
         return KubernetesLaunch(settings, run, shared=shared)
 
-    def label(self, nodes: Collection[Judged]) -> list[str]:
-        """The bad ones first: a stale `qualified` on one of them does the most harm."""
-        due = [node for node in nodes if node.name in self._ours and not self._bears_verdict(node)]
-        due.sort(key=lambda node: node.verdict is NodeVerdict.QUALIFIED)
-        errors: list[str] = []
+    def read_labels(self) -> Mapping[str, Label] | None:
+        return verdict_labels.read(self._cluster)
 
-        def put_on(node: Judged) -> None:
-            changes = {"metadata": {"labels": {VERDICT_LABEL: node.verdict.value}}}
-            try:
-                self._cluster.patch(NODES, node.name, changes, 0 if errors else _LABEL_SECONDS)
-            except ApiError as error:
-                errors.append(str(error))
-
-        pool = ThreadPoolExecutor(_LABELS_AT_ONCE)
-        try:
-            list(pool.map(put_on, due))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-        return errors
-
-    def _bears_verdict(self, node: Judged) -> bool:
-        seen = (self._nodes or {}).get(node.name)
-        return seen is not None and seen.labels.get(VERDICT_LABEL) == node.verdict.value
+    def write_labels(self, labels: Mapping[str, Label]) -> list[str]:
+        ours = {name: label for name, label in labels.items() if name in self._ours}
+        return verdict_labels.write(self._cluster, ours)

@@ -188,7 +188,6 @@ def test_a_fleet_of_claimed_gpus_is_its_labelled_nodes(claim, monkeypatch):
     pods = [holder("b", 0, resourceClaims=[{"name": "theirs"}])]
     cluster = ListedCluster(*nodes, whole("c"), node("cpu", {}), pods=pods)
     members = cluster.members(monkeypatch, **claim("every-gpu"))
-    assert {m.name: m.defect or m.obstacle[:4] for m in members.values()} == dict(
-        a="", b="busy", c=""
-    )
+    found = {member.name: member.defect or member.obstacle[:4] for member in members.values()}
+    assert found == {"a": "", "b": "busy", "c": ""}
     assert "DRA claim" in ListedCluster(*nodes).findings("nodes")[0][1]

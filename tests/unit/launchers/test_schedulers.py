@@ -144,8 +144,8 @@ def test_a_scheduler_that_only_the_pods_name_is_a_queue():
     ],
 )
 def test_a_place_that_kueue_chose_badly_is_named(message, spec, said):
+    pod = unscheduled(message, nodeSelector=spec)
     with pytest.raises(LaunchError, match=said):
-        pod = unscheduled(message, nodeSelector=spec)
         waits(ListedCluster(), [pod], False, queue="team", start_timeout=60)
 
 

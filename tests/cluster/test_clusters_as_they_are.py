@@ -1,4 +1,4 @@
-"""Priority classes, GPU modes, cordons and impersonation, before a real API server and scheduler."""
+"""Priorities, GPU modes, cordons and impersonation, before a real API server and scheduler."""
 
 import json
 import re

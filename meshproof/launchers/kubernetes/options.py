@@ -96,7 +96,9 @@ class KubernetesOptions(ContainerOptions):
         traits=Trait.INPUT_FILE,
     )
 
-    node_name = staticmethod(node_names.as_object)
+    @staticmethod
+    def node_name(typed: str) -> str:
+        return node_names.as_object(typed)
 
     @property
     def resources(self) -> dict[str, str]:

@@ -121,6 +121,17 @@ class Gpu:
             )
         return False
 
+    def nvlink_peers(self) -> list[str]:
+        """The UUIDs of the GPUs that it is wired to. On a board that is all, even if links fail."""
+        with contextlib.suppress(*self._errors):
+            links, status = self._nvlinks(), self._nvml.nvmlDeviceGetP2PStatus
+            on_board = links["sxm"] or links["nvswitch"]
+            wired = (
+                o for o in self._others if on_board or not status(self._handle, o, _OVER_NVLINK)
+            )
+            return [str(self._nvml.nvmlDeviceGetUUID(other)) for other in wired]
+        return []
+
     def _find(self, uuid: str) -> Any:
         nvml, self._uuid = self._nvml, f"GPU-{uuid}"
         try:

@@ -11,6 +11,7 @@ from meshproof.testing.hardware.fabric import Fabric
 from meshproof.testing.hardware.pairs import PairSweep
 from meshproof.testing.hardware.schedule import Pair, ends_of
 
+BY_NVLINK = "one node, by NVLink"
 _ATTEMPTS = 3
 _WIDER = 1.25  # the first measurement only nominates
 _MOST_BATCHES = 8
@@ -58,7 +59,9 @@ class SlowPairs:
         pairs, alone = list(self._sweep.pairs.values()), self._world.nodes == 1
         own = schedule.typical_pairs(pairs)
         if alone and pairs:
-            # One machine's links may differ by design, but each device has some of the best.
+            # One machine's links may differ by design, but each device has some of the best of its
+            # kind. Bridges may join only some devices.
+            pairs = [pair for pair in pairs if pair.like == BY_NVLINK] or pairs
             own = [max(pairs, key=lambda pair: pair.bandwidth)]
         typical = self._store_exchange.decide(
             own, lambda every: schedule.typical_pairs(_joined(every))
@@ -83,7 +86,8 @@ class SlowPairs:
             return False
         across = self._sweep.across(suspects[0].other)
         alike = [p for peer, p in self._sweep.pairs.items() if self._sweep.across(peer) == across]
-        return stragglers.typical([self._share_of(pair) for pair in alike]) < self._share
+        shares = [self._share_of(pair) for pair in alike if pair.like in self._typical]
+        return stragglers.typical(shares) < self._share
 
     def _choose(self, every: list[Any]) -> tuple[list[int], list[Pair]]:
         hubs = {rank for rank, (is_hub, _) in enumerate(every) if is_hub}

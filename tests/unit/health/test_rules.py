@@ -300,6 +300,13 @@ def test_p2p_counts_as_nvlink_only_if_it_reaches_every_gpu(driver):
     assert not nvml.Gpu("standin-0").reaches_all_by_nvlink()
 
 
+@pytest.mark.parametrize(("board", "wired"), [({}, [1, 2, 3]), (NO_SWITCH, [1, 2])])
+def test_a_gpu_without_links_is_a_peer_by_nvlink_only_on_a_board(driver, board, wired):
+    driver.set(**board)
+    driver.set(3, nvlinks_up=0)
+    assert nvml.Gpu("standin-0").nvlink_peers() == [f"GPU-standin-{n}" for n in wired]
+
+
 def test_gpus_are_found_even_if_their_driver_is_not_loaded(driver, root):
     assert presence.nvidia() == presence.Presence(4)
     driver.set(2, handle=LOST)

@@ -129,7 +129,7 @@ class Qualification:
 
     def _discover(self) -> tuple[NodesDiscovered, Capacity]:
         if self._earlier or self._settings.fleet.label:
-            self._labels = getattr(self._pool, "read_labels", dict)()
+            self._labels = self._pool.read_labels()
         stored, known = self._labels or {}, previous.known(self._earlier)
         self._earlier = labels.heeded(self._earlier, stored, known)
         standing = previous.standing(self._earlier, self._outdated())
@@ -195,12 +195,8 @@ class Qualification:
         ran = {name for run in self._group_runs for name in run.started}
         try:
             with self._interrupts.allowed():
-                pool = self._pool
-                due = labels.due(results, ran, self._labels, getattr(pool, "read_labels", dict)())
-                if hasattr(pool, "write_labels"):
-                    errors = pool.write_labels(due)
-                else:
-                    errors = pool.label([node for node in results.nodes if node.name in due])
+                due = labels.due(results, ran, self._labels, self._pool.read_labels())
+                errors = self._pool.write_labels(due)
         except Interrupted:
             self._terminal.warn("interrupted, so not every node is labelled with its verdict")
             return

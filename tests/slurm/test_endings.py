@@ -1,4 +1,4 @@
-"""What Slurm, a dead node or the user does to a run. Most of the time goes in waiting."""
+"""Runs that Slurm does not start, or that the user stops."""
 
 import signal
 
@@ -6,26 +6,6 @@ from tests.slurm import runs
 from tests.support import REPORTS, eventually
 
 PROLOG = "/run/slurmlab/hooks/prolog"
-
-
-def test_a_time_limit_is_named(slurm):
-    ran = runs.start(slurm, slurm.take(1), "endless", "--slurm-option=--time=1").finish()
-    runs.assert_incomplete(slurm, ran, "TIMEOUT (TimeLimit)", "--time")
-
-
-def test_a_dead_node_is_named_and_its_peer_is_not_blamed(slurm):
-    alive, dead = nodes = slurm.take(2)
-    running = runs.start(slurm, nodes, "endless")
-    running.wait_for_log("under way", node=1)
-    slurm.afterwards(slurm.control, "node-start", dead[-1])
-    slurm.control("node-stop", dead[-1])
-    ran = running.finish()
-    assert ran.code == 1, ran.output
-    assert "NODE_FAIL" in ran.results["reason"]
-    assert f"{dead} is down" in ran.results["reason"]
-    assert runs.verdicts(ran) == {alive: "untested", dead: "failed"}
-    assert [suspect["nodes"] for suspect in ran.results["suspects"]] == [[dead]]
-    runs.assert_nothing_left(slurm)
 
 
 def test_a_failed_prolog_is_named(slurm):

@@ -7,18 +7,6 @@ from tests.staged.long_failure import DETAIL
 from tests.support import eventually
 
 
-def test_make_conformance_passes_on_four_nodes(slurm):
-    nodes = slurm.take(4)
-    checks = " ".join(runs.staged(slurm, "tiny"))
-    variables = ("ON=slurm", "NODES=4", "DEVICE=cpu", "RANKS_PER_NODE=1", f"ARGS={checks}")
-    for name in ("Makefile", "pyproject.toml", ".venv"):
-        (slurm.folder / name).symlink_to(slurm.root / name)
-    ran = slurm.run("make", "conformance", *variables)
-    assert ran.code == 0, ran.output
-    assert runs.verdicts(ran) == dict.fromkeys(nodes, "qualified")
-    runs.assert_nothing_left(slurm)
-
-
 def test_a_long_failure_arrives_whole_within_an_allocation_that_goes_on(slurm):
     nodes = slurm.take(2)
     held = ("salloc", f"--nodelist={','.join(nodes)}", "--ntasks-per-node=2", "--cpus-per-task=2")
@@ -58,4 +46,16 @@ def test_a_detached_run_keeps_its_name_until_cleanup(slurm):
     assert (again.code, len(slurm.queue())) == (3, 1), again.output
     assert "meshproof cleanup left --on=slurm" in again.results["reason"]
     assert slurm.run("meshproof", "cleanup", "left", "--on=slurm").output == "removed left\n"
+    runs.assert_nothing_left(slurm)
+
+
+def test_make_conformance_passes_on_four_nodes(slurm):
+    nodes = slurm.take(4)
+    checks = " ".join(runs.staged(slurm, "tiny"))
+    variables = ("ON=slurm", "NODES=4", "DEVICE=cpu", "RANKS_PER_NODE=1", f"ARGS={checks}")
+    for name in ("Makefile", "pyproject.toml", ".venv"):
+        (slurm.folder / name).symlink_to(slurm.root / name)
+    ran = slurm.run("make", "conformance", *variables)
+    assert ran.code == 0, ran.output
+    assert runs.verdicts(ran) == dict.fromkeys(nodes, "qualified")
     runs.assert_nothing_left(slurm)

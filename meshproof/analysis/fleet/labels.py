@@ -9,8 +9,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from meshproof.analysis.fleet import previous
+from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.results import SCHEMA, Node, NodeVerdict, Results, Verdict
 from meshproof.core.serialization import from_data, to_data
+
+_ANY_PASS_CLEARS = OpenFailure((), Coverage())
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,8 @@ def _read(name: str, label: Label | None) -> Node | None:
     with contextlib.suppress(ValueError, RecursionError):
         if (node := from_data(Node, json.loads(label.record))).verdict is verdict:
             return replace(node, name=name, coverage=None)
-    return Node(name, verdict, why=f"its label says {verdict.value}")
+    unknown = (_ANY_PASS_CLEARS,) if verdict in previous.BAD else ()
+    return Node(name, verdict, why=f"its label says {verdict.value}", open_failures=unknown)
 
 
 def _is_against(node: Node) -> bool:

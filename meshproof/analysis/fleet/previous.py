@@ -140,7 +140,7 @@ def merged(
     if not earlier:
         return nodes
     for name, old in known(earlier).items():
-        last = as_earlier(old, earlier.run)
+        last = as_earlier(old, earlier.run if old.verdict is NodeVerdict.UNTESTED else "")
         history = remembered(old.history, last)
         new = judged.get(name)
         if new and new.verdict is NodeVerdict.UNTESTED and is_bad(old):

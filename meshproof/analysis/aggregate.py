@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 
-from meshproof.analysis import expectation_cases, health, metrics, waivers
+from meshproof.analysis import expectation_cases, health, metrics, votes, waivers
 from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.blame_from_drivers import Reported
 from meshproof.analysis.cases import judge_repeats
@@ -30,12 +30,16 @@ from meshproof.core.records import (
     RankReady,
     RunStarted,
     Scope,
+    StoredDigests,
 )
 from meshproof.core.results import SCHEMA, Case, CaseKind, Node, Rank, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, some_of
+from meshproof.core.votes import Tally
 
 
-def aggregate(record_set: RecordSet) -> Results:
+def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
+    """`tally` is that of a wider vote, such as a fleet's, in which this run's digests count."""
+    tally = tally or _with_stored_digests(record_set)
     names, ranks_per_node = record_set.node_names(), record_set.ranks_per_node()
     runner_end = record_set.first(End, RUNNER)
     found = incidents(record_set)
@@ -45,9 +49,9 @@ def aggregate(record_set: RecordSet) -> Results:
     parts: dict[str, list[CaseEnded]] = defaultdict(list)
     for _, part in record_set.every(CaseEnded):
         parts[part.case].append(part)
-    ranks = metrics.with_readings(_ranks(record_set, names), record_set)
+    ranks = metrics.with_readings(_ranks(record_set, names, tally), record_set)
     cases = health.with_unusable(
-        _cases(record_set, parts, found, run_problems[0] if run_problems else ""), record_set
+        _cases(record_set, parts, found, run_problems[0] if run_problems else "", tally), record_set
     )
     cases += expectation_cases.of_run(record_set, ranks)
     launched = record_set.first(RunStarted, RUNNER)
@@ -72,7 +76,7 @@ def aggregate(record_set: RecordSet) -> Results:
         for node, (own, why) in enumerate(verdicts)
     )
     ends = [end for writer, end in record_set.every(End) if writer != RUNNER]
-    of_setup = tuple(setup_caveats(record_set))
+    of_setup = tuple(setup_caveats(record_set, tally))
     of_waivers = tuple(waivers.caveats(cases, granted, today))
     results = Results(
         schema=SCHEMA,
@@ -101,11 +105,22 @@ def aggregate(record_set: RecordSet) -> Results:
     return with_comparison(results, compared) if compared else results
 
 
+def _with_stored_digests(record_set: RecordSet) -> Tally:
+    stored = record_set.first(StoredDigests, RUNNER)
+    cast = (ballot for _, ballot in votes.first_ballots(_parts(record_set)))
+    return votes.tally(cast, stored.tally) if stored else {}
+
+
+def _parts(record_set: RecordSet) -> Iterator[CaseEnded]:
+    return (part for _, part in record_set.every(CaseEnded))
+
+
 def _cases(
     record_set: RecordSet,
     parts: dict[str, list[CaseEnded]],
     found: Sequence[Incident],
     first_problem: str,
+    tally: Tally,
 ) -> list[Case]:
     plans = [plan for _, plan in record_set.every(Plan)]
     planned = [case for plan in plans for case in plan.cases]
@@ -113,7 +128,7 @@ def _cases(
     world_size = record_set.node_count() * record_set.ranks_per_node()
     cases = {
         case_id: replace(
-            judge_repeats(case_id, parts.get(case_id, ()), world_size),
+            judge_repeats(case_id, parts.get(case_id, ()), world_size, tally),
             scope=scopes.get(case_id, Scope.TRAINING),
         )
         for case_id in dict.fromkeys([*planned, *parts])
@@ -172,12 +187,14 @@ def _verdict(cases: Sequence[Case], run_problems: Sequence[str]) -> tuple[Verdic
     return Verdict.PASS, f"{counts[Status.PASSED]} of {total} passed{others}"
 
 
-def _ranks(record_set: RecordSet, names: Sequence[str]) -> list[Rank]:
+def _ranks(record_set: RecordSet, names: Sequence[str], tally: Tally) -> list[Rank]:
+    voted = votes.digests_by_rank(_parts(record_set), tally)
     digests = {p.node: p.image_digest for p in record_set.of(NodePlaced, RUNNER) if p.image_digest}
     ranks = {
         ready.rank: Rank(
             *(ready.rank, names[node], ready.device, digests.get(node, ""), ready.facts),
             accelerators=ready.accelerators,
+            digests=voted.get(ready.rank, {}),
         )
         for node, ready in record_set.every(RankReady)
         if 0 <= node < len(names)
@@ -192,12 +209,13 @@ def hardware_caveats(ranks: Sequence[Rank], nodes: Sequence[Node]) -> Iterator[s
     yield from metrics.odd_versions(ranks)
 
 
-def setup_caveats(record_set: RecordSet) -> Iterator[str]:
+def setup_caveats(record_set: RecordSet, tally: Tally | None = None) -> Iterator[str]:
     yield from dict.fromkeys(
         one_line(w) for _, each in record_set.every(NodeSetup) for w in each.warnings
     )
-    measured = (part.measures for _, part in record_set.every(CaseEnded) if part.measures)
+    measured = (part.measures for part in _parts(record_set) if part.measures)
     yield from dict.fromkeys(one_line(caveat) for each in measured for caveat in each.caveats)
+    yield from votes.caveats(_parts(record_set), tally or {})
     setup, ready = record_set.any(NodeSetup), record_set.any(RankReady)
     if not setup or not ready:
         return

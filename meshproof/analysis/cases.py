@@ -5,19 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from meshproof.analysis.audits import with_audit
 from meshproof.analysis.blame_ranks import blame, describe
 from meshproof.analysis.health import with_findings
 from meshproof.analysis.metrics import slowness
+from meshproof.analysis.votes import with_votes
 from meshproof.core.module_errors import combined
 from meshproof.core.records import CaseEnded, ErrorStats, InjectedFault, Outcome, RankStatus
 from meshproof.core.results import Case, Status
 from meshproof.core.text import name_ranks, one_line, printable
+from meshproof.core.votes import Tally
 
 _FINISHED = (RankStatus.PASSED, RankStatus.SKIPPED, RankStatus.KNOWN)
 _MOST_NOTES = 8
 
 
-def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
+def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int, votes: Tally | None = None) -> Case:
     """Judge one repeat of a case. It passes only with a result from every rank."""
     if not parts:
         return Case(case_id, Status.NOT_RUN)
@@ -38,11 +41,13 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
     cut = next((part.cut for part in parts if part.cut), None)
     advancing = any(part.advancing for part in parts)
     if fault := blame(outcomes, world_size, cut, case.seconds, advancing) or slowness(parts):
+        # What differs from the reference may have come from any rank, or from the plan.
+        culprits = () if fault.relayed and stats else fault.culprits
         case = replace(
             case,
             status=fault.status,
             message=one_line(fault.message),
-            culprits=fault.culprits,
+            culprits=culprits,
             relayed=fault.relayed,
             slow=fault.slow,
             location=fault.location,
@@ -52,6 +57,7 @@ def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
     else:
         status, message = _without_fault(outcomes, stats, world_size)
         case = replace(case, status=status, message=one_line(message))
+    case = with_audit(with_votes(case, parts, votes or {}), parts, world_size)
     return with_findings(case, parts)
 
 
@@ -87,12 +93,12 @@ def _without_fault(
     return Status.PASSED, ""
 
 
-def judge_repeats(case_id: str, parts: Sequence[CaseEnded], world_size: int) -> Case:
+def judge_repeats(case_id: str, parts: Sequence[CaseEnded], world_size: int, votes: Tally | None = None) -> Case:
     """One bad repeat fails the case, and it has passed only if every repeat has."""
     repeats = defaultdict(list)
     for part in parts:
         repeats[part.repeat].append(part)
-    first = judge(case_id, repeats.get(0, ()), world_size)
+    first = judge(case_id, repeats.get(0, ()), world_size, votes)
     if first.status.is_failure:
         return first
     for repeat in sorted(repeats.keys() - {0}):

@@ -15,7 +15,7 @@ from meshproof.analysis.incidents import MOST_LINKS, Incident
 from meshproof.analysis.metrics import readings
 from meshproof.core.measurements import BadPaths, Defect, Finding
 from meshproof.core.records import CaseEnded, Scope
-from meshproof.core.results import Case, NodeVerdict, Status, Suspect, SuspectKind, Verdict
+from meshproof.core.results import Case, Cause, NodeVerdict, Status, Suspect, SuspectKind, Verdict
 from meshproof.core.text import counted, name_ranks, one_line
 
 _DEFECTS = {
@@ -49,6 +49,7 @@ class Diagnosis:
         self._take_incidents(found)
         self._take_reported_parts(reported)
         self._take_own_evidence()
+        self._take_disputes()
         self._take_direct_paths()
         self._take_failures_within_nodes()
         self._take_the_rest(any(incident.kind for incident in found))
@@ -93,10 +94,19 @@ class Diagnosis:
         self._add_rank_suspects(own, sure=True)
         for case in own:
             del self._open[case.id]
-            if case.status is Status.FAILED and case.scope is Scope.DEVICE:
+            if case.is_of_devices:
                 self._own_failures.update(case.culprits)
                 if not case.slow:
                     self._corrupt = dict.fromkeys(case.culprits, case.id) | self._corrupt
+
+    def _take_disputes(self) -> None:
+        """One side of a tied vote is wrong, and so explains what else went wrong."""
+        for case in self._cases.values():
+            if case.disputed and case.status.is_failure:
+                self._open.pop(case.id, None)
+                nodes, why = self._nodes_of(case.disputed), f"{case.id}: {case.message}"
+                self._add_suspect(SuspectKind.NODE, nodes, (), why, False, not self._bad_node)
+                self._bad_node = True
 
     def _take_direct_paths(self) -> None:
         for case in list(self._open.values()):
@@ -160,20 +170,24 @@ class Diagnosis:
         elif not self._bad_link:
             self._add_rank_suspects(self._with_sender_named(relayed), sure=False)
         spread = bool(self._corrupt) or self._bad_node
-        for case in rest:
+        everyone = range(len(self._names))
+        for case in sorted(rest, key=lambda case: case.cause is Cause.SOFTWARE):
             if not (self._bad_link or (spread if case.relayed else incident)):
-                everyone = range(len(self._names))
-                self._set_verdict(everyone, NodeVerdict.SUSPECT, f"{case.id}: {case.message}")
+                # The software's fault is no evidence against a node, and none for it.
+                is_software = case.cause is Cause.SOFTWARE
+                verdict = NodeVerdict.UNTESTED if is_software else NodeVerdict.SUSPECT
+                self._set_verdict(everyone, verdict, f"{case.id}: {case.message}")
                 return
 
     def _with_sender_named(self, relayed: list[Case]) -> list[Case]:
-        """Where the collectives all single out one rank, it stands for the training cases too."""
+        """Known data that goes wrong to or from one rank alone is evidence against that rank."""
         seen = [(rank, bad) for case in relayed for rank, bad in self._bad_paths(case)]
         receivers = {rank for rank, _ in seen}
         senders = {peer for _, bad in seen for peer in bad.peers}
         alone = next((ranks for ranks in (receivers, senders) if len(ranks) == 1), None)
-        if alone:
-            self._cases |= {case.id: replace(case, culprits=tuple(alone)) for case in relayed}
+        for case in relayed:
+            if case.scope is Scope.LINK and self._bad_paths(case):
+                self._cases[case.id] = replace(case, culprits=tuple(alone or ()))
         return [self._cases[case.id] for case in relayed]
 
     def _bad_paths(self, case: Case) -> list[tuple[int, BadPaths]]:

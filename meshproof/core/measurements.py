@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from meshproof.core.module_errors import ModuleErrors, combined
+from meshproof.core.votes import Ballot
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Reading:
     like: str = ""  # what the peer group has in common
     if_slow: str = ""  # which part would explain it
     findings: tuple[Finding, ...] = ()
+    ballot: Ballot | None = None
 
 
 @dataclass(frozen=True)

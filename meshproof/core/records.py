@@ -17,6 +17,7 @@ from meshproof.core import legacy
 from meshproof.core.coverage import Coverage
 from meshproof.core.measurements import Measurements
 from meshproof.core.serialization import from_data, to_data
+from meshproof.core.votes import Tally
 
 PROTOCOL = 1
 RUNNER = -1  # the writer of the runner's own records
@@ -183,6 +184,30 @@ class InjectedFault:
     effect: str
     due: bool = False  # the case is one that it must trigger in
     triggered: bool = False  # it changed something on some rank
+    rank: int | None = None  # the only culprit that it may have, if it lies in one device
+    operation: str = ""  # that the failure must name
+
+
+class AuditResult(str, Enum):
+    """In the order in which they explain a failure."""
+
+    WRONG_OPERATION = "wrong_operation"  # and another rank gets it right from the same inputs
+    CHANGED_IN_COLLECTIVE = "changed_in_collective"
+    WRONG_ON_PEER_TOO = "wrong_on_peer_too"
+    RIGHT = "right"
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What a rank found when a failed case ran again, with each operation held against the host's."""
+
+    rank: int
+    result: AuditResult
+    message: str = ""
+    location: Location | None = None
+    operations: int = 0  # that were compared
+    failed_again: bool = False
+    of_own_check: bool = False  # a user's, whose plan may be wrong on only some ranks
 
 
 @dataclass(frozen=True)
@@ -205,6 +230,7 @@ class CaseEnded:
     seed: int = 0
     measures: Measurements | None = None
     injected: InjectedFault | None = None
+    audits: tuple[Audit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -274,6 +300,13 @@ class Comparison:
     baseline: str  # that run's name
     changes: tuple[Change, ...] = ()
     obstacle: str = ""  # why the two cannot be compared
+
+
+@dataclass(frozen=True)
+class StoredDigests:
+    """Those of the run that the runner was given as a baseline, which vote too."""
+
+    tally: Tally
 
 
 @dataclass(frozen=True)
@@ -361,7 +394,7 @@ class NodeUnavailable:
 Record = (
     NodeStarted | NodeSetup | DevicesUnusable | Plan | RankReady | StartFailed
     | CaseBegun | CaseEnded | Heartbeat | NodesAbsent | ConnectionProbe | NodeLost | End
-    | RunStarted | NodePlaced | NodeExited | Comparison
+    | RunStarted | NodePlaced | NodeExited | Comparison | StoredDigests
     | QualificationStarted | NodesDiscovered | GroupFinished | NodeUnavailable
 )  # fmt: skip
 # The names in stored logs, which never change. A kind that is not here is passed over.
@@ -387,6 +420,7 @@ KINDS: dict[str, type[Record]] = {
     "Tried": GroupFinished,
     "Withheld": NodeUnavailable,
     "Unusable": DevicesUnusable,
+    "Digests": StoredDigests,
 }
 STORED_NAMES = {kind: name for name, kind in KINDS.items()}
 

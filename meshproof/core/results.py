@@ -70,6 +70,23 @@ class Rank:
     facts: dict[str, str] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)  # by the names in measurements.METRICS
     accelerators: int = 0  # that its machine has, used or not
+    digests: dict[str, str] = field(default_factory=dict)  # of the votes that it passed, by key
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """A script that needs only torch, and runs the operation that went wrong on one rank."""
+
+    rank: int
+    script: str
+
+
+class Cause(str, Enum):
+    """Where the audit found that a mismatch came from."""
+
+    DEVICE = "device"
+    COLLECTIVE = "collective"
+    SOFTWARE = "software"
 
 
 @dataclass(frozen=True)
@@ -94,7 +111,16 @@ class Case:
     injected: InjectedFault | None = None  # in a selftest
     caught_by: tuple[str, ...] = ()  # the ids of the cases that caught the injected fault
     location: Location | None = None
+    disputed: tuple[int, ...] = ()  # ranks that disagree in a vote, where none has a majority
+    reproducers: tuple[Reproducer, ...] = ()
+    cause: Cause | None = None
     modules: ModuleErrors | None = None
+
+    @property
+    def is_of_devices(self) -> bool:
+        """Whether its culprits' own devices have failed it, with no communication."""
+        own = self.scope is Scope.DEVICE or self.cause is Cause.DEVICE
+        return own and self.status is Status.FAILED
 
     @property
     def family(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from meshproof.core.measurements import Measurements
-from meshproof.core.records import ErrorStats, InjectedFault, Outcome, RankReady, Scope
+from meshproof.core.records import Audit, ErrorStats, InjectedFault, Outcome, RankReady, Scope
 from meshproof.core.serialization import from_data, to_data
 
 
@@ -39,6 +39,7 @@ class Report:
     ready: RankReady | None = None
     measures: Measurements | None = None
     injected: InjectedFault | None = None
+    audit: Audit | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Died:
 class RunCase:
     index: int
     seed: int
+    audit: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Every report that is written to `--out`. A new one needs its own file, and a line here."""
 
-from meshproof.reports import html, junit, markdown, node_lists, selftest
+from meshproof.reports import html, junit, markdown, node_lists, reproducers, selftest
 from meshproof.store import results_file
 
 REPORTS = (
@@ -9,5 +9,6 @@ REPORTS = (
     markdown.REPORT,
     html.REPORT,
     *node_lists.REPORTS,
+    *reproducers.REPORTS,
     selftest.REPORT,
 )

@@ -170,6 +170,34 @@ def model(device: torch.device) -> str:
     return platform.machine()
 
 
+def uses_host_kernels(device: torch.device) -> bool:
+    """Whether the CPU's threads and instruction set may change this device's bits."""
+    return device.type not in ("cuda", "xpu")
+
+
+def cpu_features() -> str:
+    """Virtual machines give one name to many models."""
+    with contextlib.suppress(OSError):
+        text = Path("/proc/cpuinfo").read_text()
+        return " ".join(sorted(set(re.findall(r"\b(?:avx|amx|sse|fma|sve|asimd|bf16)\w*", text))))
+    return ""
+
+
+def kernel_choosers(device: torch.device) -> list[object]:
+    """What libraries choose an accelerator's kernels by, beside its model."""
+    properties = torch.get_device_module(device).get_device_properties(device)
+    names = ("multi_processor_count", "gcnArchName", "gpu_eu_count", "driver_version")
+    found: list[object] = [getattr(properties, name, None) for name in names]
+    found += [_kernel_driver(), torch.version.cuda, torch.version.hip]
+    if device.type == "cuda":
+        found += [torch.backends.cudnn.version(), torch.backends.cuda.preferred_blas_library()]
+        # cuBLAS has no call for its version in torch, and need not be the one that torch came with.
+        with contextlib.suppress(OSError):
+            loaded = re.findall(r"/\S*/lib(?:cu|roc|hip)blas\S*", Path("/proc/self/maps").read_text())
+            found += sorted((Path(file).name, Path(file).stat().st_size) for file in set(loaded))
+    return found
+
+
 def facts(device: torch.device, backend: str) -> dict[str, str]:
     """What this rank really loaded."""
     found = {

@@ -11,6 +11,7 @@ from meshproof.core import stragglers
 from meshproof.core.measurements import BadPaths, Curve, Finding, Measurements, Reading
 from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.records import ErrorStats, InjectedFault, Location
+from meshproof.core.votes import Ballot
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Evidence:
         self.figures: dict[str, float] = {}
         self.paths: list[BadPaths] = []
         self.findings: list[Finding] = []
+        self.ballot: Ballot | None = None
         self.curve: Curve | None = None
         self.modules: ModuleErrors | None = None
         self.links: tuple[float, ...] = ()
@@ -113,7 +115,7 @@ class Evidence:
         paths = tuple(replace(bad, peers=tuple(sorted(each))) for bad, each in peers.items())
         like = model if self._slow_below else ""
         judged = (self._slow_below, like, self._if_slow, tuple(self.findings))
-        reading = Reading(rank, self.figures, self.facts, paths, *judged)
+        reading = Reading(rank, self.figures, self.facts, paths, *judged, self.ballot)
         readings = (reading,) if reading != Reading(rank) else ()
         measured = Measurements(
             readings, self.curve, self.links, tuple(dict.fromkeys(self.caveats)), self.modules

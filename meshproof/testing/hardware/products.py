@@ -24,6 +24,9 @@ class Precision:
     def result(self) -> torch.dtype:
         return torch.bfloat16 if self.name == "float8" else self.dtype
 
+    def is_on(self, device: torch.device) -> bool:
+        return devices.computes_in(device, self.dtype) and (self.name, device.type) != ("tf32", "cpu")
+
     def multiply(self, left: Tensor, right: Tensor) -> Tensor:
         if self.name == "float8":
             return torch_private.float8_product(left, right, self.result)

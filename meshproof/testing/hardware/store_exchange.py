@@ -1,17 +1,20 @@
 """Where ranks leave each other notes: torchrun's store, never the collectives under test."""
 
 import contextlib
+import io
 import json
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from meshproof.testing import devices, torch_private
 from meshproof.testing.world import World
 
 _FOR_EVER = timedelta(days=7)  # the supervisor's clock ends a wait
+_LARGEST_VALUE = 4 << 20  # the store refuses one of over 8 MiB
 
 
 class StoreExchange:
@@ -28,6 +31,23 @@ class StoreExchange:
     def read(self, key: str) -> Any:
         self._store.wait([key], _FOR_EVER)
         return json.loads(self._store.get(key))
+
+    def post_tensors(self, key: str, tensors: Any) -> None:
+        """Tensors on the CPU, alone or in lists with numbers and text."""
+        torch.save(tensors, saved := io.BytesIO())
+        data = saved.getvalue()
+        starts = range(0, len(data), _LARGEST_VALUE)
+        for part, start in enumerate(starts):
+            self._store.set(f"{key}/{part}", data[start : start + _LARGEST_VALUE])  # type: ignore[arg-type]
+        self.post(key, len(starts))
+
+    def read_tensors(self, key: str) -> Any:
+        parts = (self._store.get(f"{key}/{part}") for part in range(self.read(key)))
+        return torch.load(io.BytesIO(b"".join(parts)), weights_only=True)
+
+    def forget_tensors(self, key: str) -> None:
+        for part in range(self.read(key)):
+            self._store.delete_key(f"{key}/{part}")
 
     def swap(self, peer: int, topic: str, value: Any) -> Any:
         """Waits for the peer, and gives its value."""

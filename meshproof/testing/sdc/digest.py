@@ -1,0 +1,23 @@
+"""A tensor's bits as one integer, on its device. A reproducer holds this source."""
+
+import hashlib
+
+import torch
+from torch import Tensor
+
+
+def weights_on(device: str) -> Tensor:
+    random = bytearray(hashlib.shake_128().digest(1 << 20))
+    return torch.frombuffer(random, dtype=torch.int64).view(2, -1).to(device)
+
+
+def digest(tensor: Tensor, weights: Tensor) -> Tensor:
+    """Each word times a weight for its place, summed with wrap-around, which needs no order."""
+    (inner, outer), size = weights, weights.shape[1]
+    words = tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+    words = words if words.numel() % 4 else words.view(torch.int32)
+    rows, rest = divmod(words.numel(), size)
+    total = (words[rows * size :] * inner[:rest]).sum()
+    if rows:
+        total += ((words[: rows * size].view(rows, size) * inner).sum(1) * outer[:rows]).sum()
+    return total

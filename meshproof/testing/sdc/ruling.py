@@ -1,0 +1,49 @@
+"""Who is right, where peers first differ."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from meshproof.core.votes import Standing
+
+# Of the peers, which must all vary from run to run before that is put down to the operation.
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True)
+class Testimony:
+    """One rank's account of the first output that its peers disagree on."""
+
+    rank: int
+    digest: int | None  # None if it never got there
+    steady: bool  # its repeats gave the same digests, up to and including this one
+    rounds_variously: bool  # they first differed here, and only as sums in another order do
+
+
+def sides(testimonies: Sequence[Testimony]) -> list[list[int]]:
+    """The ranks that gave each digest, the most numerous first."""
+    by_digest = defaultdict(list)
+    for each in testimonies:
+        by_digest[each.digest].append(each.rank)
+    return sorted(by_digest.values(), key=lambda ranks: (-len(ranks), ranks))
+
+
+def is_nondeterministic(testimonies: Sequence[Testimony]) -> bool:
+    """A flaky device varies while its peers are steady, so it cannot bring this about."""
+    varying = sum(each.rounds_variously for each in testimonies)
+    return varying > 1 and varying >= _NEARLY_ALL * len(testimonies)
+
+
+def rule(testimonies: Sequence[Testimony], convicted: set[int]) -> dict[int, Standing]:
+    """The ranks that lose. `convicted` are those whose host's answer shows them to be wrong."""
+    every = sides(testimonies)
+    wrong = [side for side in every if not convicted.isdisjoint(side)]
+    unsteady = {each.rank for each in testimonies if not each.steady}
+    if 0 < len(wrong) < len(every):
+        return {rank: Standing.WRONG for side in wrong for rank in side}
+    if 2 * len(every[0]) > len(testimonies):
+        outside = (rank for side in every[1:] for rank in side)
+        return {rank: Standing.UNSTEADY if rank in unsteady else Standing.OUTVOTED for rank in outside}
+    if 0 < len(unsteady) < len(testimonies):
+        return dict.fromkeys(unsteady, Standing.UNSTEADY)
+    return dict.fromkeys((each.rank for each in testimonies), Standing.UNDECIDED)

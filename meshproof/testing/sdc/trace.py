@@ -1,0 +1,144 @@
+"""Runs a piece of the work, and takes a digest of each operation's outputs."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshproof.core.records import Location, Phase
+from meshproof.testing import devices, torch_dispatch
+from meshproof.testing.sdc.digest import digest, weights_on
+from meshproof.testing.sdc.work import Piece
+from meshproof.testing.torch_dispatch import Call, Operator
+
+
+@dataclass(frozen=True)
+class Output:
+    """One tensor that one operation gave."""
+
+    operator: Operator
+    call: int  # of this operator, in this piece, from 1
+    index: int  # among the call's outputs
+    step: int
+    phase: Phase
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    values: Tensor | None  # a copy, if there was room for it
+
+    def location(self, piece: Piece) -> Location:
+        precision = str(self.dtype).removeprefix("torch.")
+        return Location(
+            step=self.step if piece.is_training else None,
+            phase=self.phase,
+            operation=self.operator.name,
+            precision="tf32" if piece.tf32 and self.dtype is torch.float32 else precision,
+            shape=self.shape,
+        )
+
+
+@dataclass
+class Trace:
+    outputs: list[Output] = field(default_factory=list)
+    digests: list[int] = field(default_factory=list)
+    error: Exception | None = None  # a wrong index, say, ended the piece early
+    call: Call | None = None  # that gave the output which was asked for, with copies of its inputs
+    place: int = 0  # of that output among the leaves of the call's result and arguments
+
+
+class Tracer:
+    def __init__(self, device: torch.device, room: int) -> None:
+        """It keeps copies of outputs, up to `room` bytes, since a fault may never strike again."""
+        self._device, self._room, self._weights = device, room, weights_on(str(device))
+        self.left_out: set[str] = set()  # operators that are not deterministic here
+
+    def run(self, piece: Piece, examined: tuple[int, Output] | None = None) -> Trace:
+        """With `examined`, it keeps only the output at that position, and its inputs."""
+        trace, digests, calls = Trace(), list[Tensor](), Counter[Any]()
+        step, stepped = 1, False
+
+        def on_step() -> None:
+            nonlocal stepped
+            stepped = True
+
+        def watch(call: Call) -> Any:
+            nonlocal step, stepped
+            operator = call.operator
+            if not operator.computes:
+                return call.run()
+            calls[operator.overload] += 1
+            number, phase = calls[operator.overload], torch_dispatch.phase()
+            if stepped and phase is Phase.FORWARD:
+                step, stepped = step + 1, False
+            wanted = examined and (operator, number) == (examined[1].operator, examined[1].call)
+            if wanted:
+                trace.call = call.copied()
+            result = self._deterministic(call)
+            for index, output in enumerate(call.outputs(result)):
+                if operator.name in self.left_out:
+                    output.fill_(0)  # or all that follows would differ too
+                elif self._counts(operator, output):
+                    is_examined = examined is not None and examined[0] == len(digests)
+                    if is_examined:
+                        trace.place = call.place_of(output, result)
+                    values = self._copy(output) if not examined else None
+                    values = output.clone() if is_examined else values
+                    form = (output.dtype, tuple(output.shape), values)
+                    trace.outputs.append(Output(operator, number, index, step, phase, *form))
+                    digests.append(self.digest(output))
+            return result
+
+        try:
+            with _settings(piece), torch_dispatch.Watching(watch):
+                piece.run(on_step)
+        except (RuntimeError, IndexError) as error:
+            trace.error = error
+        trace.digests = [int(each) for each in digests]  # the only wait for the device
+        return trace
+
+    def digest(self, output: Tensor) -> Tensor:
+        return digest(output, self._weights)
+
+    def _counts(self, operator: Operator, output: Tensor) -> bool:
+        """Without dropout, attention leaves the state of its generator unwritten."""
+        unwritten = "attention" in operator.name and not output.is_floating_point()
+        return output.device == self._device and output.numel() > 0 and not unwritten
+
+    def _copy(self, output: Tensor) -> Tensor | None:
+        if output.nbytes > self._room:
+            return None
+        self._room -= output.nbytes
+        return output.clone()
+
+    def _deterministic(self, call: Call) -> Any:
+        try:
+            return call.run()
+        except RuntimeError as error:
+            if "does not have a deterministic implementation" not in str(error):
+                raise
+        self.left_out.add(call.operator.name)
+        torch.set_deterministic_debug_mode("default")
+        try:
+            return call.run()
+        finally:
+            torch.set_deterministic_debug_mode("error")
+
+
+@contextlib.contextmanager
+def _settings(piece: Piece) -> Iterator[None]:
+    cudnn = torch.backends.cudnn
+    mode, benchmark = torch.get_deterministic_debug_mode(), cudnn.benchmark
+    torch.set_deterministic_debug_mode("error")
+    cudnn.benchmark = False  # it would choose kernels by their time
+    if piece.tf32:
+        torch.set_float32_matmul_precision("high")
+        cudnn.allow_tf32 = True
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        cudnn.benchmark = benchmark
+        devices.use_full_precision()

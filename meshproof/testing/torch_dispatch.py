@@ -1,0 +1,192 @@
+"""The private APIs of torch's dispatcher, which sees each operation. torch 2.11 and later."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from meshproof.core.records import Phase
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+_DEVICE = "torch.device"
+# These leave memory as they find it, or only say where a tensor lies.
+_NO_VALUES = ("empty", "new_empty", "_unsafe_view", "resize", "set_", "record_stream", "lift_fresh")
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An overload of one of torch's operators, such as `aten.add.Tensor`."""
+
+    overload: Any
+    name: str  # without the overload
+    computes: bool  # it is no view, and it gives its outputs values
+    is_random: bool
+    written: tuple[tuple[int, str], ...]  # the positions and names of the arguments it writes to
+    arguments: tuple[str, ...]
+
+
+@functools.cache
+def operator_of(overload: Any) -> Operator:
+    name, arguments = str(overload.overloadpacket), overload._schema.arguments
+    is_view = overload.is_view or torch.Tag.inplace_view in overload.tags
+    return Operator(
+        overload,
+        name,
+        computes=not is_view and not name.partition(".")[2].startswith(_NO_VALUES),
+        # Attention has the tag for its dropout, which is an argument.
+        is_random=torch.Tag.nondeterministic_seeded in overload.tags and "attention" not in name,
+        written=tuple((n, each.name) for n, each in enumerate(arguments) if each.is_write),
+        arguments=tuple(each.name for each in arguments),
+    )
+
+
+@dataclass(frozen=True)
+class Call:
+    operator: Operator
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def run(self) -> Any:
+        return self.operator.overload(*self.args, **self.kwargs)
+
+    def outputs(self, result: Any) -> list[Tensor]:
+        """What it returned, and what it wrote in place."""
+        if isinstance(result, Tensor) and len(self.operator.written) < 2:
+            return [result]
+        written = [self.named(name) for _, name in self.operator.written]
+        return list({id(each): each for each in tensors_in((result, written))}.values())
+
+    def inputs(self) -> list[Tensor]:
+        return tensors_in((self.args, self.kwargs))
+
+    def named(self, argument: str) -> Any:
+        given = dict(zip(self.operator.arguments, self.args, strict=False))
+        return (given | self.kwargs).get(argument)
+
+    def mapped(self, change: Callable[[Any], Any]) -> "Call":
+        """With each argument changed, those in lists too."""
+        return Call(self.operator, *tree_map(change, (self.args, self.kwargs)))
+
+    def copied(self) -> "Call":
+        return self.mapped(lambda each: each.detach().clone() if isinstance(each, Tensor) else each)
+
+    def packed(self) -> tuple[str, Any]:
+        """As `torch.load` takes it with `weights_only`."""
+
+        def packed(each: Any) -> Any:
+            if isinstance(each, torch.dtype | torch.layout | torch.memory_format):
+                return str(each)
+            if isinstance(each, torch.device):
+                return _DEVICE if each.type != "cpu" else "torch.cpu"
+            return each.detach().cpu() if isinstance(each, Tensor) else each
+
+        call = self.mapped(packed)
+        return str(self.operator.overload), (call.args, call.kwargs)
+
+    @staticmethod
+    def unpacked(packed: tuple[str, Any], device: torch.device) -> "Call":
+        def unpacked(each: Any) -> Any:
+            if isinstance(each, str) and each.startswith("torch."):
+                named = {_DEVICE: device, "torch.cpu": torch.device("cpu")}
+                return named.get(each) or getattr(torch, each.removeprefix("torch."))
+            return each.to(device) if isinstance(each, Tensor) else each
+
+        return Call(operator_of(overload_named(packed[0])), *packed[1]).mapped(unpacked)
+
+    def place_of(self, output: Tensor, result: Any) -> int:
+        """Among the leaves of `(result, args, kwargs)`."""
+        leaves = tree_leaves((result, self.args, self.kwargs))
+        return next(n for n, each in enumerate(leaves) if each is output)
+
+
+def tensors_in(nested: Any) -> list[Tensor]:
+    return [each for each in tree_leaves(nested) if isinstance(each, Tensor)]
+
+
+def is_freed(tensor: Tensor) -> bool:
+    return tensor.numel() > 0 and not tensor.untyped_storage().nbytes()
+
+
+class Watching(TorchDispatchMode):
+    """While entered, `run` makes every call on plain tensors, such as a DTensor's local ones."""
+
+    def __init__(self, run: Callable[[Call], Any]) -> None:
+        super().__init__()
+        self._run = run
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(kind not in _PLAIN for kind in types):
+            return NotImplemented
+        # DTensor works out shapes on tensors that have no values.
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
+            return op(*args, **(kwargs or {}))
+        return self._run(Call(operator_of(op), args, kwargs or {}))
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def phase() -> Phase:
+    """An optimizer steps with gradients switched off."""
+    if in_backward():
+        return Phase.BACKWARD
+    return Phase.FORWARD if torch.is_grad_enabled() else Phase.UPDATE
+
+
+def overload_named(name: str) -> Any:
+    """From `aten.add.Tensor`, or `aten.mm` for the default one."""
+    space, operator, overload = [*name.split("."), "default"][:3]
+    return getattr(getattr(getattr(torch.ops, space), operator), overload)
+
+
+@contextlib.contextmanager
+def beneath_kernel(
+    name: str, device: torch.device, run: Callable[[Call, Callable[[], Any]], Any]
+) -> Iterator[None]:
+    """`run` takes the place of the device's kernel, and gets a function that runs the real one."""
+    overload = overload_named(name)
+    key = torch._C._dispatch_key_for_device(device.type)
+    real = torch.library.get_kernel(overload, key)
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        call = Call(operator_of(overload), args, kwargs)
+        return run(call, lambda: real.call_boxed(keys, *args, **kwargs))
+
+    with torch.library._scoped_library(overload.namespace, "IMPL") as library:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that it overrides a kernel
+            library.impl(overload, kernel, key, with_keyset=True)
+        yield
+
+
+def group_of(call: Call) -> dist.ProcessGroup:
+    """Of a collective, functional or not."""
+    if boxed := call.named("process_group"):
+        return dist.ProcessGroup.unbox(boxed)
+    group = call.named("group_name")
+    return dist.distributed_c10d._resolve_process_group(group) if isinstance(group, str) else group
+
+
+def finish(result: Any) -> None:
+    """Wait for the collective that gave this result."""
+    if isinstance(result, Tensor):
+        torch.ops._c10d_functional.wait_tensor(result)
+    elif work := dist.Work.unbox(result[-1]):
+        work.wait()
+
+
+def reduction_of(call: Call) -> str:
+    """`sum`, `avg` or something else."""
+    reduction = call.named("reduce_op")
+    if isinstance(reduction, str):
+        return reduction
+    return str(dist.ReduceOp.RedOpType(reduction.op()).name).lower()

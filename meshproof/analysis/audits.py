@@ -30,9 +30,15 @@ def with_audit(case: Case, parts: Sequence[CaseEnded], world_size: int) -> Case:
 def _cause(found: Sequence[Audit], outcomes: Sequence[Outcome]) -> tuple[Cause | None, str]:
     first = found[0]
     if first.result is AuditResult.CHANGED_IN_COLLECTIVE:
-        return Cause.COLLECTIVE, f"{_ALL_RIGHT}, and the data changed in a collective: {first.message}"
+        return (
+            Cause.COLLECTIVE,
+            f"{_ALL_RIGHT}, and the data changed in a collective: {first.message}",
+        )
     if first.result is AuditResult.WRONG_ON_PEER_TOO:
-        return Cause.SOFTWARE, f"{first.message} on several ranks alike, so the software is at fault"
+        return (
+            Cause.SOFTWARE,
+            f"{first.message} on several ranks alike, so the software is at fault",
+        )
     if not all(each.operations for each in found):
         return None, "the audit could not see its operations"
     if not any(each.failed_again for each in found):
@@ -40,7 +46,10 @@ def _cause(found: Sequence[Audit], outcomes: Sequence[Outcome]) -> tuple[Cause |
     if first.of_own_check:
         return Cause.SOFTWARE, f"{_ALL_RIGHT}, so the plan is at fault"
     # A fault on the way reaches one rank first, and the others only with a later collective.
-    if all(each.ending is RankStatus.FAILED for each in outcomes) and len(set(map(_when, outcomes))) == 1:
+    if (
+        all(each.ending is RankStatus.FAILED for each in outcomes)
+        and len(set(map(_when, outcomes))) == 1
+    ):
         return Cause.SOFTWARE, f"{_ALL_RIGHT} and all are wrong alike, so the software is at fault"
     return Cause.COLLECTIVE, f"{_ALL_RIGHT}, so the data changed in a collective"
 

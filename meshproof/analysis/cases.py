@@ -20,7 +20,9 @@ _FINISHED = (RankStatus.PASSED, RankStatus.SKIPPED, RankStatus.KNOWN)
 _MOST_NOTES = 8
 
 
-def judge(case_id: str, parts: Sequence[CaseEnded], world_size: int, votes: Tally | None = None) -> Case:
+def judge(
+    case_id: str, parts: Sequence[CaseEnded], world_size: int, votes: Tally | None = None
+) -> Case:
     """Judge one repeat of a case. It passes only with a result from every rank."""
     if not parts:
         return Case(case_id, Status.NOT_RUN)
@@ -93,7 +95,9 @@ def _without_fault(
     return Status.PASSED, ""
 
 
-def judge_repeats(case_id: str, parts: Sequence[CaseEnded], world_size: int, votes: Tally | None = None) -> Case:
+def judge_repeats(
+    case_id: str, parts: Sequence[CaseEnded], world_size: int, votes: Tally | None = None
+) -> Case:
     """One bad repeat fails the case, and it has passed only if every repeat has."""
     repeats = defaultdict(list)
     for part in parts:

@@ -68,7 +68,9 @@ def with_votes(case: Case, parts: Sequence[CaseEnded], counts: Tally) -> Case:
         return case
     standings = {rank: standing_in(counts, ballot) for rank, ballot in cast.items()}
     # A rank may also have failed for what its driver said meanwhile.
-    others = {rank for rank in case.culprits if rank not in cast or _has_passed(cast[rank].standing)}
+    others = {
+        rank for rank in case.culprits if rank not in cast or _has_passed(cast[rank].standing)
+    }
     lost = sorted(rank for rank, standing in standings.items() if standing in _LOST)
     disputed = sorted(rank for rank, each in standings.items() if each is Standing.UNDECIDED)
     if not lost and not disputed:

@@ -199,7 +199,7 @@ class AuditResult(str, Enum):
 
 @dataclass(frozen=True)
 class Audit:
-    """What a rank found when a failed case ran again, with each operation held against the host's."""
+    """What a rank found when a failed case ran again, with each operation checked by the host."""
 
     rank: int
     result: AuditResult

@@ -8,7 +8,9 @@ _MOST_FILES = 16  # results.json holds the rest
 
 def scripts(results: Results) -> list[Reproducer]:
     """Each rank's shortest comes first, so that one device's many findings crowd out no other's."""
-    every = sorted((r for case in results.cases for r in case.reproducers), key=lambda r: len(r.script))
+    every = sorted(
+        (r for case in results.cases for r in case.reproducers), key=lambda r: len(r.script)
+    )
     firsts = {each.rank: each for each in reversed(every)}
     return list(dict.fromkeys([*(firsts[rank] for rank in sorted(firsts)), *every]))[:_MOST_FILES]
 

@@ -193,7 +193,9 @@ def kernel_choosers(device: torch.device) -> list[object]:
         found += [torch.backends.cudnn.version(), torch.backends.cuda.preferred_blas_library()]
         # cuBLAS has no call for its version in torch, and need not be the one that torch came with.
         with contextlib.suppress(OSError):
-            loaded = re.findall(r"/\S*/lib(?:cu|roc|hip)blas\S*", Path("/proc/self/maps").read_text())
+            loaded = re.findall(
+                r"/\S*/lib(?:cu|roc|hip)blas\S*", Path("/proc/self/maps").read_text()
+            )
             found += sorted((Path(file).name, Path(file).stat().st_size) for file in set(loaded))
     return found
 

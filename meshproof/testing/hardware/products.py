@@ -25,7 +25,10 @@ class Precision:
         return torch.bfloat16 if self.name == "float8" else self.dtype
 
     def is_on(self, device: torch.device) -> bool:
-        return devices.computes_in(device, self.dtype) and (self.name, device.type) != ("tf32", "cpu")
+        return devices.computes_in(device, self.dtype) and (self.name, device.type) != (
+            "tf32",
+            "cpu",
+        )
 
     def multiply(self, left: Tensor, right: Tensor) -> Tensor:
         if self.name == "float8":

@@ -75,7 +75,9 @@ class Auditor(torch_dispatch.Watching):
             for each in inputs
         )
         is_aten = call.operator.name.startswith("aten.")
-        return is_aten and call.operator.computes and whole and any(map(self._is_under_test, inputs))
+        return (
+            is_aten and call.operator.computes and whole and any(map(self._is_under_test, inputs))
+        )
 
     def _is_under_test(self, tensor: Tensor) -> bool:
         """float64 is the reference's, which no answer can better."""

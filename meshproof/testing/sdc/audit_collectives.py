@@ -1,4 +1,4 @@
-"""Works out what each collective should have given, from inputs that ranks pass through the store."""
+"""Works out what each collective should have given, from its inputs, passed through the store."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -56,7 +56,9 @@ class CollectiveAudit:
         result = call.run()
         torch_dispatch.finish(result)
         received = torch_dispatch.tensors_in(result)[0].detach().to("cpu", copy=True)
-        self._seen[ranks].append(_Seen(kind, len(ranks) if reduction == "avg" else 1, sent, received))
+        self._seen[ranks].append(
+            _Seen(kind, len(ranks) if reduction == "avg" else 1, sent, received)
+        )
         return result
 
     def first_change(self) -> str:

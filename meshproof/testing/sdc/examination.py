@@ -39,7 +39,7 @@ class Examination:
 
     def testimony(self, rank: int) -> Testimony:
         same = sum(self._gave(each, self.digest) for each in self._like)
-        outputs = (each.outputs[self._position:][:1] for each in self._like)
+        outputs = (each.outputs[self._position :][:1] for each in self._like)
         values = [each[0].values for each in outputs if each and each[0].values is not None]
         values += [] if (first := self._output.values) is None else [first]
         varies = same < len(self._like) and all(_near(each, values[0]) for each in values)
@@ -80,7 +80,9 @@ class Examination:
         words = differences.bits_of(values).flatten()[:4096].int()
         weights = weights_on(device)[0][: len(words)]
         products = (words.to(device) * weights).tolist()
-        right = (word * weight for word, weight in zip(words.tolist(), weights.tolist(), strict=True))
+        right = (
+            word * weight for word, weight in zip(words.tolist(), weights.tolist(), strict=True)
+        )
         exact = all((a - b) % 2**64 == 0 for a, b in zip(products, right, strict=True))
         self.location = Location(operation="aten.sum" if exact else "aten.mul", precision="int64")
         return ["its values are right, and the integer arithmetic of their digest went wrong"]

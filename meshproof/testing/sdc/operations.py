@@ -28,7 +28,10 @@ def transcendentals(inputs: Inputs) -> Iterator[Tensor]:
 
 def products(inputs: Inputs) -> Iterator[Tensor]:
     x, bias = inputs.new(), inputs.new(inputs.columns)
-    weight, batch = inputs.new(inputs.columns, inputs.columns), x[: len(x) // 2 * 2].unflatten(0, (2, -1))
+    weight, batch = (
+        inputs.new(inputs.columns, inputs.columns),
+        x[: len(x) // 2 * 2].unflatten(0, (2, -1)),
+    )
     yield from (x @ weight, functional.linear(x, weight, bias), x @ bias, bias @ bias)
     yield from (batch @ weight.expand(2, -1, -1).detach(), torch.baddbmm(bias[0], batch.mT, batch))
 

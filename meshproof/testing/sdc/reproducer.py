@@ -10,7 +10,7 @@ from meshproof.testing.sdc.inputs import Inputs
 from meshproof.testing.sdc.trace import Output
 from meshproof.testing.sdc.work import Piece
 
-_SCRIPT = string.Template('''\
+_SCRIPT = string.Template("""\
 # A reproducer from meshproof. Usage: python THIS_FILE [DEVICE] [RUNS]
 # It runs one operation with the few that make its inputs, and exits with 1 if its bits are wrong.
 import hashlib, math, sys
@@ -67,7 +67,7 @@ print("now on:  ", device, getattr(here, "uuid", ""), "with torch", torch.__vers
 print(f"{OPERATION}: expected {EXPECTED}, actual {wrong[0] if wrong else EXPECTED}")
 print(f"wrong in {len(wrong)} of {runs} runs")
 sys.exit(bool(wrong))
-''')
+""")
 
 
 def script(

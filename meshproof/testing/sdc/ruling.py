@@ -43,7 +43,9 @@ def rule(testimonies: Sequence[Testimony], convicted: set[int]) -> dict[int, Sta
         return {rank: Standing.WRONG for side in wrong for rank in side}
     if 2 * len(every[0]) > len(testimonies):
         outside = (rank for side in every[1:] for rank in side)
-        return {rank: Standing.UNSTEADY if rank in unsteady else Standing.OUTVOTED for rank in outside}
+        return {
+            rank: Standing.UNSTEADY if rank in unsteady else Standing.OUTVOTED for rank in outside
+        }
     if 0 < len(unsteady) < len(testimonies):
         return dict.fromkeys(unsteady, Standing.UNSTEADY)
     return dict.fromkeys((each.rank for each in testimonies), Standing.UNDECIDED)

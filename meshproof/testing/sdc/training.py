@@ -1,4 +1,4 @@
-"""Training of a transformer with experts. A reproducer holds this source, so it needs only torch."""
+"""Training of a transformer with experts. A reproducer holds this source."""
 
 from collections.abc import Iterator
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from meshproof.core.text import counted, name_ranks, some_of
@@ -144,7 +143,9 @@ class Vote:
             self._evidence.step()
             if place := _first_difference([first.digests], [second.digests]):
                 self._standing, position = Standing.UNSTEADY, place[1]
-                pair = [Examination(self._tracer, piece, each, position) for each in (first, second)]
+                pair = [
+                    Examination(self._tracer, piece, each, position) for each in (first, second)
+                ]
                 # The one that its repeats bear out is the likelier to be right.
                 odd, usual = sorted(pair, key=lambda each: each.testimony(0).steady)
                 why = "gave other bits when it was run again"
@@ -152,7 +153,12 @@ class Vote:
                 return
 
     def _fail(
-        self, examination: Examination, why: str, beside: str, digest: int | None, other: Tensor | None
+        self,
+        examination: Examination,
+        why: str,
+        beside: str,
+        digest: int | None,
+        other: Tensor | None,
     ) -> None:
         first, *rest = examination.compared_with(digest, other)
         detail = "\n".join([f"{beside}, {first}", *rest])
@@ -166,9 +172,13 @@ class Vote:
         if self._is_voting:
             self._evidence.note(f"{outputs} outputs of operations were compared bit for bit")
         if left_out:
-            self._evidence.caveat(f"not deterministic, and so not voted on: {some_of(left_out, 12)}")
+            self._evidence.caveat(
+                f"not deterministic, and so not voted on: {some_of(left_out, 12)}"
+            )
         digest = _hash(self._digests())
-        self._evidence.ballot = Ballot(_hash((key, left_out)), digest, self._standing, self._reproducer)
+        self._evidence.ballot = Ballot(
+            _hash((key, left_out)), digest, self._standing, self._reproducer
+        )
 
 
 def _hash(value: object) -> str:

@@ -1,0 +1,27 @@
+"""A pytest plugin that runs a check under audit, when the supervisor asks for that."""
+
+import zlib
+from collections.abc import Generator
+from dataclasses import replace
+
+import pytest
+
+from meshproof.core.installation import SUITE
+from meshproof.core.records import Audit
+from meshproof.testing.fixtures import EVIDENCE, SEED, WORLD
+from meshproof.testing.sdc.audit import Auditor
+
+WANTED = pytest.StashKey[bool]()
+FOUND = pytest.StashKey[Audit | None]()
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    if not item.stash.get(WANTED, False):
+        return (yield)
+    evidence = item.stash[EVIDENCE]
+    name = f"audit-{zlib.crc32(item.nodeid.encode()):x}-{item.stash[SEED]}"
+    with Auditor(item.config.stash[WORLD], evidence, name) as auditor:
+        yield
+    failed, own = bool(evidence.mismatches), item.path.parent != SUITE
+    item.stash[FOUND] = replace(auditor.conclude(), failed_again=failed, of_own_check=own)

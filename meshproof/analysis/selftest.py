@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from meshproof.analysis.cases import combined_injection
+from meshproof.core.records import InjectedFault
 from meshproof.core.results import Case, CaseKind, NodeVerdict, Results, Status, Verdict, check_of
 from meshproof.core.text import counted, one_line, some_of
 
@@ -59,7 +60,14 @@ def result_of(pair: Case, control: Case | None) -> InjectionResult:
         due = pair.injected and pair.injected.due
         idle = InjectionResult.BYPASSED if due else InjectionResult.UNREACHED
         return InjectionResult.BROKEN if pair.status.is_failure else idle
-    return InjectionResult.CAUGHT if pair.status is Status.FAILED else InjectionResult.MISSED
+    return InjectionResult.CAUGHT if _is_caught(pair, pair.injected) else InjectionResult.MISSED
+
+
+def _is_caught(pair: Case, fault: InjectedFault) -> bool:
+    """A fault of one device must be pinned to its rank alone, and to its operation."""
+    named = pair.culprits, pair.location and pair.location.operation
+    pinned = fault.rank is None or named == ((fault.rank,), fault.operation)
+    return pair.status is Status.FAILED and pinned
 
 
 def catches(results: Results) -> dict[str, list[str]]:
@@ -127,7 +135,8 @@ def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
     if caught:  # with the error that came nearest to slipping under its tolerance
         beyond = [p.case for p in caught if (p.case.error or 0) > (p.case.bound or 0)]
         least = min(beyond, key=lambda c: (c.error or 0) / (c.bound or 1), default=case)
-        return replace(case, error=least.error, bound=least.bound)
+        named = replace(case, culprits=caught[0].case.culprits, location=caught[0].case.location)
+        return replace(named, error=least.error, bound=least.bound)
     if broken := _with(InjectionResult.BROKEN, pairs):
         message = f"cannot be judged, as {broken[0].case_id} broke: {broken[0].case.message}"
         return replace(case, status=Status.ERROR, message=one_line(message))

@@ -12,6 +12,8 @@ from meshproof.core.votes import Ballot, Standing, Tally
 
 NO_PEER = "a device had no peer to vote with, and was held only against its own repeats"
 
+OF_OWN_EVIDENCE = (Standing.UNSTEADY, Standing.WRONG)  # which no wider vote overrules
+
 _LOST = (Standing.OUTVOTED, Standing.UNSTEADY, Standing.WRONG)
 _MOST_REPRODUCERS = 4  # of one case
 
@@ -49,7 +51,7 @@ def stored_in(results: Results) -> Tally:
 def standing_in(counts: Tally, ballot: Ballot) -> Standing:
     """Among all who voted. Faults do not agree by chance, so the largest side is right."""
     digests = counts.get(ballot.key, {})
-    if ballot.standing in (Standing.UNSTEADY, Standing.WRONG) or ballot.digest not in digests:
+    if ballot.standing in OF_OWN_EVIDENCE or ballot.digest not in digests:
         return ballot.standing
     own, most = digests[ballot.digest], max(digests.values())
     if own < most or not own:

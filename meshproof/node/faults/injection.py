@@ -18,9 +18,11 @@ from meshproof.testing.world import World
 class Injection(contextlib.ExitStack):
     """Undoes all its changes to torch when it closes."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device | str = "cpu") -> None:
         super().__init__()
+        self.device = torch.device(device)
         self.triggered = False  # on this rank, the fault has changed something
+        self.pinned_to: tuple[int | None, str] = (None, "")  # the rank and the operation to name
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """`wrapper` gets the real function, and then that function's arguments."""

@@ -11,12 +11,13 @@ import pytest
 from meshproof.analysis.selftest import CHECK_FAMILY, FAULT_FAMILY, pair_id
 from meshproof.core.installation import SUITE
 from meshproof.core.records import InjectedFault
-from meshproof.node.faults import checkpoints, collectives, features, hardware
+from meshproof.node.faults import checkpoints, collectives, features, hardware, kernels
 from meshproof.node.faults.injection import Fault, Injection
 from meshproof.testing.fixtures import EVIDENCE, RANK_CONFIG, WORLD
 from meshproof.testing.training.layouts import Layout
 
-FAULTS = (*hardware.FAULTS, *collectives.FAULTS, *features.FAULTS, *checkpoints.FAULTS)
+_KINDS = (hardware, kernels, collectives, features, checkpoints)
+FAULTS: tuple[Fault, ...] = tuple(fault for kind in _KINDS for fault in kind.FAULTS)
 
 _MARKER = "injected_fault"  # the parameter, and what stands for it in a name until it is renamed
 _CASE = pytest.StashKey[tuple[Path, str, str]]()
@@ -78,12 +79,14 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         # -k may have left only cases that the fault does not concern.
         if any(_fit(item.stash[_CASE][2], words) == len(words) for words in _wishes(fault, item)):
             injected = replace(injected, due=True)
-    with Injection() as injection:
+    with Injection(item.config.stash[WORLD].device) as injection:
         fault.inject(injection)
         try:
             return (yield)
         finally:
-            evidence.injected = replace(injected, triggered=injection.triggered)
+            rank, operation = injection.pinned_to
+            pinned = replace(injected, rank=rank, operation=operation)
+            evidence.injected = replace(pinned, triggered=injection.triggered)
 
 
 def _pairs(one_check: Sequence[pytest.Item]) -> Iterator[pytest.Item]:

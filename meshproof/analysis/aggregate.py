@@ -91,7 +91,6 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
         sweeps=tuple(metrics.sweeps(record_set, names)),
         problems=tuple(run_problems),
         caveats=(*of_setup, *hardware_caveats(ranks, nodes), *of_waivers),
-        lasting_caveats=(*of_setup, *of_waivers),
         waivers=granted,
         signal=runner_end.signal if runner_end else 0,
         repeats=min((end.repeats for end in ends), default=0),

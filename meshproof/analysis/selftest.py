@@ -104,7 +104,6 @@ def as_selftest(results: Results) -> Results:
         suspects=(),
         nodes=tuple(replace(node, verdict=NodeVerdict.UNTESTED) for node in results.nodes),
         caveats=(_CAVEAT, *results.caveats),
-        lasting_caveats=(_CAVEAT, *results.lasting_caveats),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from meshproof.analysis.metrics import readings
 from meshproof.core.records import CaseEnded
-from meshproof.core.results import Case, NodeVerdict, Reproducer, Results, Status
+from meshproof.core.results import Case, NodeVerdict, Rank, Reproducer, Results, Status
 from meshproof.core.text import counted, name_ranks, one_line
 from meshproof.core.votes import Ballot, Standing, Tally
 
@@ -15,6 +15,7 @@ NO_PEER = "a device had no peer to vote with, and was held only against its own 
 OF_OWN_EVIDENCE = (Standing.UNSTEADY, Standing.WRONG)  # which no wider vote overrules
 
 _LOST = (Standing.OUTVOTED, Standing.UNSTEADY, Standing.WRONG)
+_BAD = (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
 _MOST_REPRODUCERS = 4  # of one case
 
 
@@ -41,11 +42,16 @@ def tally(cast: Iterable[Ballot], stored: Tally) -> Tally:
     return {key: dict(each) for key, each in counts.items()}
 
 
-def stored_in(results: Results) -> Tally:
-    """The digests of the nodes that are not known to be bad."""
-    bad = {n.name for n in results.nodes if n.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT)}
-    passed = (rank.digests.items() for rank in results.ranks if rank.node not in bad)
-    return tally((Ballot(*each) for digests in passed for each in digests), {})
+def stored_in(*earlier: Results | None) -> Tally:
+    """The digests of the nodes that are not known to be bad. A node counts once."""
+    by_node: dict[str, list[Rank]] = {}
+    for results in filter(None, earlier):
+        bad = {node.name for node in results.nodes if node.verdict in _BAD}
+        by_node |= {name: [] for name in (rank.node for rank in results.ranks)}
+        for rank in results.ranks:
+            by_node[rank.node] += [rank] * (rank.node not in bad)
+    ranks = (rank for each in by_node.values() for rank in each)
+    return tally((Ballot(*each) for rank in ranks for each in rank.digests.items()), {})
 
 
 def standing_in(counts: Tally, ballot: Ballot) -> Standing:

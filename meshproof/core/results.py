@@ -188,7 +188,6 @@ class Results:
     nodes: tuple[Node, ...] = ()
     problems: tuple[str, ...] = ()  # all that kept the run from being whole, first cause first
     caveats: tuple[str, ...] = ()  # what a pass does not show
-    lasting_caveats: tuple[str, ...] = ()  # those that --previous carries over as they are
     started: str = ""
     launcher: str = ""
     image: str = ""

@@ -119,7 +119,7 @@ class Watching(TorchDispatchMode):
     """While entered, `run` makes every call on plain tensors, such as a DTensor's local ones."""
 
     def __init__(self, run: Callable[[Call], Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._run = run
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -172,8 +172,9 @@ def group_of(call: Call) -> dist.ProcessGroup:
     """Of a collective, functional or not."""
     if boxed := call.named("process_group"):
         return dist.ProcessGroup.unbox(boxed)
-    group = call.named("group_name")
-    return dist.distributed_c10d._resolve_process_group(group) if isinstance(group, str) else group
+    group: Any = call.named("group_name")
+    is_resolved = isinstance(group, dist.ProcessGroup)
+    return group if is_resolved else dist.distributed_c10d._resolve_process_group(group)
 
 
 def finish(result: Any) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from meshproof.analysis import votes
 from meshproof.analysis.fleet.group_run import GroupRun
-from meshproof.core.records import CaseEnded
-from meshproof.core.votes import Ballot, Tally
+from meshproof.analysis.record_set import RecordSet
+from meshproof.core.records import RUNNER, CaseEnded, StoredDigests
+from meshproof.core.votes import Ballot
 
 
-def with_fleet_vote(runs: Sequence[GroupRun], stored: Tally) -> list[GroupRun]:
+def with_fleet_vote(runs: Sequence[GroupRun], of_runner: RecordSet) -> list[GroupRun]:
     """A device has one vote, however many rounds it was tested in."""
     cast = {run: _ballots(run) for run in runs}
     distinct = {
@@ -16,9 +17,10 @@ def with_fleet_vote(runs: Sequence[GroupRun], stored: Tally) -> list[GroupRun]:
         for ballots in cast.values()
         for device, ballot in ballots
     }
-    tally = votes.tally(distinct.values(), stored)
+    stored = of_runner.first(StoredDigests, RUNNER) or StoredDigests({})
+    tally = votes.tally(distinct.values(), stored.tally)
     return [
-        run.judged_by(tally)
+        GroupRun.of(run.finished, run.record_set, tally)
         if any(votes.standing_in(tally, each) is not each.standing for _, each in ballots)
         else run
         for run, ballots in cast.items()

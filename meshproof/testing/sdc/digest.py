@@ -17,7 +17,7 @@ def digest(tensor: Tensor, weights: Tensor) -> Tensor:
     words = tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
     words = words if words.numel() % 4 else words.view(torch.int32)
     rows, rest = divmod(words.numel(), size)
-    total = (words[rows * size :] * inner[:rest]).sum()
+    total: Tensor = (words[rows * size :] * inner[:rest]).sum()
     if rows:
         total += ((words[: rows * size].view(rows, size) * inner).sum(1) * outer[:rows]).sum()
     return total

@@ -23,7 +23,7 @@ def likeness(device: torch.device) -> str:
     """Equal for peers."""
     on_host = devices.uses_host_kernels(device)
     prefixes = _OF_CPUS if on_host else _OF_ACCELERATORS
-    parts = [
+    parts: list[object] = [
         *(device.type, devices.model(device), platform.machine()),
         *(torch.__version__, torch.version.git_version, _source_of_the_work()),
         *sorted(item for item in os.environ.items() if item[0].startswith(prefixes)),

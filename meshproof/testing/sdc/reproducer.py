@@ -4,6 +4,7 @@ import inspect
 import string
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 from meshproof.testing.sdc import digest
 from meshproof.testing.sdc.inputs import Inputs
@@ -79,7 +80,7 @@ def script(
     left_out: Collection[str],
     threads: int,
 ) -> str:
-    parts = (Inputs, piece.function, digest.weights_on, digest.digest)
+    parts: tuple[Any, ...] = (Inputs, piece.function, digest.weights_on, digest.digest)
     inputs = repr(replace(piece.inputs, device="")).replace("device=''", "device=device")
     options = "".join(f", {name}={value}" for name, value in piece.options.items())
     return _SCRIPT.substitute(

@@ -5,8 +5,8 @@ TORCH := torch==2.13.0
 BIN := $(VENV)/bin
 
 ON ?= $(if $(IMAGE)$(NAMESPACE),k8s,local)
-# Only a local run needs torch on this machine.
-NEEDED := $(VENV)/$(if $(filter local,$(shell echo '$(ON)' | tr A-Z a-z)),.suite,.runner)
+# Only nodes that use this very environment need torch in it.
+NEEDED := $(VENV)/$(if $(filter local $(if $(IMAGE),,slurm),$(shell echo '$(ON)' | tr A-Z a-z)),.suite,.runner)
 
 # A choice of tests in ARGS may leave one of the two cluster runs with none.
 OR_NONE := $(if $(ARGS),|| [ $$? = 5 ])
@@ -14,7 +14,7 @@ OR_NONE := $(if $(ARGS),|| [ $$? = 5 ])
 quoted = '$(subst ','\'',$(1))'
 option = $(if $($(2)),--$(1) $(call quoted,$(value $(2))))
 
-.PHONY: help conformance test test-cluster test-gpu pack-gpu rehearse-gpu lint image bench versions
+.PHONY: help conformance test test-cluster test-slurm test-gpu pack-gpu rehearse-gpu lint image bench versions
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -35,6 +35,9 @@ test: $(VENV)/.dev ## Run the unit tests, and those with real torchrun processes
 test-cluster: $(VENV)/.dev ## Test on a throwaway cluster [TEST_KUBECONFIG TEST_DOCKER_HOST TEST_REGISTRY TEST_BASE_IMAGE ARGS]
 	$(BIN)/pytest tests/cluster --numprocesses 4 --dist loadfile -m 'not alone' $(ARGS) $(OR_NONE)
 	$(BIN)/pytest tests/cluster -m alone $(ARGS) $(OR_NONE)
+
+test-slurm: $(VENV)/.dev ## Test on a throwaway Slurm cluster [TEST_SLURM_LAB ARGS]
+	$(BIN)/pytest tests/slurm --numprocesses 6 --dist loadfile $(ARGS)
 
 test-gpu: ## Test on one GPU within ten minutes, with PYTHON's own torch and no network [PYTHON OUT ARGS]
 	@$(PYTHON) -m tests.gpu $(call option,out,OUT) $(ARGS)

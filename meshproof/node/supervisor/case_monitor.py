@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from meshproof.core.records import AbortReason, Outcome, RankStatus
+from meshproof.core.records import AbortReason, Audit, Outcome, RankStatus
 from meshproof.node.messages import Report
 from meshproof.node.supervisor.coordinator import Coordinator, NodesLost
 from meshproof.node.supervisor.world import LocalWorld
@@ -41,6 +41,8 @@ class CaseResult:
     cut: AbortReason | None = None
     advancing: bool = False
     lost: NodesLost | None = None
+    audits: tuple[Audit, ...] = ()
+    spoiled: bool = False  # its audit left the world unusable
 
     @property
     def failed(self) -> bool:
@@ -53,7 +55,7 @@ class CaseResult:
             (RAISED not in self.words or self._agree_on(ENDED_AT))
             and (EARLY not in self.words or self._agree_on(GROUPS))
             and self.words.isdisjoint((UNUSABLE, CRASHED))
-            and not self.cut
+            and not (self.cut or self.spoiled)
         )
 
     def _agree_on(self, topic: str) -> bool:

@@ -22,6 +22,7 @@ from meshproof.core.records import (
 from meshproof.core.text import counted, name_ranks, some_of
 from meshproof.node.messages import RunCase
 from meshproof.node.supervisor import accelerators, layout, machine, network
+from meshproof.node.supervisor.audit import Audits
 from meshproof.node.supervisor.case_monitor import CaseMonitor, CaseResult
 from meshproof.node.supervisor.coordinator import Coordinator, Stop, TimeUp
 from meshproof.node.supervisor.environment import rank_environment
@@ -49,6 +50,7 @@ class Supervisor:
         self._seen: set[tuple[str, str]] = set()  # each case with its endings and caveats so far
         self._warnings: dict[str, int] = {}  # the most that each case has given in one repeat
         self._health: dict[int, bytes] = {}  # what each rank's monitor saw in earlier worlds
+        self._audits = Audits(coordinator, self._run_case)
         self.repeats, self.seconds = 0, 0.0
 
     async def run(self) -> None:
@@ -174,14 +176,15 @@ class Supervisor:
         assert self._plan is not None
         options, seed = self._options, self._options.seed + repeat
         for index, case in enumerate(self._plan.cases):
-            world = self._world or await self._restart()
+            if not self._world:
+                await self._restart()
             if repeat == 0:
                 self._log.record(CaseBegun(case))
-            for rank in world.ranks:
-                rank.begin(RunCase(index, seed))
-            result = await self._watch(world, options.case_timeout, case)
+            result = await self._run_case(order := RunCase(index, seed))
             # Hours of repeats must not outgrow the log, and one bad repeat decides a case.
             newly_failed = result.failed and case not in self._failed_cases
+            if newly_failed and not options.selftest:
+                result = await self._audits.follow(order, self._plan.scopes[index], result)
             record = _case_record(case, result, repeat, seed)
             # Metrics at ever wider intervals, since a device may slow down as it heats up.
             readings = record.measures.readings if record.measures else ()
@@ -205,6 +208,14 @@ class Supervisor:
                 await self._require_connections()
             if result.failed and options.fail_fast:
                 raise Stop("--fail-fast stopped the run at the first failure")
+
+    async def _run_case(self, order: RunCase) -> CaseResult:
+        assert self._world is not None
+        assert self._plan is not None
+        for rank in self._world.ranks:
+            rank.begin(order)
+        case = self._plan.cases[order.index]
+        return await self._watch(self._world, self._options.case_timeout, case)
 
     async def _restart(self) -> LocalWorld:
         if self._restarts == self._options.max_restarts:
@@ -246,4 +257,5 @@ def _case_record(case: str, result: CaseResult, repeat: int, seed: int) -> CaseE
         seed=seed,
         measures=sum(measures[1:], measures[0]) if measures else None,
         injected=max(injected, key=lambda each: each.triggered, default=None),
+        audits=result.audits,
     )

@@ -11,7 +11,10 @@ EXAMPLES = {
     },
     "qualify": {
         "a new rack": f"qualify {_CLUSTER} --selector rack=r12",
-        "after a repair": f"qualify {_CLUSTER} --previous old/results.json --include-cordoned",
+        "after a repair, with the same options": (
+            f"qualify {_CLUSTER} --config meshproof.yaml --previous old/results.json "
+            "--include-cordoned"
+        ),
     },
     "gate": {"on each node of a job": "gate -- torchrun train.py"},
     "selftest": {

@@ -25,6 +25,8 @@ from meshproof.testing.hardware.schedule import Pair
 from meshproof.testing.hardware.sensors import monitor_of
 from meshproof.testing.hardware.verification import seconds_of
 
+BY_NVLINK = "one node, by NVLink"
+
 _MOST_BYTES = 256 * MIB
 _SAMPLES = 10
 _FAILURES_IN_A_ROW = 3  # then a rank gives up, and spares its other peers a timeout each
@@ -37,6 +39,7 @@ class _Kind(NamedTuple):
     model: str
     even_rails: bool
     nvlink_domain: str
+    uuid: str
 
 
 class PairSweep:
@@ -51,8 +54,9 @@ class PairSweep:
         device, monitor = self._world.device, monitor_of(self._world)
         nics = sum(port.active for port in monitor.ports)
         even_rails = fabric.device.type == "cpu" or 2 * nics >= self._world.ranks_per_node
-        domain = monitor.facts.get("nvlink_domain", "")
-        self._kind = _Kind(devices.model(device), even_rails, domain)
+        domain, uuid = (monitor.facts.get(name, "") for name in ("nvlink_domain", "device_uuid"))
+        self._kind = _Kind(devices.model(device), even_rails, domain, uuid)
+        self._nvlink_peers = monitor.gpu.nvlink_peers() if monitor.gpu else []
         self._failures = 0
         self.pairs: dict[int, Pair] = {}
 
@@ -139,7 +143,7 @@ class PairSweep:
     def _like(self, peer: int, other: _Kind) -> str:
         world, own = self._world, self._kind
         if world.nodes == 1:
-            return "one node"
+            return BY_NVLINK if other.uuid in self._nvlink_peers else "one node"
         models = " and ".join(sorted({own.model, other.model}))
         if not self.across(peer):
             return f"{models}, between {sorted((world.local_rank, peer % world.ranks_per_node))}"

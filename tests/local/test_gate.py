@@ -55,6 +55,7 @@ def test_on_a_pass_each_node_becomes_the_command_with_the_port_and_devices_free(
     assert last_lines(first, 3)[:2] == last_lines(second, 3)[:2]
     passed = {case for case, status in first.statuses().items() if status == "passed"}
     assert {"fabric::test_pairs", "fabric::test_collective[world-all_reduce_sum]"} < passed
+    assert any(case.startswith("sdc::") for case in passed)
     assert sum(case.startswith("fsdp2_tp::") for case in passed) == 1
     assert all((first.out / report).exists() for report in REPORTS)
     assert not second.out.exists()

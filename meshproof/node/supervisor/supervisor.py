@@ -184,7 +184,11 @@ class Supervisor:
             # Hours of repeats must not outgrow the log, and one bad repeat decides a case.
             newly_failed = result.failed and case not in self._failed_cases
             if newly_failed and not options.selftest:
-                result = await self._audits.follow(order, self._plan.scopes[index], result)
+                try:
+                    result = await self._audits.follow(order, self._plan.scopes[index], result)
+                except Stop:  # the failure stands, though its audit was cut short
+                    self._log.record(_case_record(case, result, repeat, seed))
+                    raise
             record = _case_record(case, result, repeat, seed)
             # Metrics at ever wider intervals, since a device may slow down as it heats up.
             readings = record.measures.readings if record.measures else ()

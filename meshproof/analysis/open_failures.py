@@ -64,6 +64,7 @@ class RunFailures:
         checks = [case for case in cases if case.kind is CaseKind.CHECK]
         families = {PurePosixPath(case.family).name for case in checks}
         communicates = not cases or any(case.scope not in _OF_ONE_NODE for case in checks)
+        compared = any(case.slow or case.disputed or case.reproducers for case in checks)
         needs = Coverage(
             device=coverage.device_of(ranks),
             backend=asked.backend if communicates else None,
@@ -74,7 +75,7 @@ class RunFailures:
                 if file.digest and PurePosixPath(file.name).stem in families
             ),
             ranks_per_node=len(ranks),
-            with_peers=self._in_company and (communicates or any(case.slow for case in checks)),
+            with_peers=self._in_company and (communicates or compared),
             repeats=asked.repeats,
             seconds=asked.seconds,
             max_bytes=asked.max_bytes if communicates else None,

@@ -12,6 +12,7 @@ from meshproof.analysis.fleet import labels, previous
 from meshproof.analysis.fleet.aggregate import aggregate_fleet, in_sequence
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND, GroupRun
+from meshproof.analysis.fleet.votes import with_fleet_vote
 from meshproof.analysis.record_set import RecordSet
 from meshproof.config import nodes_file
 from meshproof.config.settings import Settings, WorldSettings
@@ -162,7 +163,8 @@ class Qualification:
         try:
             for number in planner.ROUNDS:
                 with self._interrupts.allowed():
-                    evidence = FleetEvidence(discovered.members, in_sequence(self._group_runs))
+                    runs = with_fleet_vote(in_sequence(self._group_runs), recorder.record_set)
+                    evidence = FleetEvidence(discovered.members, runs)
                     groups = planner.plan(number, evidence, self._rules(capacity))
                     if groups and number > 1:
                         capacity = self._pool.look_again()

@@ -14,6 +14,7 @@ from meshproof.analysis.fleet.merge import FleetRanks
 from meshproof.analysis.fleet.retest import RetestRequirements
 from meshproof.analysis.fleet.suspects import suspects
 from meshproof.analysis.fleet.verdicts import NodeClassifier
+from meshproof.analysis.fleet.votes import with_fleet_vote
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage
@@ -54,7 +55,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     discovered = record_set.first(NodesDiscovered, RUNNER) or NodesDiscovered(())
     known = {member.name for member in discovered.members}
     runs = [run for run in runs if run.nodes and known.issuperset(run.nodes)]
-    evidence = FleetEvidence(discovered.members, in_sequence(runs))
+    evidence = FleetEvidence(discovered.members, with_fleet_vote(in_sequence(runs), record_set))
     cut_short = next(_flaws_of_the_log(record_set), "")
     unavailable = {each.node: each.why for each in record_set.of(NodeUnavailable, RUNNER)}
     earlier = previous.unpack(asked.previous)
@@ -66,9 +67,10 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     retest = RetestRequirements(earlier, origin.coverage, evidence, away)
     classifier = NodeClassifier(evidence, asked, unavailable, cut_short, retest, stale, origin)
     judged = {name: node for name in evidence.of if (node := classifier.verdict(name))}
+    passed = {name for name, node in evidence.of.items() if node.passes}
     every = [
         _with_failures(classifier.as_partner(node) if _is_qualified(node) else node, retest)
-        for node in previous.merged(judged, earlier, stale).values()
+        for node in previous.merged(judged, earlier, stale, passed).values()
     ]
     nodes = _with_facts((node for node in every if node.name not in away), evidence)
     ranks = FleetRanks([node.name for node in nodes], evidence.group_runs, earlier)

@@ -29,6 +29,7 @@ from meshproof.core.results import (
     check_of,
 )
 from meshproof.core.text import counted, one_line, some_of
+from meshproof.core.votes import Tally
 
 LAST_ROUND = 3
 
@@ -72,14 +73,18 @@ class GroupRun:
     cut_widely: bool  # more links are cut than a run names, so the rest must not be cleared
     setup_caveats: tuple[str, ...]
     waived_metrics: frozenset[str]  # those that a waived case measured
+    finished: GroupFinished
+    record_set: RecordSet
 
     @classmethod
-    def of(cls, finished: GroupFinished, record_set: RecordSet) -> "GroupRun":
+    def of(
+        cls, finished: GroupFinished, record_set: RecordSet, tally: Tally | None = None
+    ) -> "GroupRun":
         names, end = record_set.node_names(), record_set.first(End, RUNNER)
         started = {each.node for _, each in record_set.every(NodeStarted)}
         found = incidents(record_set)
         removed = {names[n] for each in found if each.removed for n in each.nodes}
-        results = aggregate(record_set)
+        results = aggregate(record_set, tally)
         waived = {case.id for case in results.cases if case.waiver}
         parts = (part for _, part in record_set.every(CaseEnded) if part.case in waived)
         return cls(
@@ -90,8 +95,10 @@ class GroupRun:
             given_up=bool(end and end.problem),
             start_failed=bool(record_set.any(StartFailed)),
             cut_widely=sum(each.kind is SuspectKind.LINK for each in found) >= MOST_LINKS,
-            setup_caveats=tuple(setup_caveats(record_set)),
+            setup_caveats=tuple(setup_caveats(record_set, tally)),
             waived_metrics=frozenset(m for each in metrics.readings(parts) for m in each.figures),
+            finished=finished,
+            record_set=record_set,
         )
 
     @property
@@ -144,7 +151,8 @@ class GroupRun:
 
     @cached_property
     def with_bad_device(self) -> frozenset[str]:
-        cases = (c for c in self.results.cases if c.scope is Scope.DEVICE and c.status.is_failure)
+        failures = (case for case in self.results.cases if case.status.is_failure)
+        cases = (case for case in failures if case.scope is Scope.DEVICE or case.is_of_devices)
         ranks = {rank for case in cases if not case.relayed for rank in case.culprits}
         nodes = (rank.node for rank in self.results.ranks if rank.rank in ranks)
         named = (name for c in self.results.cases if c.status.is_failure for name in c.faulty_nodes)

@@ -16,6 +16,8 @@ _GRAVEST_FIRST = (
     *(Status.FAILED, Status.ERROR, Status.KNOWN, Status.PASSED, Status.SKIPPED, Status.NOT_RUN),
 )
 
+_MOST_WITH_REPRODUCERS = 16  # groups
+
 
 class FleetRanks:
     """Every device once, numbered through the fleet. Each world had numbered its own from 0."""
@@ -86,6 +88,17 @@ def cases(runs: Sequence[GroupRun], ranks: FleetRanks) -> Iterator[Case]:
                 culprits=tuple(sorted(culprits)),
                 faulty_nodes=tuple(dict.fromkeys(n for _, c in failed for n in c.faulty_nodes)),
                 detail=_detail(run, case),
+                disputed=tuple(
+                    sorted({n for each, c in failed for n in renumbered(c.disputed, numbers[each])})
+                ),
+                reproducers=tuple(
+                    {
+                        number: replace(found, rank=number)
+                        for each, c in failed[:_MOST_WITH_REPRODUCERS]
+                        for found in c.reproducers
+                        for number in renumbered([found.rank], numbers[each])
+                    }.values()
+                ),
             )
         else:
             waived = (renumbered(c.culprits, numbers[each]) for each, c in found if c.waiver)

@@ -133,7 +133,10 @@ def bad_links(earlier: Results | None) -> tuple[tuple[str, ...], ...]:
 
 
 def merged(
-    judged: Mapping[str, Node], earlier: Results | None, stale: Mapping[str, str]
+    judged: Mapping[str, Node],
+    earlier: Results | None,
+    stale: Mapping[str, str],
+    passed: Collection[str],
 ) -> dict[str, Node]:
     """A node that was bad stays so until a test says otherwise."""
     nodes = dict(judged)
@@ -145,7 +148,8 @@ def merged(
         new = judged.get(name)
         if new and new.verdict is NodeVerdict.UNTESTED and is_bad(old):
             found = old.carried_from or last
-            why = f"{found.run}: " * bool(found.run) + f"{found.why}; not tested again: {new.why}"
+            again = "not cleared" if name in passed else "not tested again"
+            why = f"{found.run}: " * bool(found.run) + f"{found.why}; {again}: {new.why}"
             nodes[name] = replace(old, why=why, history=history, carried_from=found)
         elif new:
             why = new.why

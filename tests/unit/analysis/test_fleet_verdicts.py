@@ -290,7 +290,7 @@ def test_a_link_is_not_mended_one_end_at_a_time():
         made.members[away] = FleetNode(f"n{away}", obstacle="busy")
         results = made.qualify(results)
         assert unqualified(results) == {"n0": "suspect", "n7": "suspect"}
-    assert "not tested again: it has not passed with n0" in results.nodes[7].why
+    assert "not cleared: it has not passed with n0" in results.nodes[7].why
     assert fleet(8).qualify(results).verdict is Verdict.PASS
 
 

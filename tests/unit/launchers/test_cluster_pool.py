@@ -83,6 +83,15 @@ def test_a_node_that_had_qualified_is_not_signed_off_once_it_is_gone_or_broken(c
     assert [past.verdict.value for past in after.nodes[5].history] == ["qualified"]
 
 
+@pytest.mark.parametrize(("left", "departed"), [(4, ("n-4", "n-5")), (0, ())])
+def test_a_node_that_is_gone_and_not_named_has_left_unless_all_are_gone(cluster, left, departed):
+    earlier = Fleet([FleetNode(f"n-{n}") for n in range(4 - left, 6)]).qualify()
+    pool = cluster_pool.ClusterPool(load({"on": "k8s", "plan": True}), "new")
+    found = pool.discover((), earlier)[0]
+    assert found.departed == departed
+    assert {each.name for each in found.members} == {n.name for n in earlier.nodes} - {*departed}
+
+
 XID = {"reason": "NvidiaXID79Error", "message": "fell off the bus"}
 SAID = "AcceleratedHardwareReady=False (NvidiaXID79Error: fell off the bus)"
 

@@ -83,14 +83,15 @@ def share(settings: ClusterSettings, nodes: Sequence[Node]) -> Share | None:
     given, ranks = settings.launcher.resources.get(resource), settings.world.ranks_per_node
     if given is not None and not (given.isdecimal() and int(given)):
         raise UsageError(f"--resource {resource} takes a whole number above 0.")
-    # Only all replicas are sure to span every GPU, and to keep other pods off them.
-    everything = most * (1 if offer.single else offer.replicas)
+    # Only all replicas are sure to span several GPUs. Many a plugin gives a pod only one.
+    everything = most * (1 if offer.single or most == 1 else offer.replicas)
     count = int(given or ranks or everything or USUAL_COUNT)
     gloo = settings.world.backend == "gloo"  # its ranks may share devices
     if ranks and not given and gloo:
         count = min(count, 1 if offer.single else most or count)
-    devices = min(count, most) if offer.sharing and (gloo or not ranks) else count
-    devices = min(devices, ranks) if offer.sharing and ranks else devices
+    devices = count
+    if offer.sharing:  # more ranks than GPUs are for `can_give` to refuse
+        devices = min(count, ranks if ranks and not gloo else most, ranks or most)
     caveats = [f"the nodes' {other} were not tested" for other in offered[1:]]
     if not most:
         caveats.append(f"{count} {resource} per node were tested, and the nodes may have more")

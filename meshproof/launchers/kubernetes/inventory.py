@@ -61,11 +61,8 @@ class Inventory:
             return _model(node) * self._by_claim
         offer = node.offer(resource)
         kind = f"{node.count(resource) // offer.replicas} {resource} {_model(node)}".strip()
-        return (
-            f"{kind}, each shared {offer.replicas} ways by {offer.sharing}"
-            if offer.sharing
-            else kind
-        )
+        shared = f", each shared {offer.replicas} ways by {offer.sharing}"
+        return kind + shared * bool(offer.sharing)
 
     def defect(self, node: Node) -> str:
         found = list(self._shortfalls(node))
@@ -95,12 +92,11 @@ class Inventory:
 
     def _is_withheld(self, node: Node, resource: str) -> bool:
         """Whether the node's GPUs are offered in another way, or on purpose not at all."""
-        if resource not in self._accelerators and not resource.startswith(gpu_modes.SLICE):
-            return False
         if resource.startswith(gpu_modes.SLICE):
             return True  # those of an earlier layout keep their capacity for minutes
-        renamed = node.count(gpu_modes.RENAMED)
-        return bool(renamed or node.mig_layout or gpu_modes.plugin_is_off(node.labels))
+        otherwise = node.mig_layout or node.count(gpu_modes.RENAMED)
+        withheld = otherwise or gpu_modes.plugin_is_off(node.labels)
+        return bool(withheld) and resource in self._accelerators
 
     def _is_short(
         self, node: Node, resource: str, has: int, counts: dict[int, Counter[str]], peers: int

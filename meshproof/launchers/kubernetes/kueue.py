@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from meshproof.launchers.kubernetes import waiting
-from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
 from meshproof.launchers.kubernetes.flavors import Flavor, ResourceGroup
 from meshproof.launchers.kubernetes.nodes import HOSTNAME
 from meshproof.launchers.kubernetes.resources import Manifest, Resource, condition, dig, words
@@ -20,12 +20,12 @@ _JOB_UID = f"{GROUP}/job-uid"
 
 
 class Kueue:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, patience: float | None = PATIENCE) -> None:
+        self._cluster, self._patience = cluster, patience
 
     @cached_property
     def _version(self) -> str:
-        found = self._cluster.get("look for Kueue", f"/apis/{GROUP}")
+        found = self._cluster.get("look for Kueue", f"/apis/{GROUP}", self._patience)
         if not (version := dig(found, "preferredVersion", "groupVersion")):
             raise ApiError("look for Kueue", "it has no version", 404)
         return str(version)
@@ -65,7 +65,7 @@ class Kueue:
         ours = f"{_JOB_UID}={owner['metadata']['uid']}"
         try:
             resource = Resource(self._version, "workloads")
-            return self._cluster.items(resource, None, labelSelector=ours)
+            return self._cluster.items(resource, self._patience, labelSelector=ours)
         except ApiError:
             return None
 

@@ -26,11 +26,11 @@ class NodeListing:
     spec: Manifest  # of its pods
     nodes: list[Node] | None  # those that the pods' placement chooses, or None if unknown
 
-    @property
-    def tolerations(self) -> list[Manifest] | None:
-        """None where Kueue's flavors or a runtime class may add more."""
-        unknown = self.request.options.queue or self.spec.get("runtimeClassName")
-        return None if unknown else list(self.spec.get("tolerations") or [])
+    def state(self, node: Node, tolerated: Sequence[str] = ()) -> Obstacle | None:
+        """Kueue's flavors or a runtime class may add tolerations."""
+        may_grow = bool(self.request.options.queue or self.spec.get("runtimeClassName"))
+        more = [{"key": key, "operator": "Exists"} for key in tolerated]
+        return node.obstacle([*(self.spec.get("tolerations") or ()), *more], may_grow)
 
     @cached_property
     def asked(self) -> Amounts:
@@ -48,7 +48,7 @@ class NodeListing:
     def obstacle(self, node: Node) -> Obstacle | None:
         """The node's kind is told before its state: no toleration helps one that is too small."""
         lacks = (_lack(node, name, wanted) for name, wanted in self.asked.items())
-        found = self.mode(node) or next(filter(None, lacks), node.obstacle(self.tolerations))
+        found = self.mode(node) or next(filter(None, lacks), self.state(node))
         if not found and not all(group.holding(node) for group in self.flavor_groups):
             return Obstacle(Reason.NO_FLAVOR, self.request.options.queue or "")
         return found
@@ -102,12 +102,10 @@ def fitted(request: Request, nodes: Sequence[Node] | None) -> NodeListing:
     request = replace(request, by_hostname=len(named) > _MOST_BY_NAME and named <= labelled)
     unsized = _listing(request, None)
     chosen = [node for node in nodes if node.is_chosen_by(unsized.spec)]
-    tolerations, possible = unsized.tolerations, accelerators.candidates(request.settings)
-    if tolerations is not None:
-        tolerations += [{"key": resource, "operator": "Exists"} for resource in possible]
+    possible = accelerators.candidates(request.settings)
     equipped = [node for node in chosen if any(map(node.installed, possible))]
     working = [node for node in equipped if any(map(node.count, possible))]
-    usable = [node for node in working if not node.obstacle(tolerations)]
+    usable = [node for node in working if not unsized.state(node, possible)]
     sized = _listing(request.sized(chosen, usable or working or equipped), chosen)
     steering = _steering(sized)
     return _listing(replace(sized.request, steering=steering), chosen) if steering else sized
@@ -127,7 +125,9 @@ def _steering(listing: NodeListing) -> tuple[Requirement, ...]:
     )
     found: list[Requirement] = [(HOSTNAME, "NotIn", tuple(seeming))] if seeming else []
     # An autoscaler may yet add nodes of a flavor that has none.
-    if listing.flavor_groups and (options.node or not options.skip_preflight):
+    if listing.flavor_groups and (
+        options.node or (options.selector and not options.skip_preflight)
+    ):
         needed = listing.request.settings.world.nodes
         found += flavors.steering(listing.flavor_groups, listing.fitting, needed)
     return tuple(found)

@@ -121,14 +121,14 @@ class Node:
             _holds(each, self.labels) for each in term.get("matchExpressions") or []
         )
 
-    def obstacle(self, tolerations: list[Manifest] | None) -> Obstacle | None:
-        """With None, tolerations are someone else's to add."""
+    def obstacle(self, tolerations: list[Manifest], may_grow: bool) -> Obstacle | None:
+        """If the tolerations `may_grow`, others may add any but that of a cordon."""
         if not self.ready:
             return Obstacle(Reason.NOT_READY)
-        if self.cordoned and not _tolerated(_CORDON, tolerations or []):
+        if self.cordoned and not _tolerated(_CORDON, tolerations):
             return Obstacle(Reason.CORDONED)
-        for taint in self.taints if tolerations is not None else ():
-            if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, tolerations or []):
+        for taint in () if may_grow else self.taints:
+            if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, tolerations):
                 return Obstacle(Reason.TAINTED, taint["key"])
         return None
 

@@ -29,7 +29,7 @@ class Startup:
         self._checked_at = time.monotonic()
         self._queued_for = self._starting_for = 0.0
         self._was_queued = self._kueue_knows_it = False
-        self._kueue = kueue.Kueue(cluster)
+        self._kueue = kueue.Kueue(cluster, patience=None)
 
     def check(self, workload: Manifest, pending: Sequence[Manifest], started: int) -> None:
         """Raises LaunchError. `pending` are the pods that exist and have not started."""

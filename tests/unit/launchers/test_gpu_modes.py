@@ -112,6 +112,10 @@ def test_time_sliced_gpus_get_a_rank_each_and_no_other_pod(resource, monkeypatch
     assert busy == (resource == GPU)
 
 
+def test_one_replica_spans_a_lone_gpu():
+    assert ListedCluster(shared("a", gpus=1)).pod()[:2] == ({GPU: 1}, 1)
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     st.lists(

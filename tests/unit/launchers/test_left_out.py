@@ -75,14 +75,23 @@ def test_the_last_line_gives_no_node_the_reason_of_another():
     assert "untested: b (cordoned), c (busy)" in Fleet(fleet).qualify().reason
 
 
-@pytest.mark.parametrize("chosen", [{"node": ["a", "b"]}, {"selector": "rack=1", "nodes": 2}])
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        {"node": ["a", "b"]},
+        {"selector": "rack=1", "nodes": 2},
+        {"nodes": 2, "runtime_class": "gpu"},
+    ],
+)
 def test_the_command_to_run_again_reaches_the_bad_node_once_it_is_cordoned(chosen):
     nodes = Node("a", NodeVerdict.QUALIFIED), Node("b", NodeVerdict.FAILED)
     command = run_again(load({"on": "k8s", "image": "i", **chosen}))
     results = replace(healthy(2, 1), command=command, nodes=nodes)
     again = {"node": [], "tolerate": []}
-    for name, value in re.findall(r"^--(\w+)=(.*)", _lines(results), re.MULTILINE):
-        again[name] = [*again[name], value] if name in ("node", "tolerate") else value
+    for name, value in re.findall(r"^--([\w-]+)=(.*)", _lines(results), re.MULTILINE):
+        again[name.replace("-", "_")] = (
+            [*again[name], value] if name in ("node", "tolerate") else value
+        )
     rack = {"rack": "1"}
     cluster = ListedCluster(
         node("a", labels=rack), *(node(name, labels=rack, unschedulable=True) for name in "bc")

@@ -103,3 +103,30 @@ def test_the_command_to_run_again_reaches_the_bad_node_once_it_is_cordoned(chose
 
 def _lines(results):
     return "\n".join(shlex.split(rerun_command(results.cases[0], results)))
+
+
+def test_each_clouds_nodes_are_read_rightly(monkeypatch):
+    def of(machine, name, offers, **spec):
+        return node(name, offers, {"node.kubernetes.io/instance-type": machine}, **spec)
+
+    network = "networking.gke.io.networks/vpc1"
+    cluster = ListedCluster(
+        of(
+            "nd96",
+            "aks",
+            {GPU: 8, "rdma/ib": "1k"},
+            taints=[{"key": "sku", "effect": "NoSchedule"}],
+        ),
+        of("mi300", "oke", {"amd.com/gpu": 8, "nvidia.com/sriov-rdma-vf": 8}),
+        of("a3", "gke-0", {GPU: 8, network: 1}),
+        of("a3", "gke-1", {GPU: 8}),
+    )
+    found = {
+        m.name: m.defect or m.obstacle or m.kind for m in cluster.members(monkeypatch).values()
+    }
+    assert found == {
+        "aks": "tainted sku",
+        "oke": "8 amd.com/gpu",
+        "gke-0": f"8 {GPU}",
+        "gke-1": f"offers 0 {network}, where its peers offer 1",
+    }

@@ -22,6 +22,7 @@ _QUOTED_CELL = re.compile(r'(?<![^,;\t\r\n])"(?:[^"]|"")*"(?=[,;\t\r\n]|$)')  # 
 _BULLET = re.compile(r"^\s*([-*\u2022]|\d+[.)])\s+")
 _OF_A_TOOL = re.compile(r"(Not)?Ready|Unknown|slots=")  # kubectl's status, or a hostfile's
 _DIGIT = re.compile(r"\d")
+_OTHER_HEADINGS = ("id", "ip", "address", "asset", "device", "system", "rack", "serial")
 _MOST_COLUMNS = 32  # that are looked at
 _FIX = "Begin a remark with #, and head a table's column of names with `name`"
 
@@ -88,7 +89,7 @@ def _plain(lines: Sequence[Line]) -> Iterator[Line]:
 def _words(cells: Iterator[Line]) -> Iterator[_Word]:
     for number, cell in cells:
         words = host_lists.words(text := _BULLET.sub("", cell))
-        alone = len(words) == 1 or not re.search(r"\w +\w", text)
+        alone = len(words) == 1 or not re.search(r"\w\s+\w", text)
         yield from (_Word(number, word.strip(QUOTES), alone) for word in words)
 
 
@@ -144,7 +145,8 @@ def _refuse_prose(words: Sequence[_Word]) -> None:
         in_prose = several_lines and not word.alone and "-" not in word.text
         odd = _case(word.text) not in cases and not word.text.islower()
         plain = not _DIGIT.search(word.text)
-        if word.text.isdigit() or (plain and (in_prose or odd or node_table.is_heading(word.text))):
+        heading = node_table.is_heading(word.text) or word.text.lower() in _OTHER_HEADINGS
+        if word.text.isdigit() or (plain and (in_prose or odd or heading)):
             raise word.refused(f"is unlike the other names. {_FIX}. If it is one, use --node")
 
 

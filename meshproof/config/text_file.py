@@ -16,11 +16,13 @@ MOST_VALUES = 50_000  # with every alias spelled out
 
 _TAG = "tag:yaml.org,2002:"
 _NO_BREAK_SPACE = re.compile(r"^[ -]*([\w./-]+:)?\xa0", re.MULTILINE)
+_CURLY_QUOTED = re.compile("[\u2018\u201c\u201e]\\S*[\u2019\u201c\u201d]")
 _QUOTED = re.compile(r" '[^<'][^']{2,}'")  # as PyYAML shows an alias or a tag
 _FIXES = {  # by what PyYAML says
     "'\\t'": "YAML takes spaces, not tabs",
     "alias": "A value that begins with * needs quotes",
     "block scalar": "A value that begins with > or | needs quotes",
+    "'`'": "Remove Markdown's ``` lines",
     "escape": "Put single quotes around a value that has a backslash",
 }
 
@@ -110,6 +112,8 @@ class _Builder:
             return self.mapping(node, depth)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, depth + 1) for item in node.value]
+        if not getattr(node, "style", None) and _CURLY_QUOTED.fullmatch(node.value):
+            raise _Refused(f"{_line(node)} has curly quotes where YAML needs straight ones")
         kind = node.tag.removeprefix(_TAG)
         if kind == "null" or (self._typed and kind in ("bool", "int", "float")):
             try:

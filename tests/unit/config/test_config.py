@@ -46,6 +46,8 @@ def test_nodes_named_higher_up_replace_all_of_the_files(settle):
     [
         ("", {"NODES": "many"}, "--nodes comes from MESHPROOF_NODES"),
         ("nodes: 0", {}, "--nodes comes from .*c.yaml"),
+        ("env: {A: \u201c1\u201d}", {}, "line 2 has curly quotes"),
+        ("expect:\n  torch: >=2.13", {}, "line 3: .* begins with > or . needs quotes"),
         ("", {"NODE": " "}, "MESHPROOF_NODE is empty"),
         ("", {"ENV": "A=1,B=2"}, "a line of its own"),
         ("checks: ~nosuchuser/a.py", {}, "no such file"),

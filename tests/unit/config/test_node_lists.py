@@ -102,6 +102,8 @@ def test_any_text_gives_names_or_a_clear_error(text):
         ("hostname,gpu-01,gpu-02\nrack,r1,r1", "'gpu-01' stands among the headings"),
         ("node,host\ngpu-01,gpu-02", "both 'node' and 'host'"),
         ("hosts,new\ngpu-01,gpu-02", "line 2: 'gpu-02' looks like a name, and is in another"),
+        ("node,rack\ngpu-01\tspare,r1\ngpu-02,r1", "line 2: 'spare' is unlike"),
+        ("asset\ngpu-01", "line 1: 'asset' is unlike"),
         ("partition,nodes\na,4", "counts nodes"),
         ("note,node\nnew, spare,gpu-01", "line 2 has more cells"),
         ("NOTE NODE\nnew spare gpu-01", "line 2 does not fit the headings"),

@@ -106,7 +106,8 @@ class _Run:
             if self._goes_on:
                 how = self._next("attach")
                 end = replace(end, problem=f"{end.problem}. To finish the run: {how}")
-            old = self._baseline
+            if old := self._baseline:
+                self._recorder.add_digests_of(old)
             self._recorder.finish(end, (lambda new: compare(old, aggregate(new))) if old else None)
             results = aggregate(self._recorder.record_set)
             self._folder.write(results)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from meshproof import __version__
+from meshproof.analysis import votes
 from meshproof.analysis.live import LiveCases
 from meshproof.analysis.record_set import RecordSet
 from meshproof.config.settings import Settings
@@ -19,10 +20,12 @@ from meshproof.core.records import (
     NodePlaced,
     Record,
     RunStarted,
+    StoredDigests,
     encode,
     has_marker,
 )
 from meshproof.core.redaction import Redactor
+from meshproof.core.results import Results
 from meshproof.core.text import one_line
 from meshproof.launchers.asked import coverage_of
 from meshproof.launchers.command import run_again
@@ -69,6 +72,11 @@ class Recorder:
         )
         asked = coverage_of(settings, when, attached=bool(started))
         self.write(RunStarted(__version__, *where, settings.cases.waivers, asked))
+
+    def add_digests_of(self, *stored: Results | None) -> None:
+        """Their devices vote too, so that a node tested alone has peers."""
+        if self.has_begun and (tally := votes.stored_in(*stored)):
+            self.write(StoredDigests(tally))
 
     def finish(self, end: End, compare: Callable[[RecordSet], Comparison] | None = None) -> None:
         """A comparison goes before the end, so that no log can lose it and still seem whole."""

@@ -17,7 +17,7 @@ import torch.distributed as dist
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.records import Outcome, RankStatus, Scope
 from meshproof.node.messages import Collected, Look, Message, Report, RunCase, Seen, Stepped
-from meshproof.node.rank import outcome, stacks
+from meshproof.node.rank import audit, outcome, stacks
 from meshproof.node.rank.collection import SCOPE, Collection
 from meshproof.node.rank.joining import introduce, join
 from meshproof.node.rank.link import Link
@@ -34,7 +34,7 @@ _SECONDS_BETWEEN_STEPS = 0.2  # that the supervisor hears of
 def serve(rank_config: RankConfig, link: Link) -> None:
     collection = Collection(rank_config)
     session = _Session(rank_config, link, collection)
-    complaint = collection.run(session, session.unraised)
+    complaint = collection.run(audit, session, session.unraised)
     if session.began:
         print(complaint, end="", file=sys.stderr)
     else:
@@ -99,6 +99,7 @@ class _Session:
         self._seed = order.seed
         evidence = item.stash[EVIDENCE] = Evidence(self._step)
         item.stash[SEED] = order.seed
+        item.stash[audit.WANTED], item.stash[audit.FOUND] = order.audit, None
         torch.manual_seed(order.seed)
         self._errors, self._called = [], False
         following = items[order.index + 1] if order.index + 1 < len(items) else None
@@ -124,6 +125,7 @@ class _Session:
         if item.stash[SCOPE] is Scope.DEVICE and ended.ending is RankStatus.FAILED:
             ended = replace(ended, own=True)  # nothing was communicated
         measures = evidence.measures(rank, devices.model(device))
+        report = replace(report, audit=item.stash[audit.FOUND])
         return replace(report, outcome=ended, measures=measures, injected=evidence.injected)
 
     def _step(self) -> None:

@@ -161,7 +161,7 @@ class Diagnosis:
 
     def _take_the_rest(self, incident: bool) -> None:
         rest = list(self._open.values())
-        relayed = [case for case in rest if case.relayed]
+        relayed = [case for case in rest if case.relayed and not case.cause]
         if self._corrupt:
             ranks = tuple(sorted(self._corrupt))
             also = f"; {name_ranks(ranks)} also failed {self._corrupt[ranks[0]]}"
@@ -172,7 +172,7 @@ class Diagnosis:
         spread = bool(self._corrupt) or self._bad_node
         everyone = range(len(self._names))
         for case in sorted(rest, key=lambda case: case.cause is Cause.SOFTWARE):
-            if not (self._bad_link or (spread if case.relayed else incident)):
+            if case.cause or not (self._bad_link or (spread if case.relayed else incident)):
                 # The software's fault is no evidence against a node, and none for it.
                 is_software = case.cause is Cause.SOFTWARE
                 verdict = NodeVerdict.UNTESTED if is_software else NodeVerdict.SUSPECT

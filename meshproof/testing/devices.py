@@ -51,6 +51,11 @@ def use_full_precision() -> None:
     torch.backends.cudnn.allow_tf32 = False
 
 
+def seed(device: str, number: int) -> None:
+    """`torch.manual_seed` takes a millisecond for each kind of accelerator that is not there."""
+    (torch.default_generator.manual_seed if device == "cpu" else torch.manual_seed)(number)
+
+
 def computes_in(device: torch.device, dtype: torch.dtype) -> bool:
     if dtype is torch.float8_e4m3fn and device.type != "cpu":
         nvidia = device.type == "cuda" and not torch.version.hip

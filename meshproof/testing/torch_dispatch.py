@@ -122,6 +122,10 @@ class Watching(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._run = run
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # it would cost more than most calls; `run` sees to it, if it has to
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if any(kind not in _PLAIN for kind in types):
             return NotImplemented
@@ -158,6 +162,10 @@ def beneath_kernel(
     real = torch.library.get_kernel(overload, key)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if name == "aten._to_copy" and not isinstance(args[0], Tensor):
+            # A number that torch had wrapped as a tensor, and has unwrapped for Python.
+            wide = torch.float64 if isinstance(args[0], float) else None
+            args = (torch.tensor(args[0], dtype=wide), *args[1:])
         call = Call(operator_of(overload), args, kwargs)
         return run(call, lambda: real.call_boxed(keys, *args, **kwargs))
 

@@ -43,7 +43,7 @@ class Auditor(torch_dispatch.Watching):
     """Entered around the case. Then every rank asks it to `conclude`."""
 
     def __init__(self, world: World, evidence: Evidence, name: str) -> None:
-        super().__init__(self._watch)
+        super().__init__(torch.compiler.disable(self._watch))
         self._world, self._evidence = world, evidence
         self._exchange = StoreExchange(world, name)
         self._collectives = CollectiveAudit(self._exchange)

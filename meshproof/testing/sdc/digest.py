@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 
-def weights_on(device: str) -> Tensor:
+def weights_on(device: str) -> tuple[Tensor, ...]:
     random = bytearray(hashlib.shake_128().digest(1 << 20))
-    return torch.frombuffer(random, dtype=torch.int64).view(2, -1).to(device)
+    return torch.frombuffer(random, dtype=torch.int64).view(2, -1).to(device).unbind()
 
 
-def digest(tensor: Tensor, weights: Tensor) -> Tensor:
+def digest(tensor: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
     """Each word times a weight for its place, summed with wrap-around, which needs no order."""
-    (inner, outer), size = weights, weights.shape[1]
+    (inner, outer), size = weights, weights[0].numel()
     words = tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
     words = words if words.numel() % 4 else words.view(torch.int32)
     rows, rest = divmod(words.numel(), size)
-    total: Tensor = (words[rows * size :] * inner[:rest]).sum()
+    total = ((words[rows * size :] if rows else words) * inner[:rest]).sum()
     if rows:
         total += ((words[: rows * size].view(rows, size) * inner).sum(1) * outer[:rows]).sum()
     return total

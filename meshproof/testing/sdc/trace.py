@@ -57,7 +57,7 @@ class Tracer:
 
     def run(self, piece: Piece, examined: tuple[int, Output] | None = None) -> Trace:
         """With `examined`, it keeps only the output at that position, and its inputs."""
-        trace, digests, calls = Trace(), list[Tensor](), Counter[Any]()
+        trace, digests, calls = Trace(), list[Tensor](), Counter[int]()
         step, stepped = 1, False
 
         def on_step() -> None:
@@ -69,8 +69,8 @@ class Tracer:
             operator = call.operator
             if not operator.computes:
                 return call.run()
-            calls[operator.overload] += 1
-            number, phase = calls[operator.overload], torch_dispatch.phase()
+            number = calls[id(operator)] = calls[id(operator)] + 1
+            phase = torch_dispatch.phase()
             if stepped and phase is Phase.FORWARD:
                 step, stepped = step + 1, False
             wanted = examined and (operator, number) == (examined[1].operator, examined[1].call)
@@ -84,8 +84,9 @@ class Tracer:
                     is_examined = examined is not None and examined[0] == len(digests)
                     if is_examined:
                         trace.place = call.place_of(output, result)
-                    values = self._copy(output) if not examined else None
-                    values = output.clone() if is_examined else values
+                    values = (
+                        output.clone() if is_examined else None if examined else self._copy(output)
+                    )
                     form = (output.dtype, tuple(output.shape), values)
                     trace.outputs.append(Output(operator, number, index, step, phase, *form))
                     digests.append(self.digest(output))

@@ -38,7 +38,7 @@ class Piece:
     def run(self, on_step: Callable[[], None]) -> None:
         """`on_step` is called as each result's backward pass ends."""
         inputs = replace(self.inputs, leaves=[])
-        torch.manual_seed(self.seed)
+        devices.seed(inputs.device, self.seed)
         for result in self.function(inputs, **self.options):
             if result.requires_grad:
                 inputs.backward(result)

@@ -1,0 +1,62 @@
+"""Training under FSDP2 and TP that goes wrong in ways which only an audit tells apart."""
+
+import itertools
+
+import pytest
+import torch
+from torch.distributed.fsdp import fully_shard
+
+from meshproof.node.faults.injection import Injection
+from meshproof.node.faults.kernels import KernelFault, scaled
+from meshproof.testing import torch_dispatch
+from meshproof.testing.training.mlp import split_mlp
+
+GROSS = KernelFault("aten.gelu_backward", scaled(2, slice(None, None, 3)), torch.float32)
+runs = itertools.count()
+
+
+@pytest.fixture
+def train(mesh, parity, models):
+    def train_with(change=lambda model: None):
+        task = models.mlp(16)
+        model = task.build(mesh.device)
+        split_mlp(model, mesh.tp)
+        change(fully_shard(model, mesh=mesh.dp))
+        parity.train(task, model, steps=2)
+
+    return train_with
+
+
+def test_wrong_plan(train):
+    train(lambda model: model.set_gradient_divide_factor(1.0))
+
+
+def test_wrong_kernel_everywhere(train, world):
+    with Injection(world.device) as injection:
+        GROSS.inject(injection)
+        train()
+
+
+def test_changed_in_a_collective(train, world):
+    def all_reduce(call, real):
+        result = real()
+        torch_dispatch.finish(result)
+        torch_dispatch.tensors_in(result)[0].view(-1)[0] += world.rank == 1
+        return result
+
+    with torch_dispatch.beneath_kernel("c10d.allreduce_", world.device, all_reduce):
+        train()
+
+
+def test_once(train, world):
+    with Injection(world.device) as injection:
+        if not next(runs) and world.rank == 0:
+            GROSS.inject(injection)
+        train()
+
+
+def test_wrong_device(train, world):
+    with Injection(world.device) as injection:
+        if world.rank == 3:
+            GROSS.inject(injection)
+        train()

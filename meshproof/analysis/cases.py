@@ -114,7 +114,9 @@ def judge_repeats(
         # Only the nodes on which a repeat ended in a new way have recorded it.
         for status in (Status.KNOWN, Status.SKIPPED):
             for part in sorted(parts, key=lambda each: each.repeat):
-                for outcome in (each for each in part.outcomes if each.ending.value == status.value):
+                for outcome in (
+                    each for each in part.outcomes if each.ending.value == status.value
+                ):
                     message = f"repeat {part.repeat + 1}, seed {part.seed}: {outcome.message}"
                     return replace(first, status=status, message=one_line(message), seed=part.seed)
     return first

@@ -10,12 +10,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from meshproof.core.records import Phase
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+_FAKE = torch._C._TorchDispatchModeKey.FAKE
 _DEVICE = "torch.device"
 # These leave memory as they find it, or only say where a tensor lies.
 _NO_VALUES = ("empty", "new_empty", "_unsafe_view", "resize", "set_", "record_stream", "lift_fresh")
@@ -127,11 +129,11 @@ class Watching(TorchDispatchMode):
         return False  # it would cost more than most calls; `run` sees to it, if it has to
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # DTensor works out shapes on tensors that have no values.
+        if FakeTensor in types or torch._C._get_dispatch_mode(_FAKE):
+            return op(*args, **(kwargs or {}))
         if any(kind not in _PLAIN for kind in types):
             return NotImplemented
-        # DTensor works out shapes on tensors that have no values.
-        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
-            return op(*args, **(kwargs or {}))
         return self._run(Call(operator_of(op), args, kwargs or {}))
 
 

@@ -10,6 +10,7 @@ from tests.gpu.packages import ROOT
 NAMES = ("alone", "shared", "selftest", "hang", "crash")
 FAULTS = (
     *("matmul-one-bit-once", "attention-one-element", "copy-one-bit-once"),
+    *("mm-backward-low-bit", "exp-huge-inputs"),
     *("all-to-all-swapped", "average-sums"),
     *("reduce-scatter-one-element", "tp-all-reduce-dropped", "ddp-all-reduce-sums"),
     *("pipeline-one-element", "checkpoint-one-bit"),
@@ -20,7 +21,10 @@ _ONE = ("--ranks-per-node=1",)
 _FOUR = ("--nodes=2", "--ranks-per-node=2")
 _PATIENCE = "--case-timeout=120"  # so that one hung case does not take all of its stage's time
 _TROUBLES = (f"--checks={ROOT / 'tests' / 'staged' / 'gpu_troubles.py'}", "-mgpu_troubles")
-_ON_ONE_RANK = ("device::", "checkpoint::", "ddp_tp::", "fsdp1_tp::", "fsdp2_tp::", "recipes::")
+_ON_ONE_RANK = (
+    *("device::", "sdc::", "checkpoint::", "ddp_tp::"),
+    *("fsdp1_tp::", "fsdp2_tp::", "recipes::"),
+)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def _watch(call: Call) -> Any:
     if call.operator.computes and inputs and inputs[0].is_floating_point() and inputs[0].numel():
         size = float(inputs[0].detach().abs().nan_to_num(0, 0).max())
     result = call.run()
-    if call.operator.computes and call.operator.name.startswith("aten."):
+    if call.operator.computes:
         for output in call.outputs(result)[:1]:
             if output.dtype is not torch.float64 and output.numel():  # not the reference's
                 kind = {"dtype": str(output.dtype), "phase": torch_dispatch.phase().value}

@@ -38,11 +38,12 @@ class Operator:
 @functools.cache
 def operator_of(overload: Any) -> Operator:
     name, arguments = str(overload.overloadpacket), overload._schema.arguments
+    space, _, own_name = name.partition(".")
     is_view = overload.is_view or torch.Tag.inplace_view in overload.tags
     return Operator(
         overload,
         name,
-        computes=not is_view and not name.partition(".")[2].startswith(_NO_VALUES),
+        computes=space == "aten" and not is_view and not own_name.startswith(_NO_VALUES),
         # Attention has the tag for its dropout, which is an argument.
         is_random=torch.Tag.nondeterministic_seeded in overload.tags and "attention" not in name,
         written=tuple((n, each.name) for n, each in enumerate(arguments) if each.is_write),

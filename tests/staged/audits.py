@@ -28,7 +28,7 @@ def train(mesh, parity, models):
 
 
 def test_wrong_plan(train):
-    train(lambda model: model.set_gradient_divide_factor(1.0))
+    train(lambda model: model.head.register_forward_hook(lambda _, __, output: 2 * output))
 
 
 def test_wrong_kernel_everywhere(train, world):

@@ -74,10 +74,7 @@ class Auditor(torch_dispatch.Watching):
             each.layout is torch.strided and not each.is_meta and not torch_dispatch.is_freed(each)
             for each in inputs
         )
-        is_aten = call.operator.name.startswith("aten.")
-        return (
-            is_aten and call.operator.computes and whole and any(map(self._is_under_test, inputs))
-        )
+        return call.operator.computes and whole and any(map(self._is_under_test, inputs))
 
     def _is_under_test(self, tensor: Tensor) -> bool:
         """float64 is the reference's, which no answer can better."""

@@ -1,5 +1,6 @@
 """Runs that Slurm does not start, or that the user stops."""
 
+import re
 import signal
 
 from tests.slurm import runs
@@ -31,6 +32,21 @@ def test_ctrl_c_leaves_reports_and_neither_a_job_nor_a_process(slurm):
     assert all((ran.out / report).exists() for report in REPORTS)
     runs.assert_nothing_left(slurm)
     eventually(lambda: "python" not in slurm.control("enter", node, "ps", "ax"), "no process", 20)
+
+
+def test_ctrl_c_in_an_allocation_ends_the_run_and_not_the_allocation(slurm):
+    (node,) = slurm.take(1)
+    granted = slurm.run("salloc", f"--nodelist={node}", "--no-shell").output
+    job = re.search(r"Granted job allocation (\d+)", granted)[1]
+    held = {"SLURM_JOB_ID": job, "SLURM_JOB_NODELIST": node}
+    running = runs.start(slurm, [node], "endless", env=held)
+    running.wait_for_log("under way")
+    running.process.send_signal(signal.SIGINT)
+    ran = running.finish()
+    assert (ran.code, "warning" in ran.output) == (130, False), ran.output
+    assert [row.split()[:2] for row in slurm.queue()] == [[job, "RUNNING"]]
+    assert slurm.admin("squeue", "--noheader", "--steps", f"--jobs={job}") == ""
+    assert list(slurm.folder.glob(".meshproof*")) == []
 
 
 def test_a_pending_job_says_why_it_waits_until_its_limit(slurm):

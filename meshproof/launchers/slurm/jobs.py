@@ -47,13 +47,7 @@ class Job:
 def listed(*filters: str) -> list[Job]:
     """Also those that have ended, for as long as the controller remembers them."""
     fields = ":|,".join(_FIELDS) + ":"
-    try:
-        shown = client.call("squeue", "-ah", "--states=all", f"--Format={fields}", *filters)
-    except client.Refused as error:
-        if "Invalid job id" not in str(error):
-            raise
-        return []
-    return parse(shown)
+    return parse(_unless_gone("squeue", "-ah", "--states=all", f"--Format={fields}", *filters))
 
 
 def parse(text: str) -> list[Job]:
@@ -85,16 +79,23 @@ def accounted_state(job: str) -> str:
 
 
 def steps_named(job: str, name: str) -> list[str]:
-    with contextlib.suppress(client.Refused):  # the job is gone
-        shown = client.call("squeue", "-ah", "--steps", f"--jobs={job}", "--format=%i|%j")
-        return [step for step, its_name in client.rows(shown, 2) if its_name == name]
-    return []
+    shown = _unless_gone("squeue", "-ah", "--steps", f"--jobs={job}", "--format=%i|%j")
+    return [step for step, its_name in client.rows(shown, 2) if its_name == name]
 
 
 def cancel(ids: Iterable[str], *how: str) -> None:
-    """One that has ended meanwhile is no error."""
+    """Slurm 22.05 calls a step's id invalid even as it delivers the signal."""
     if chosen := list(ids):
-        client.call("scancel", "--quiet", *how, *chosen)
+        _unless_gone("scancel", "--quiet", *how, *chosen)
+
+
+def _unless_gone(*command: str) -> str:
+    try:
+        return client.call(*command)
+    except client.Refused as error:
+        if "Invalid job id" not in str(error):
+            raise
+        return ""
 
 
 class Queue:

@@ -116,7 +116,9 @@ class Tracker:
 
     def _heed(self, job: Job) -> None:
         is_own = job.name == job_folder.job_name(self._folder.run)
-        if job.state in ("SUSPENDED", "STOPPED") or (is_own and job.restarts):
+        if is_own and job.restarts and not job.has_ended:
+            self._conclude(replace(job, state="REQUEUED"))
+        elif job.state in ("SUSPENDED", "STOPPED"):
             self._conclude(job)  # once resumed, its nodes would blame each other for the pause
         elif job.is_ending or job.preempted or not job.name or job_folder.ENDED in self._files:
             slow = job.is_ending and not job.has_ended

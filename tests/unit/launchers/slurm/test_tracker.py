@@ -100,7 +100,7 @@ def test_a_completed_job_whose_logs_do_not_end_is_a_problem(job, slurm):
         ("RUNNING", {"preempted": "2026-12-29T03:47:36"}, "", "as PREEMPTED"),
         ("COMPLETING", {}, "", "as CANCELLED by 0"),
         ("SUSPENDED", {}, "", "as SUSPENDED"),
-        ("PENDING", {"restarts": 1, "reason": "BeginTime"}, "JOB REQUEUE", "DUE TO JOB REQUEUE"),
+        ("PENDING", {"restarts": 1, "reason": "BeginTime"}, "JOB REQUEUE", "as REQUEUED"),
     ],
 )
 def test_what_slurm_did_is_named_and_no_node_is_blamed(job, slurm, state, more, due_to, said):

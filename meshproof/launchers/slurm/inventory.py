@@ -79,9 +79,9 @@ class Inventory:
         return best.name if best else None
 
 
-def read(partitions: str | None = None) -> Inventory:
-    """sinfo leaves out a hidden partition, unless it is asked for all."""
-    everything = ["--all"] if partitions else []
+def read(hidden_too: bool) -> Inventory:
+    """Hidden are also the partitions that this user may not use."""
+    everything = ["--all"] * hidden_too
     command = ("sinfo", "--noheader", "--Node", *everything, f"--format={'|'.join(_COLUMNS)}")
     try:
         return parse(client.call(*command))

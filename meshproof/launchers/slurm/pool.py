@@ -48,11 +48,15 @@ class SlurmPool(NodePool[SlurmOptions]):
             require_new_name(request, job_names.runs_of(request.run))
             if not self.settings.launcher.skip_preflight:
                 preflight.require_access(request)
-        chosen = named or [node.name for node in (earlier.nodes if earlier else ())]
+        before = [node.name for node in (earlier.nodes if earlier else ())]
+        gone = previous.absent(earlier, {*request.known.nodes, *named})
+        if not request.known.nodes or (len(gone) == len(before) and not named):
+            gone = ()  # Slurm shows no nodes, or it is another cluster
+        chosen = named or [name for name in before if name not in gone]
         fleet = list(chosen or self._whole_fleet())
         self._require_count(fleet)
-        known, proven = request.known.nodes, previous.proven(earlier)
-        sound = {n for n in proven if not known or (n in known and not known[n].is_dead)}
+        known, proven = request.known.nodes, previous.proven(earlier).difference(gone)
+        sound = {n for n in proven if not known or (n in known and not known[n].is_out_of_service)}
         self._names = sorted({*fleet, *proven}, key=in_order)
         away, switches = self._away(), inventory.switches()
         members = tuple(
@@ -66,7 +70,7 @@ class SlurmPool(NodePool[SlurmOptions]):
             )
             for name in self._names
         )
-        return NodesDiscovered(members, tuple(self._caveats(bool(chosen)))), Capacity(away)
+        return NodesDiscovered(members, tuple(self._caveats(bool(chosen))), gone), Capacity(away)
 
     def _whole_fleet(self) -> Sequence[str]:
         request = self._request

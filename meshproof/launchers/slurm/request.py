@@ -49,7 +49,7 @@ class Request:
 
     def informed(self) -> "Request":
         """With what Slurm says now. Raises LaunchError."""
-        known = inventory.read(",".join(self.asked_partitions))
+        known = inventory.read(hidden_too=bool(self.asked_partitions))
         reservation = None if self.held else self.reservation
         reserved = inventory.reserved(reservation) if reservation else ()
         return Request(

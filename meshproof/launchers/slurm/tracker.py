@@ -208,7 +208,7 @@ class Tracker:
     def _unfit(self, names: tuple[str, ...]) -> list[Node]:
         """Those that are out of service. A job whose Prolog has failed may have lost its nodes."""
         with contextlib.suppress(LaunchError):
-            nodes = inventory.read(self._settings.launcher.partition).nodes.values()
+            nodes = inventory.read(hidden_too=True).nodes.values()
             ours = set(names or self._settings.launcher.node)
             return [
                 node

@@ -9,6 +9,7 @@ from meshproof.launchers.slurm import client, inventory, preflight
 from meshproof.launchers.slurm.pool import SlurmPool
 from meshproof.launchers.slurm.request import Request
 from tests.settings import load
+from tests.streams import aggregate_streams, whole_run
 
 
 def discover(*named, **options):
@@ -162,3 +163,10 @@ def test_a_run_that_would_wait_for_ever_is_not_submitted(slurm, options, said):
     preflight.require(request(partition="gpu"))
     with pytest.raises(LaunchError, match=said):
         preflight.require(request(**options))
+
+
+def test_a_node_that_slurm_no_longer_has_has_left_the_fleet(slurm):
+    slurm.node("gpu-0")
+    earlier = aggregate_streams(whole_run({"a::test_b": []}))
+    found, _ = SlurmPool(load({"on": "slurm"}), "r").discover((), earlier)
+    assert ([each.name for each in found.members], found.departed) == (["gpu-0"], ("gpu-1",))

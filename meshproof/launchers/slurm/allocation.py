@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from meshproof.config import node_names
+from meshproof.core import host_lists
 
 
 @dataclass(frozen=True)
@@ -24,4 +24,4 @@ def current() -> Allocation | None:
 
 def expanded(host_list: str) -> tuple[str, ...]:
     """One that Slurm has printed."""
-    return tuple(name for word in node_names.words(host_list) for name in node_names.expanded(word))
+    return tuple(name for word in host_lists.words(host_list) for name in host_lists.expanded(word))

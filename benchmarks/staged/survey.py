@@ -16,14 +16,16 @@ _calls: dict[str, dict[str, dict[str, Any]]] = {}
 
 
 def _watch(call: Call) -> Any:
-    inputs = [each for each in call.inputs() if not torch_dispatch.is_freed(each)]
+    inputs = [each for each in call.inputs() if torch_dispatch.has_values(each)]
     size = None
     if call.operator.computes and inputs and inputs[0].is_floating_point() and inputs[0].numel():
         size = float(inputs[0].detach().abs().nan_to_num(0, 0).max())
     result = call.run()
     if call.operator.computes:
         for output in call.outputs(result)[:1]:
-            if output.dtype is not torch.float64 and output.numel():  # not the reference's
+            if (
+                output.dtype is not torch.float64 and output.numel() and not output.is_meta
+            ):  # not the reference's
                 kind = {"dtype": str(output.dtype), "phase": torch_dispatch.phase().value}
                 seen = {**kind, "shape": list(output.shape)}
                 _calls.setdefault(str(call.operator.overload), {})[str(seen)] = seen | {

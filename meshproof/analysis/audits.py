@@ -17,27 +17,32 @@ def with_audit(case: Case, parts: Sequence[CaseEnded], world_size: int) -> Case:
     result = min((each.result for each in audits), key=list(AuditResult).index)
     found = [each for each in audits if each.result is result]
     ranks, first = tuple(sorted(each.rank for each in found)), found[0]
+    operations = {each.location and each.location.operation for each in found}
+    if result is AuditResult.WRONG_OPERATION and len(found) == world_size > 1 == len(operations):
+        result = AuditResult.WRONG_ON_PEER_TOO
     if result is AuditResult.WRONG_OPERATION:
         message = f"{first.message} ({name_ranks(ranks)}), which explains {case.message}"
         named = replace(case, culprits=ranks, relayed=False, location=_located(case, first))
         return replace(named, cause=Cause.DEVICE, message=one_line(message))
     if result is AuditResult.WRONG_ON_PEER_TOO:
         case = replace(case, location=_located(case, first))
-    cause, why = _cause(found, [outcome for part in parts for outcome in part.outcomes])
+    cause, why = _cause(result, found, [outcome for part in parts for outcome in part.outcomes])
     return replace(case, cause=cause, message=one_line(f"{case.message}; {why}"))
 
 
-def _cause(found: Sequence[Audit], outcomes: Sequence[Outcome]) -> tuple[Cause | None, str]:
+def _cause(
+    result: AuditResult, found: Sequence[Audit], outcomes: Sequence[Outcome]
+) -> tuple[Cause | None, str]:
     first = found[0]
-    if first.result is AuditResult.CHANGED_IN_COLLECTIVE:
+    if result is AuditResult.CHANGED_IN_COLLECTIVE:
         return (
             Cause.COLLECTIVE,
             f"{_ALL_RIGHT}, and the data changed in a collective: {first.message}",
         )
-    if first.result is AuditResult.WRONG_ON_PEER_TOO:
+    if result is AuditResult.WRONG_ON_PEER_TOO:
         return (
             Cause.SOFTWARE,
-            f"{first.message} on several ranks alike, so the software is at fault",
+            f"{first.message}; several ranks are wrong alike, so the software is at fault",
         )
     if not all(each.operations for each in found):
         return None, "the audit could not see its operations"

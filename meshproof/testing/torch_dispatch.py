@@ -114,8 +114,10 @@ def tensors_in(nested: Any) -> list[Tensor]:
     return [each for each in tree_leaves(nested) if isinstance(each, Tensor)]
 
 
-def is_freed(tensor: Tensor) -> bool:
-    return tensor.numel() > 0 and not tensor.untyped_storage().nbytes()
+def has_values(tensor: Tensor) -> bool:
+    """FSDP frees the memory of tensors that it keeps."""
+    dense = tensor.layout is torch.strided and not tensor.is_meta
+    return dense and (tensor.numel() == 0 or tensor.untyped_storage().nbytes() > 0)
 
 
 class Watching(TorchDispatchMode):
@@ -181,7 +183,7 @@ def beneath_kernel(
 
 def group_of(call: Call) -> dist.ProcessGroup:
     """Of a collective, functional or not."""
-    if boxed := call.named("process_group"):
+    if (boxed := call.named("process_group")) is not None:
         return dist.ProcessGroup.unbox(boxed)
     group: Any = call.named("group_name")
     is_resolved = isinstance(group, dist.ProcessGroup)
@@ -192,7 +194,7 @@ def finish(result: Any) -> None:
     """Wait for the collective that gave this result."""
     if isinstance(result, Tensor):
         torch.ops._c10d_functional.wait_tensor(result)
-    elif work := dist.Work.unbox(result[-1]):
+    elif (work := dist.Work.unbox(result[-1])) is not None:
         work.wait()
 
 

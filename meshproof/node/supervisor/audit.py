@@ -8,7 +8,7 @@ from meshproof.node.messages import RunCase
 from meshproof.node.supervisor.case_monitor import LEFT, CaseResult
 from meshproof.node.supervisor.coordinator import Coordinator, NodesLost
 
-_COMPARED, _EXPLAINED = "compared", "explained"
+_COMPARED, _WRONG, _RIGHT = "compared", "wrong", "right"
 
 
 class Audits:
@@ -33,7 +33,9 @@ class Audits:
             audits = tuple(report.audit for report in again.reports if report.audit)
             if not again.lost:
                 found = any(each.result is AuditResult.WRONG_OPERATION for each in audits)
-                self._explained = bool(await self._coordinator.agree(*[_EXPLAINED] * found))
+                right = any(each.result is not AuditResult.WRONG_OPERATION for each in audits)
+                said = await self._coordinator.agree(*[_WRONG] * found, *[_RIGHT] * right)
+                self._explained = len(said) == 2
         except NodesLost as lost:
             return replace(failed, lost=lost)
         return replace(failed, audits=audits, lost=again.lost, spoiled=not again.world_is_usable)

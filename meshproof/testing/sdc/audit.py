@@ -69,11 +69,7 @@ class Auditor(torch_dispatch.Watching):
 
     def _can_judge(self, call: Call) -> bool:
         inputs = call.inputs()
-        # FSDP frees the memory of tensors that it keeps.
-        whole = all(
-            each.layout is torch.strided and not each.is_meta and not torch_dispatch.is_freed(each)
-            for each in inputs
-        )
+        whole = all(map(torch_dispatch.has_values, inputs))
         return call.operator.computes and whole and any(map(self._is_under_test, inputs))
 
     def _is_under_test(self, tensor: Tensor) -> bool:

@@ -16,7 +16,8 @@ from meshproof.core.text import counted, one_line, some_of
 
 CPU, ACCELERATOR = "cpu", "accelerator"
 
-_PROFILES = ("smoke", "standard", "burn-in")  # each has all of those before it
+# For each profile, those that have all of it.
+_HARDER = dict.fromkeys(("gate", "smoke", "standard"), ("standard", "burn-in"))
 _LEAST_DEFAULT_BYTES = 16 << 20  # no profile's largest message is smaller
 
 
@@ -47,8 +48,7 @@ def _of_software(done: Coverage, wanted: Coverage) -> Iterator[str]:
 
 
 def _of_cases(done: Coverage, wanted: Coverage) -> Iterator[str]:
-    as_hard = _PROFILES[_PROFILES.index(wanted.profile) :] if wanted.profile in _PROFILES else ()
-    if wanted.profile and done.profile not in (wanted.profile, *as_hard):
+    if wanted.profile and done.profile not in (wanted.profile, *_HARDER.get(wanted.profile, ())):
         yield f"with --profile {wanted.profile}"
     if wanted.selection is not None and done.selection not in ("", wanted.selection):
         yield f"with {wanted.selection or 'all cases'}"

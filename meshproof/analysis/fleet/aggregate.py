@@ -87,7 +87,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     caveats = (
         *discovered.caveats,
         *asked.caveats,
-        *_of_departures(discovered.departed),
+        *_of_departures(discovered.departed, earlier),
         *_of_nodes(nodes),
         *_of_worlds([node for node in nodes if node.name in settled], evidence),
         *hardware_caveats(ranks.ranks, nodes),
@@ -243,9 +243,12 @@ def _of_nodes(nodes: Sequence[Node]) -> Iterator[str]:
         yield f"{some_of(names, 3)} {caveat}"
 
 
-def _of_departures(names: Sequence[str]) -> Iterator[str]:
-    if names:
-        yield f"{some_of(names, 4)} left the fleet since --previous"
+def _of_departures(names: Sequence[str], earlier: Results | None) -> Iterator[str]:
+    known, by_verdict = previous.known(earlier), defaultdict(list)
+    for name in filter(known.__contains__, names):
+        by_verdict[known[name].verdict.value].append(name)
+    for verdict, alike in by_verdict.items():
+        yield f"{some_of(alike, 4)} ({verdict}) left the fleet since --previous"
 
 
 def _of_worlds(judged: Sequence[Node], evidence: FleetEvidence) -> list[str]:

@@ -8,10 +8,9 @@ from meshproof.core.measurements import BadPaths, Defect
 from meshproof.core.text import name_ranks
 from meshproof.testing.hardware import schedule
 from meshproof.testing.hardware.fabric import Fabric
-from meshproof.testing.hardware.pairs import PairSweep
+from meshproof.testing.hardware.pairs import BY_NVLINK, PairSweep
 from meshproof.testing.hardware.schedule import Pair, ends_of
 
-BY_NVLINK = "one node, by NVLink"
 _ATTEMPTS = 3
 _WIDER = 1.25  # the first measurement only nominates
 _MOST_BATCHES = 8

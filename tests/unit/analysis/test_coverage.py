@@ -29,6 +29,7 @@ def asked(**given):
     ("easier", "harder", "said"),
     [
         ({"profile": "smoke"}, {}, "with --profile standard"),
+        ({"profile": "gate"}, {}, "with --profile standard"),
         ({}, {"profile": "burn-in"}, "with --profile burn-in"),
         ({"marks": "test_noop"}, {}, "with all cases"),
         ({"ranks_per_node": 1}, {"ranks_per_node": 8}, "with 8 ranks per node"),

@@ -4,12 +4,11 @@ The model knows each node's true fault. Once a run has shown one, that node may 
 it lasts, whatever is asked later, whichever nodes are away, and however old the file is."""
 
 import os
+import random
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+import pytest
 
 from benchmarks.simulation import (
     ASKED,
@@ -42,11 +41,7 @@ NEEDS = {
     "in burn-in": lambda asked: asked.profile == "burn-in",
 }
 
-nodes = st.sampled_from(NAMES)
-faults = st.tuples(st.sampled_from(sorted(FAULTS)), st.sampled_from(sorted(NEEDS)))
-selections = st.sets(st.sampled_from(CASES), min_size=1).map(
-    lambda chosen: tuple(case for case in CASES if case in chosen)
-)
+DAYS = 10
 
 
 @dataclass(frozen=True)
@@ -58,68 +53,69 @@ class Options:
     retest: bool = False
 
 
-options = st.builds(
-    Options,
-    st.sampled_from([0, 60, 600]),
-    st.sampled_from(["smoke", "standard", "burn-in"]),
-    st.sampled_from(["suite:1", "suite:2"]),
-    st.just(CASES) | selections,
-    st.booleans(),
-)
+class History:
+    """Each day something happens to the fleet, and someone runs `qualify`."""
 
-
-class History(RuleBasedStateMachine):
-    @initialize(
-        labelled=st.booleans(), broken=st.dictionaries(nodes, faults, min_size=1, max_size=2)
-    )
-    def begin(self, labelled, broken):
-        self.faults, self.links, self.seen = dict(broken), {}, set()
+    def __init__(self, seed):
+        self.dice = random.Random(seed)
+        self.faults, self.links, self.seen = {}, {}, set()
         self.cordoned, self.removed, self.waivers = set(), set(), ()
-        self.labels, self.files, self.day = {} if labelled else None, [], 0
-        self.run(Options(), None)
+        self.labels, self.files, self.day = {} if seed % 3 else None, [], 0
 
-    @rule(name=nodes, fault=faults)
-    def break_a_node(self, name, fault):
-        if len(self.faults) < 2:
+    def play(self):
+        events = (self.break_a_part, self.break_a_part, self.repair, self.waive, self.remove_a_node)
+        self.break_a_part()
+        for _ in range(DAYS):
+            self.cordon()
+            self.run(self.options(), self.earlier())
+            self.dice.choice(events)()
+
+    def break_a_part(self):
+        name, other = self.dice.sample(NAMES, 2)
+        if not self.links and self.dice.random() < 0.25:
+            self.links[min(name, other), max(name, other)] = "corrupting"
+        elif len(self.faults) < 2:
+            fault = self.dice.choice([*FAULTS]), self.dice.choice(["always", *NEEDS])
             self.faults.setdefault(name, fault)
 
-    @rule(ends=st.sets(nodes, min_size=2, max_size=2))
-    def break_a_link(self, ends):
-        self.links = self.links or {tuple(sorted(ends)): "corrupting"}
+    def repair(self):
+        if broken := [*self.faults, *self.links]:
+            part = self.dice.choice(broken)
+            (self.faults if part in self.faults else self.links).pop(part)
+            self.seen.discard(part)
 
-    @precondition(lambda self: self.faults or self.links)
-    @rule(which=st.integers(0, 5))
-    def repair(self, which):
-        broken = [*self.faults, *self.links]
-        part = broken[which % len(broken)]
-        (self.faults if part in self.faults else self.links).pop(part)
-        self.seen.discard(part)
+    def waive(self):
+        """For the next run only."""
+        cases = {case for kind, _ in self.faults.values() for case in FAULTS[kind]}
+        expires = (date(1970, 1, 1) + timedelta(self.day + 1)).isoformat()
+        self.waivers = tuple(Waiver(case, "known", expires) for case in sorted(cases))
 
-    @rule(names=st.sets(nodes, max_size=4))
-    def cordon(self, names):
-        self.cordoned = names
+    def remove_a_node(self):
+        """The one that was removed before comes back."""
+        self.removed = set(self.dice.sample(NAMES, self.dice.randint(0, 1)))
 
-    @rule(names=st.sets(nodes, max_size=1))
-    def remove_from_the_cluster(self, names):
-        self.removed = names
+    def cordon(self):
+        one = {self.dice.choice([*self.faults] or NAMES)}
+        some = set(self.dice.sample(NAMES, 2))
+        self.cordoned = self.dice.choice([set(), set(), set(), one, some, set(NAMES) - one])
 
-    @rule(case=st.sampled_from(CASES), days=st.integers(1, 2))
-    def waive(self, case, days):
-        expires = (date(1970, 1, 1) + timedelta(self.day + days)).isoformat()
-        self.waivers = (Waiver(case, "known", expires),)
+    def options(self):
+        """The hardest test, or one that differs from it in a way or two."""
+        chosen = self.dice.sample(CASES, self.dice.randint(1, 3))
+        changes = {
+            "duration": self.dice.choice([0, 60]),
+            "profile": self.dice.choice(["smoke", "standard"]),
+            "image": "suite:2",
+            "cases": tuple(case for case in CASES if case in chosen),
+            "retest": True,
+        }
+        return Options(**dict(self.dice.sample([*changes.items()], self.dice.randint(0, 2))))
 
-    @rule(asked=options)
-    def run_with_other_options(self, asked):
-        self.run(asked, self.files[-1])
-
-    @rule()
-    def run_as_at_first(self):
-        self.run(Options(), self.files[-1])
-
-    @precondition(lambda self: self.labels is not None)  # nothing else could know of a later run
-    @rule(asked=options, age=st.integers(1, 4))
-    def run_with_a_stale_file_or_none(self, asked, age):
-        self.run(asked, self.files[-1 - age] if age < len(self.files) else None)
+    def earlier(self):
+        """Only the labels could tell a run with a stale file, or none, of what was seen since."""
+        if self.labels is not None and self.dice.random() < 0.4:
+            return self.dice.choice([None, *self.files])
+        return self.files[-1] if self.files else None
 
     def run(self, asked, earlier):
         self.day += 1
@@ -177,22 +173,20 @@ class History(RuleBasedStateMachine):
                 ):
                     self.seen.add(node.name)
 
-    def teardown(self):
-        """Nor is a node lost for good: once all is mended, the hardest test clears every one."""
-        if not getattr(self, "files", None):
-            return
+    def mend_everything(self):
         self.faults, self.links, self.seen = {}, {}, set()
         self.cordoned, self.removed, self.waivers = set(), set(), ()
-        results = self.files[-1]
-        assert results_file.parse(results_file.render(results), "it") == results
-        for _ in NAMES:  # a node with several bad links meets one of their ends in each run
-            if (results := self.run(Options(), results)).verdict is Verdict.PASS:
-                return
-        raise AssertionError([(node.name, node.why) for node in results.nodes])
 
 
-TestHistories = History.TestCase
-TestHistories.settings = settings(
-    max_examples=int(os.environ.get("TEST_HISTORIES", "60")),
-    stateful_step_count=14,
-)
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_HISTORIES", "50"))))
+def test_a_node_qualifies_again_only_after_its_repair(seed):
+    history = History(seed)
+    history.play()
+    results = history.files[-1]
+    assert results_file.parse(results_file.render(results), "it") == results
+
+    history.mend_everything()
+    for _ in NAMES:  # a node with several bad links meets one of their ends in each run
+        if (results := history.run(Options(), results)).verdict is Verdict.PASS:
+            break
+    assert results.verdict is Verdict.PASS, [(node.name, node.why) for node in results.nodes]

@@ -183,7 +183,7 @@ def test_a_node_that_has_left_blocks_no_pass_and_comes_back_with_its_failure():
     before = fleet(faults={"n3": HOT}).qualify(duration=600)
     after = fleet(3, day=1, departed=("n3",)).qualify(before)
     assert (after.verdict, verdicts(after)) == (Verdict.PASS, "qqq")
-    assert "n3 left the fleet since --previous" in after.caveats
+    assert "n3 (failed) left the fleet since --previous" in after.caveats
     later = fleet(3, day=2).qualify(after)
     assert not any("n3" in caveat for caveat in later.caveats)
     assert verdicts(fleet(faults={"n3": HOT}, day=3).qualify(later)) == "qqqf"

@@ -127,6 +127,7 @@ class Qualification:
         recorder.write(
             QualificationStarted(cases.duration or 0.0, shared, earlier, retest, caveats)
         )
+        recorder.add_digests_of(self._baseline, self._earlier)
 
     def _discover(self) -> tuple[NodesDiscovered, Capacity]:
         if self._earlier or self._settings.fleet.label:

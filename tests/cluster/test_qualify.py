@@ -41,10 +41,40 @@ def test_a_miscomputing_node_alone_fails_and_is_labelled(start, runs, node_names
         }
     finally:
         kubectl("label", "nodes", "--all", "meshproof/verdict-")
+        kubectl("annotate", "nodes", "--all", "meshproof/verdict-")
     assert (ran.code, unqualified(ran)) == (1, {node_names[1]: "failed"}), ran.output
     assert labelled["failed"] == [f"node/{node_names[1]}"]
     assert len(labelled["qualified"]) == len(node_names) - 1
     runs.namespace.assert_nothing_left()
+
+
+@pytest.mark.alone
+def test_an_older_pass_neither_clears_nor_relabels_a_node_that_failed_since(
+    start, node_names, kubectl
+):
+    def qualify(*options):
+        return start("--label", *options, env={"KUBECONFIG": os.environ["KUBECONFIG"]}).finish()
+
+    def on_node(name):
+        metadata = json.loads(kubectl("get", "node", name, "-o=json"))["metadata"]
+        return [metadata[kind]["meshproof/verdict"] for kind in ("labels", "annotations")]
+
+    bad, other = node_names[:2]
+    try:
+        old = qualify(f"--node={bad}")
+        qualify(f"--node={bad}", f"--checks={STAGED / 'bad_node.py'}", f"--env=BAD_NODE={bad}")
+        failed = on_node(bad)
+        kubectl("cordon", bad)
+        later = qualify(f"--node={bad},{other}", f"--previous={old.out / 'results.json'}")
+        labels = on_node(bad), on_node(other)[0]
+    finally:
+        kubectl("uncordon", bad)
+        for verb in ("label", "annotate"):
+            kubectl(verb, "nodes", "--all", "meshproof/verdict-")
+    assert (old.code, failed[0]) == (0, "failed"), old.output
+    assert (later.code, unqualified(later)) == (1, {bad: "failed"}), later.output
+    assert labels == (failed, "qualified")
+    assert (later.out / "good-nodes.txt").read_text().split() == [other]
 
 
 @pytest.mark.usefixtures("node_reader")

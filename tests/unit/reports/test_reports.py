@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 from meshproof.analysis import expectation_cases
 from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.compare import compare
+from meshproof.analysis.node_coverage import of_saved_logs
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.errors import UsageError
 from meshproof.core.records import RUNNER, End, RankStatus, RunStarted, Waiver
@@ -238,9 +239,10 @@ def test_what_is_no_result_is_refused(text, said):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", " \n\n"])
 def test_saved_logs_and_results_read_in_every_usual_form(tmp_path, encoding, newline):
     log = "\n".join(lines_of(whole_run({"one::test_passes": []})))
-    for text in (log, results_file.render(RUNS["passing"])):
+    expected = of_saved_logs(RUNS["passing"])
+    for text in (log, results_file.render(expected)):
         (tmp_path / "saved").write_bytes(text.replace("\n", newline).encode(encoding))
-        assert loading.read([str(tmp_path / "saved")]) == RUNS["passing"]
+        assert loading.read([str(tmp_path / "saved")]) == expected
 
 
 def test_results_whose_cases_belie_a_pass_are_refused():
@@ -286,7 +288,7 @@ def test_a_folders_reports_win_over_logs_that_an_earlier_run_left_in_it(tmp_path
     folder = Folder(tmp_path, REPORTS)
     for line in lines_of(whole_run({"one::test_passes": []})):
         folder.log(0, line)
-    assert loading.read([str(tmp_path)]) == RUNS["passing"]
+    assert loading.read([str(tmp_path)]) == of_saved_logs(RUNS["passing"])
     folder.write(RUNS["mixed"])
     assert loading.read([str(tmp_path)]) == RUNS["mixed"]
 

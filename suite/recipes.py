@@ -14,6 +14,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn.parallel import DistributedDataParallel
 
+from meshproof.core.records import Phase
 from meshproof.testing import Evidence, Mesh2D, Parity, devices
 from meshproof.testing.torch_private import (
     recomputed,
@@ -64,7 +65,7 @@ def test_gradient_clipping(
     for step in parity.start(task, model).steps(2):
         step.forward().backward()
         norm = nn.utils.clip_grad_norm_(model.parameters(), max_norm)
-        step.compare("global norm", norm, step.expected.norm)
+        step.compare("global norm", norm, step.expected.norm, Phase.UPDATE)
         evidence.require(float(step.expected.norm) > 2 * max_norm, "the clip does not bite")
         step.update()
 

@@ -1,46 +1,33 @@
-"""A small Llama from `transformers`, built from a config, under FSDP2 over tensor parallel."""
+"""A stock Llama from `transformers`, with padded batches and tied embeddings, under FSDP2+TP."""
 
 import torch
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
-from torch.nn.functional import cross_entropy
 from transformers import LlamaConfig, LlamaForCausalLM
 
-WORDS = 96
+
+def padded():
+    tokens = torch.randint(96, (2, 16))
+    mask = torch.arange(16) < torch.randint(4, 17, (2, 1))
+    return {"input_ids": tokens, "attention_mask": mask, "labels": tokens.masked_fill(~mask, -100)}
 
 
-class Llama(LlamaForCausalLM):
-    def forward(self, tokens):
-        """`parity` gives a model one tensor, and takes one back."""
-        return super().forward(input_ids=tokens, use_cache=False).logits
-
-
-def next_tokens():
-    tokens = torch.randint(WORDS, (2, 17))
-    return tokens[:, :-1], tokens[:, 1:]
+def fsdp2_over_tp(model, mesh):
+    plan = {"*.[qkv]_proj": ColwiseParallel(), "*.o_proj": RowwiseParallel()}
+    plan |= {"mlp.[gu]*_proj": ColwiseParallel(), "mlp.down_proj": RowwiseParallel()}
+    for layer in model.model.layers:
+        fully_shard(parallelize_module(layer, mesh.tp, plan), mesh=mesh.dp)
+    fully_shard(model, mesh=mesh.dp)
 
 
 def test_llama(mesh, parity):
-    config = LlamaConfig(
-        vocab_size=WORDS,
-        hidden_size=32 * mesh.tp.size(),
-        intermediate_size=64 * mesh.tp.size(),
-        num_hidden_layers=2,
-        num_attention_heads=2 * mesh.tp.size(),
-        num_key_value_heads=mesh.tp.size(),
+    tp = mesh.tp.size()
+    sizes = {"hidden_size": 32 * tp, "intermediate_size": 64 * tp, "num_attention_heads": 2 * tp}
+    config = LlamaConfig(vocab_size=96, num_hidden_layers=2, tie_word_embeddings=True, **sizes)
+    parity.check(
+        model=lambda: LlamaForCausalLM(config),
+        batch=padded,
+        parallelize=lambda model: fsdp2_over_tp(model, mesh),
+        loss=lambda output, batch: output.loss,
+        optimizer=lambda model: torch.optim.AdamW(model.parameters()),
     )
-    task = parity.task(
-        model=lambda: Llama(config),
-        batch=next_tokens,
-        loss=lambda logits, targets: cross_entropy(logits.flatten(0, 1), targets.flatten()),
-    )
-    model = task.build(mesh.device)
-    columns = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
-    plan = {name: ColwiseParallel() for name in (*columns, "mlp.gate_proj", "mlp.up_proj")}
-    plan |= {name: RowwiseParallel() for name in ("self_attn.o_proj", "mlp.down_proj")}
-    for layer in model.model.layers:
-        parallelize_module(layer, mesh.tp, plan)
-        fully_shard(layer, mesh=mesh.dp)
-    fully_shard(model, mesh=mesh.dp)
-
-    parity.train(task, model, steps=3)

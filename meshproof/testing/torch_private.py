@@ -21,7 +21,8 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement
 from torch.distributed.tensor.placement_types import _StridedShard
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_map
 
 _C10D: Any = torch._C._distributed_c10d
 
@@ -128,9 +129,52 @@ def seed_dtensors(seed: int, mesh: DeviceMesh) -> None:
     manual_seed(seed, mesh)
 
 
-def is_strided(placement: Placement) -> bool:
-    """How FSDP2 shards a dimension that TP has already cut. torch 2.5 and later."""
-    return isinstance(placement, _StridedShard)
+def split_factor(placement: Placement) -> int:
+    """The number of parts of a dimension that are each sharded. torch 2.5 and later."""
+    return int(placement.split_factor) if isinstance(placement, _StridedShard) else 1
+
+
+def version_of(tensor: Tensor) -> int:
+    """It rises with each change in place. torch 2.0 and later."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def views_a_parameter(tensor: Tensor) -> bool:
+    """torch 2.0 and later."""
+    return type(tensor) is nn.Parameter or type(tensor._base) is nn.Parameter
+
+
+def copy_unobserved(tensor: Tensor) -> Tensor:
+    """Selective checkpointing would expect the copy again as it recomputes. torch 2.0 and later."""
+    with _disable_current_modes():
+        return tensor.detach().clone()
+
+
+def dispatching(run: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> TorchDispatchMode:
+    """While entered, `run` calls each operator. Compiled code stays so. torch 2.10 and later."""
+
+    class Dispatching(TorchDispatchMode):
+        supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return run(op, args, kwargs or {})
+
+    return Dispatching()  # type: ignore[no-untyped-call]
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    """Over the containers that torch knows. torch 2.0 and later."""
+    return tree_map(change, tree)
+
+
+def changes_first_argument(op: Any) -> bool:
+    """torch 2.0 and later."""
+    first = op._schema.arguments[0].alias_info if op._schema.arguments else None
+    return bool(first and first.is_write)
 
 
 def stored_layout(parameter: Tensor) -> tuple[DeviceMesh, tuple[Placement, ...]] | None:

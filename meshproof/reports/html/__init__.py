@@ -13,7 +13,7 @@ from meshproof.analysis.baseline import comparison_line
 from meshproof.core import text
 from meshproof.core.results import Results
 from meshproof.reports import phrases, what_was_tested
-from meshproof.reports.html import cases, curves, devices, heatmap
+from meshproof.reports.html import cases, curves, devices, heatmap, modules
 from meshproof.store.report_file import Report
 
 _LOADER = jinja2.PackageLoader("meshproof.reports.html", "templates")
@@ -56,6 +56,7 @@ def render(results: Results) -> str:
         fleet=devices.Fleet(results),
         heatmaps=heatmap.of(results),
         charts=curves.of(results),
+        modules=modules,
         rows=cases.rows(results),
         script=Markup(script),
         # The page's policy lets no other script run, and nothing load.

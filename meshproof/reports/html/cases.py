@@ -7,9 +7,11 @@ from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.results import Case, Results, Status
 from meshproof.core.text import shorten
 from meshproof.reports import phrases
+from meshproof.reports.html import modules
 
 _ORDER = (Status.FAILED, Status.ERROR, Status.NOT_RUN, Status.KNOWN, Status.SKIPPED, Status.PASSED)
 _DECADES_BELOW, _DECADES_ABOVE = 4, 2  # of the tolerance, on the error's scale
+_MOST_PICTURES = 40
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Row:
     cause: str
     detail: str
     again: str
+    picture: modules.Picture | None
 
     @property
     def bar(self) -> int | None:
@@ -34,12 +37,14 @@ class Row:
 def rows(results: Results) -> list[Row]:
     room = phrases.room_for_detail(results)
     ordered = sorted(results.check_cases, key=lambda case: _ORDER.index(case.status))
+    drawn = [case.id for case in ordered if case.modules][:_MOST_PICTURES]
     return [
         Row(
             case,
             phrases.cause(case, results),
             shorten(case.detail, room),
             rerun_command(case, results) if case.status.is_failure else "",
+            modules.of(case) if case.id in drawn else None,
         )
         for case in ordered
     ]

@@ -1,9 +1,10 @@
 """The fixtures of training checks. `mesh` and `parity` are public; the rest serve the suite."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pytest
 
+from meshproof.core.installation import SUITE
 from meshproof.testing import devices
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.fixtures import RANK_CONFIG, WORLD
@@ -18,22 +19,33 @@ from meshproof.testing.world import World
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """A case for each layout that the check's `layouts` mark finds, with the shape in its id."""
+    """A case for each layout that the check's marks choose, with the shape in its id."""
     if "mesh_layout" not in metafunc.fixturenames:
         return
-    rank_config, mark = (
-        metafunc.config.stash[RANK_CONFIG],
-        metafunc.definition.get_closest_marker("layouts"),
-    )
-    find = mark.kwargs["of"] if mark else layouts.usual
-    try:
-        cases = [
-            pytest.param(each, id=str(each))
-            for each in find(rank_config.size, rank_config.ranks_per_node)
-        ]
-    except NoLayout as why:
-        cases = [pytest.param(None, id="no_mesh", marks=pytest.mark.skip(reason=str(why)))]
-    metafunc.parametrize("mesh_layout", cases)
+    rank_config, cases, refusals = metafunc.config.stash[RANK_CONFIG], {}, []
+    for find in _finders(metafunc.definition):
+        try:
+            for layout in find(rank_config.size, rank_config.ranks_per_node):
+                cases[layout] = pytest.param(layout, id=str(layout))
+        except NoLayout as why:
+            refusals.append(str(why))
+    skip = pytest.mark.skip(reason="; ".join(refusals))
+    skipped = [pytest.param(None, id="no_mesh", marks=skip)] if refusals else []
+    metafunc.parametrize("mesh_layout", [*cases.values(), *skipped])
+
+
+def _finders(check: pytest.Item) -> list[Callable[[int, int], list[Layout]]]:
+    if mark := check.get_closest_marker("layouts"):
+        return [mark.kwargs["of"]]
+    mark = check.get_closest_marker("mesh")
+    names = mark.args if mark else ()
+    if (mark and mark.kwargs) or any(name not in list(layouts.BY_NAME) for name in names):
+        given = ", ".join(map(repr, [*names, *(mark.kwargs if mark else ())]))
+        known = ", ".join(map(repr, layouts.BY_NAME))
+        pytest.fail(
+            f"{check.name}: the mark mesh takes some of {known}, not {given}", pytrace=False
+        )
+    return [layouts.BY_NAME[name] for name in names] or [layouts.usual]
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -53,9 +65,15 @@ def mesh(request: pytest.FixtureRequest, world: World, mesh_layout: Layout) -> M
 
 
 @pytest.fixture
-def parity(mesh: Mesh2D, evidence: Evidence, seed: int) -> Parity:
+def parity(request: pytest.FixtureRequest, mesh: Mesh2D, evidence: Evidence, seed: int) -> Parity:
     """Trains a parallel model and holds it against the reference."""
-    return Parity(mesh, evidence, seed)
+    if request.path.parent == SUITE:
+        return Parity(mesh, evidence, seed)
+    name = request.node.nodeid.partition("[")[0]
+    cases = (item for item in request.session.items if item.nodeid.partition("[")[0] == name)
+    chosen = (item.callspec.params.get("mesh_layout") for item in cases)  # type: ignore[attr-defined]
+    split = {axis for each in chosen if each for axis, n in each.dimensions.items() if n > 1}
+    return Parity(mesh, evidence, seed, is_own=True, split_elsewhere=frozenset(split))
 
 
 @pytest.fixture

@@ -18,5 +18,5 @@ REPLICATE_GRADIENTS = KnownFault(
 )
 COMPILE_ASYNC_INPUT = KnownFault(
     "compile-async-input",
-    r"^step 1, gradient of (up|down)\.(weight|bias): .* every value is zero$",
+    r"^step 1, gradient of (the input of last|(up|down)\.(weight|bias)): .* every value is zero$",
 )

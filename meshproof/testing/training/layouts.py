@@ -1,6 +1,7 @@
 """The shapes of the meshes, for any world. Pure arithmetic."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 MOST_IN_A_BLOCK = 32
@@ -79,6 +80,16 @@ def pipeline(size: int, ranks_per_node: int) -> list[Layout]:
     if size % 4 == 0 and size > 4:  # only a middle stage both receives and sends
         found.append(Layout(*split_world(size // 4, ranks_per_node), stages=4))
     return found
+
+
+# What the mark `mesh` takes.
+BY_NAME: dict[str, Callable[[int, int], list[Layout]]] = {
+    "dp": lambda size, _: [Layout(size, 1)],
+    "tp": lambda size, _: [Layout(1, size)],
+    "dp-tp": usual,
+    "rep-dp": hsdp,
+    "rep-dp-tp": hsdp_tp,
+}
 
 
 def blocks(layout: Layout, most: int = MOST_IN_A_BLOCK) -> list[list[list[int]]]:

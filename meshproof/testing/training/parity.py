@@ -1,31 +1,68 @@
 """Trains a parallel model beside the reference, and compares the two at every step."""
 
+import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from meshproof.core.records import ErrorStats
+from meshproof.core.records import ErrorStats, Phase
 from meshproof.testing.evidence import Evidence
+from meshproof.testing.training.activations import compare_traces
+from meshproof.testing.training.check.lockstep import check
+from meshproof.testing.training.check.recipe import Recipe, own_loss
 from meshproof.testing.training.comparison import (
     FLOAT32_TOLERANCE,
     TOLERANCES,
-    compare,
     compare_named,
+    widened,
 )
+from meshproof.testing.training.coverage import axes_of_size_one, warn_of_unsplit
 from meshproof.testing.training.mesh import Mesh2D, place_in
 from meshproof.testing.training.reference import reference_for
 from meshproof.testing.training.shards import LocalShards, Shard, shard_of
+from meshproof.testing.training.step_comparison import StepComparison
 from meshproof.testing.training.task import DataSplit, MakeOptimizer, Task, sgd
+from meshproof.testing.training.trace import Trace, Tracer
 
 
 class Parity:
-    def __init__(self, mesh: Mesh2D, evidence: Evidence, seed: int) -> None:
+    """The `parity` fixture.
+
+    `is_own` holds for a user's check. `split_elsewhere` are the mesh's axes that other cases of
+    the check give several ranks.
+    """
+
+    def __init__(
+        self,
+        mesh: Mesh2D,
+        evidence: Evidence,
+        seed: int,
+        is_own: bool = False,
+        split_elsewhere: frozenset[str] = frozenset(),
+    ) -> None:
         self._mesh, self._evidence, self._seed = mesh, evidence, seed
-        evidence.count(
-            ErrorStats(bound=FLOAT32_TOLERANCE)
-        )  # so that a check that never compares fails
+        self._is_own, self._split_elsewhere = is_own, split_elsewhere
+        # So that a check that never compares fails.
+        evidence.count(ErrorStats(bound=FLOAT32_TOLERANCE))
+
+    def check(
+        self,
+        model: Callable[[], nn.Module],
+        batch: Callable[[], Any],
+        parallelize: Callable[[Any], object],
+        loss: Callable[[Any, Any], Tensor] = own_loss,
+        **options: Any,
+    ) -> None:
+        """Train a model under a plan, and hold every step against the plain model in float64.
+
+        The options are `optimizer`, `count`, `steps`, `precision`, `tolerance`, `clip`,
+        `accumulate` and `slices`.
+        """
+        recipe, mesh = Recipe(model, batch, parallelize, loss, **options), self._mesh
+        check(recipe, mesh.dp, mesh.device, self._seed, self._evidence, self._split_elsewhere)
 
     def task(
         self,
@@ -50,8 +87,10 @@ class Parity:
             raise ValueError(
                 f"there are tolerances for {list(TOLERANCES)}, and none for {precision}"
             )
+        if self._is_own:
+            warn_of_unsplit(self._evidence, axes_of_size_one(model) - self._split_elsewhere)
         training = Training(
-            task, model, optimizer, self._mesh, self._evidence, TOLERANCES[precision]
+            task, model, optimizer, self._mesh, self._evidence, TOLERANCES[precision], self._is_own
         )
         training.run(steps)
         return training
@@ -72,14 +111,16 @@ class Training:
         mesh: Mesh2D,
         evidence: Evidence,
         tolerance: float,
+        of_own_check: bool,
     ) -> None:
         self.task, self.model, self.evidence, self.device = task, model, evidence, mesh.device
         self.split = DataSplit(mesh.dp.size(), place_in(mesh.dp))
         self.reference = reference_for(task, make_optimizer, self.split)
         self.holdings, self.optimizer = LocalShards(model), make_optimizer(model.parameters())
+        self.tracer = Tracer(model, copies=False)
         self.number = 0  # of the latest step
         self.elsewhere: Collection[str] = ()  # parameters of other stages of a pipeline
-        self.tolerance = tolerance
+        self.tolerance, self.of_own_check = tolerance, of_own_check
 
     def run(self, steps: int) -> None:
         for step in self.steps(steps):
@@ -87,17 +128,16 @@ class Training:
             step.update()
 
     def steps(self, count: int) -> Iterator["Step"]:
-        for _ in range(count):
-            self.number += 1
-            self.optimizer.zero_grad(set_to_none=self.number % 2 == 1)
-            yield Step(self)
+        with self.tracer if count else contextlib.nullcontext():
+            for _ in range(count):
+                self.number += 1
+                self.optimizer.zero_grad(set_to_none=self.number % 2 == 1)
+                yield (step := Step(self))
+                step.explain()
 
     def weighted_loss(self, output: Tensor, targets: Tensor) -> Tensor:
         """With this rank's weight, which its gradients must carry."""
         return self.split.weight * self.task.loss(output, targets)
-
-    def compare(self, what: str, tensor: Tensor, whole: Tensor) -> None:
-        compare(self.evidence, what, shard_of(tensor), whole, self.tolerance)
 
     def compare_named(
         self, what: str, shards: Mapping[str, Shard], reference: Mapping[str, Tensor]
@@ -109,14 +149,19 @@ class Step:
     """This rank's batch for one step, and the comparisons that belong to it."""
 
     def __init__(self, training: Training) -> None:
-        self._training, self._name = training, f"step {training.number}"
-        self.expected = training.reference.step(training.number)
-        batch = training.task.data(training.number, training.split.batch)
+        self._training, self._number = training, training.number
+        self._comparison = StepComparison(
+            training.evidence, self._number, training.tolerance, training.of_own_check
+        )
+        self._trace = Trace(copies=False)  # empty, where the check calls the model itself
+        self.expected = training.reference.step(self._number)
+        batch = training.task.data(self._number, training.split.batch)
         self.inputs, self.targets = (tensor.to(training.device) for tensor in batch)
 
     def forward(self) -> Tensor:
         """Compare the output and the loss. Returns the loss to call `backward` on."""
-        output = self._training.model(self.inputs)
+        with self._training.tracer.forward_pass() as self._trace:
+            output = self._training.model(self.inputs)
         loss = self._training.task.loss(output, self.targets)
         self.compare("output", output, self.expected.output)
         self.compare("loss", loss, self.expected.loss)
@@ -128,27 +173,37 @@ class Step:
         self._training.optimizer.step()
         self.compare_parameters()
 
-    def compare(self, what: str, tensor: Tensor, whole: Tensor) -> None:
-        self._training.compare(f"{self._name}, {what}", tensor, whole)
+    def compare(
+        self, what: str, tensor: Tensor, whole: Tensor, phase: Phase = Phase.FORWARD
+    ) -> None:
+        self._comparison.compare(phase, what, shard_of(tensor), whole)
 
     def compare_gradients(self, shards: Mapping[str, Shard] | None = None) -> None:
         shards = self._training.holdings.gradients() if shards is None else shards
-        what = f"{self._name}, gradient of {{}}"
-        self._training.compare_named(what, shards, self.expected.gradients)
+        self._compare_named(Phase.BACKWARD, "gradient of {}", shards, self.expected.gradients)
 
     def compare_parameters(self) -> None:
-        shards, what = self._training.holdings.parameters(), f"{self._name}, parameter {{}}"
-        self._training.compare_named(what, shards, self.expected.parameters)
-        if (
-            self._training.tolerance > FLOAT32_TOLERANCE
-        ):  # so loose that no update at all would pass it
+        shards = self._training.holdings.parameters()
+        self._compare_named(Phase.UPDATE, "parameter {}", shards, self.expected.parameters)
+        if self._training.tolerance > FLOAT32_TOLERANCE:  # no update at all would pass that
             self._compare_changes(shards)
+
+    def explain(self) -> None:
+        """If this is the first step to go wrong, find the module in which it did."""
+        if self._comparison.is_first_wrong:
+            expected = self._training.reference.traced(self._number)
+            self._comparison.explain(compare_traces(self._trace, expected), expected)
 
     def _compare_changes(self, shards: Mapping[str, Shard]) -> None:
         first = self._training.reference.first_parameters
         changes = dict(shards)
         for name, shard in shards.items():
             if name in first and shard.values.shape == (was := shard.slice_of(first[name])).shape:
-                changes[name] = replace(shard, values=shard.values.detach().cpu().double() - was)
+                changes[name] = replace(shard, values=widened(shard.values) - was)
         expected = {name: now - first[name] for name, now in self.expected.parameters.items()}
-        self._training.compare_named(f"{self._name}, change of {{}}", changes, expected)
+        self._compare_named(Phase.UPDATE, "change of {}", changes, expected)
+
+    def _compare_named(
+        self, phase: Phase, what: str, shards: Mapping[str, Shard], reference: Mapping[str, Tensor]
+    ) -> None:
+        self._comparison.compare_named(phase, what, shards, reference, self._training.elsewhere)

@@ -1,13 +1,14 @@
 """The same training in one process, on the CPU, in float64, with no communication."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from meshproof.testing.training.task import DataSplit, MakeOptimizer, Task
+from meshproof.testing.training.task import DataSplit, MakeOptimizer, Task, as_reference
+from meshproof.testing.training.trace import Trace, Tracer
 
 _MOST_KEPT = 32
 _KEPT_BYTES = 256 << 20  # on each rank, of references that no case is using
@@ -28,6 +29,7 @@ class ReferenceStep:
 class Reference:
     """`dtype` is float64 except to calibrate the tolerances."""
 
+    @as_reference()
     def __init__(
         self,
         task: Task,
@@ -48,8 +50,23 @@ class Reference:
         return self._steps[number - 1]
 
     @functools.cached_property
+    @as_reference()
     def first_parameters(self) -> dict[str, Tensor]:
         return _copied(dict(self._task.build().to(self._dtype).named_parameters()))
+
+    @as_reference()
+    def traced(self, number: int) -> Trace:
+        """That step again, on this rank's batch. Only a step that went wrong needs it."""
+        model = self._task.build().to(self._dtype)
+        if number > 1:
+            model.load_state_dict(self.state_dict(number - 1), strict=False)
+        inputs, targets = map(self._cast, self._task.data(number, self._split.batch))
+        with Tracer(model, copies=True) as tracer:
+            tracer.watch_parameters()
+            with tracer.forward_pass():
+                loss = self._task.loss(model(inputs), targets)
+            loss.backward()
+        return tracer.trace
 
     def state_dict(self, number: int) -> dict[str, Tensor]:
         """The parameters after a step, with a tied one under each of its names."""
@@ -61,6 +78,7 @@ class Reference:
         """Roughly: a parameter, its gradient and two moments, live and for each step."""
         return 4 * (len(self._steps) + 1) * sum(p.nbytes for p in self._named.values())
 
+    @as_reference()
     def _train(self, number: int) -> ReferenceStep:
         for parameter in self._named.values():
             parameter.grad = None
@@ -72,12 +90,7 @@ class Reference:
             (weight * loss).backward()
             seen.append((output.detach(), loss.detach()))
         gradients = {name: p.grad for name, p in self._named.items() if p.grad is not None}
-        norm = (
-            torch.stack([gradient.square().sum() for gradient in gradients.values()]).sum().sqrt()
-        )
-        if self._task.max_norm is not None:  # by hand, since torch's own is under test
-            for gradient in gradients.values():
-                gradient.mul_(min(1.0, self._task.max_norm / (float(norm) + 1e-6)))
+        norm = clip_by_hand(list(gradients.values()), self._task.max_norm)
         gradients = _copied(gradients)
         self._optimizer.step()
         output, loss = seen[self._split.batch]
@@ -95,6 +108,15 @@ class Reference:
 
     def _cast(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
+
+
+def clip_by_hand(gradients: Sequence[Tensor], max_norm: float | None) -> Tensor:
+    """torch's own is under test. Returns the norm before clipping."""
+    norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
+    if max_norm is not None:
+        for gradient in gradients:
+            gradient.mul_(min(1.0, max_norm / (float(norm) + 1e-6)))
+    return norm
 
 
 _kept: dict[tuple[Task, MakeOptimizer, DataSplit], Reference] = {}

@@ -1,7 +1,8 @@
 """What a rank holds of a tensor, and where that lies in the whole. Nothing here communicates."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -23,8 +24,12 @@ class Chunk:
     dim: int
     pieces: int
     index: int
+    parts: int = 1  # the dimension holds this many fused tensors, and each is cut so
 
     def of(self, whole: Tensor) -> Tensor:
+        if self.parts > 1:
+            cut = replace(self, parts=1).of
+            return torch.cat([cut(part) for part in whole.chunk(self.parts, self.dim)], self.dim)
         size = whole.size(self.dim)
         full = -(-size // self.pieces)
         start = min(size, full * self.index)
@@ -57,6 +62,11 @@ class Shard:
             whole = cut.of(whole)
         return whole
 
+    def places_in(self, shape: torch.Size) -> Tensor | None:
+        """Where its values lie in the flattened whole, or None if they do not fit one so shaped."""
+        places = self.slice_of(torch.arange(shape.numel()).view(shape))
+        return places.flatten() if places.numel() == self.values.numel() else None
+
 
 @torch.no_grad()
 def shard_of(tensor: Tensor) -> Shard:
@@ -70,16 +80,35 @@ def shard_of(tensor: Tensor) -> Shard:
     return Shard(tensor.to_local(), _chunks(tensor.device_mesh, tensor.placements))
 
 
-def _chunks(mesh: DeviceMesh, placements: Sequence[Placement]) -> tuple[Chunk, ...]:
+@functools.lru_cache(maxsize=256)
+def _chunks(mesh: DeviceMesh, placements: tuple[Placement, ...]) -> tuple[Chunk, ...]:
     coordinate = mesh.get_coordinate()
     assert coordinate is not None
-    plain: list[Chunk] = []
-    strided: list[Chunk] = []
-    for axis, placement in enumerate(placements):
-        if not placement.is_replicate():
-            chunk = Chunk(placement.dim, mesh.size(axis), coordinate[axis])  # type: ignore[attr-defined]
-            (strided if torch_private.is_strided(placement) else plain).append(chunk)
-    return (*plain, *reversed(strided))
+    every = [
+        Chunk(each.dim, mesh.size(axis), coordinate[axis], torch_private.split_factor(each))  # type: ignore[attr-defined]
+        for axis, each in enumerate(placements)
+        if not each.is_replicate()
+    ]
+    first: list[Chunk] = []
+    last: list[Chunk] = []
+    for index, chunk in enumerate(every):
+        later = [each for each in every[index + 1 :] if each.dim == chunk.dim]
+        # This is how FSDP2 says that it shards what TP has cut, also where the pieces are uneven.
+        if 1 < chunk.parts == math.prod(each.pieces for each in later if each.parts == 1):
+            last.insert(0, replace(chunk, parts=1))
+        else:
+            first.append(chunk)
+    return (*first, *last)
+
+
+def is_misdescribed(tensor: DTensor) -> bool:
+    """FSDP2 has no placement for sharding a dimension whose fused parts TP has each cut."""
+    chunks = [c for c in _chunks(tensor.device_mesh, tensor.placements) if c.pieces > 1]
+    return any(
+        later.parts > 1 and later.dim == chunk.dim
+        for index, chunk in enumerate(chunks)
+        for later in chunks[index + 1 :]
+    )
 
 
 class LocalShards:
@@ -91,12 +120,20 @@ class LocalShards:
     def __init__(self, model: nn.Module) -> None:
         self._flat = {plain_name(p.name): p for p in torch_private.flat_pieces(model)}
         flattened = {id(t) for piece in self._flat.values() for t in (piece.flat, piece.original)}
-        inner = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
         self._own = {
             plain_name(name): parameter
-            for name, parameter in inner.named_parameters()
+            for name, parameter in _unwrapped(model).named_parameters()
             if id(parameter) not in flattened
         }
+
+    def described(self) -> dict[str, nn.Parameter]:
+        """The parameters that neither DDP nor FSDP1 has turned into plain pieces."""
+        return {n: p for n, p in self._own.items() if not torch_private.stored_layout(p)}
+
+    def trained(self) -> list[nn.Parameter]:
+        """The tensors that hold the gradients, each once."""
+        flattened = (p.flat if p.original is None else p.original for p in self._flat.values())
+        return list(dict.fromkeys([*self._own.values(), *flattened]))
 
     def parameters(self) -> dict[str, Shard]:
         return self.of(lambda parameter: parameter)
@@ -114,6 +151,23 @@ class LocalShards:
 
 def plain_name(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+
+
+def plain_modules(model: nn.Module) -> dict[str, nn.Module]:
+    """Under the names that the plain model has. Of a module and its wrappers, the outermost."""
+    modules: dict[str, nn.Module] = {}
+    for name, module in _unwrapped(model).named_modules():
+        modules.setdefault(plain_name(name), module)
+    return modules
+
+
+def plain_buffers(model: nn.Module) -> dict[str, Tensor]:
+    return {plain_name(name): buffer for name, buffer in _unwrapped(model).named_buffers()}
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    inner = getattr(model, "_orig_mod", model)  # torch.compile may wrap DDP in its turn
+    return inner.module if isinstance(inner, nn.parallel.DistributedDataParallel) else model
 
 
 def _own_shard(parameter: nn.Parameter, pick: Pick) -> Shard | None:

@@ -1,6 +1,7 @@
 """What is trained: a model, its data and its loss, all made on the CPU from a seed."""
 
 import contextlib
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -24,13 +25,13 @@ class Task:
 
     def build(self, device: torch.device | str = "cpu") -> nn.Module:
         """The model, with the same weights on every rank and in the reference."""
-        with _seeded(self.seed, "weights"):
+        with seeded(self.seed, "weights"):
             return self.model().to(device)
 
     def data(self, step: int, batch: int) -> tuple[Tensor, Tensor]:
         if self.draws:
-            torch.manual_seed(_mixed(self.seed, f"draws {step} {batch}"))
-        with _seeded(self.seed, f"data {step} {batch}"):
+            torch.manual_seed(mixed_seed(self.seed, f"draws {step} {batch}"))
+        with seeded(self.seed, f"data {step} {batch}"):
             return self.batch()
 
 
@@ -66,6 +67,23 @@ def _weight(rank: int) -> float:
     return 0.5 + (rank + 1) * 0.6180339887498949 % 1
 
 
+_thread = threading.local()
+
+
+@contextlib.contextmanager
+def as_reference() -> Iterator[None]:
+    """Around all the work of a reference, which is on the CPU and so stays in this thread."""
+    before, _thread.in_reference = in_reference(), True
+    try:
+        yield
+    finally:
+        _thread.in_reference = before
+
+
+def in_reference() -> bool:
+    return getattr(_thread, "in_reference", False)
+
+
 def is_reference(tensor: Tensor) -> bool:
     return tensor.dtype is torch.float64
 
@@ -96,15 +114,15 @@ def _made(
     return kind(every, foreach=len(set(map(type, every))) == 1, **settings)
 
 
-def _mixed(seed: int, purpose: str) -> int:
+def mixed_seed(seed: int, purpose: str) -> int:
     return zlib.crc32(f"{seed} {purpose}".encode())
 
 
 @contextlib.contextmanager
-def _seeded(seed: int, purpose: str) -> Iterator[None]:
+def seeded(seed: int, purpose: str) -> Iterator[None]:
     """Seed the CPU's generator alone, and give it back as it was."""
     state = torch.default_generator.get_state()
-    torch.default_generator.manual_seed(_mixed(seed, purpose))
+    torch.default_generator.manual_seed(mixed_seed(seed, purpose))
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ from meshproof.testing import fixtures
 from meshproof.testing.training import fixtures as training
 
 
-def test_it_names_the_type_of_every_public_fixture_and_nothing_else():
+def test_it_names_the_type_of_every_public_fixture_and_little_else():
     public = (
         fixtures.world,
         fixtures.evidence,
@@ -17,5 +17,6 @@ def test_it_names_the_type_of_every_public_fixture_and_nothing_else():
         testing.Parity.task,
     )
     types = {typing.get_type_hints(getattr(each, "__wrapped__", each))["return"] for each in public}
+    types |= {testing.Slice, testing.assert_parity}
     assert types == {getattr(testing, name) for name in testing.__all__}
     assert (PACKAGE / "py.typed").exists()

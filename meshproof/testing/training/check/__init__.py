@@ -1,0 +1,1 @@
+"""`parity.check` and `assert_parity`: any model under any plan, one step at a time."""

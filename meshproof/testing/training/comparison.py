@@ -40,8 +40,8 @@ def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0
         masked = expected.isinf()  # as logits may be
         if not masked.any() or not actual[masked].equal(expected[masked]):
             return math.inf
-        finite = (each.masked_fill(each.isinf(), 0.0) for each in (expected, whole))
-        return error_of(actual.masked_fill(masked, 0.0), *finite, scale=scale)
+        part, rest = (each.masked_fill(each.isinf(), 0.0) for each in (expected, whole))
+        return error_of(actual.masked_fill(masked, 0.0), part, rest, scale)
     if not worst:
         return 0.0
     typical, largest = _size_of(whole)

@@ -30,7 +30,7 @@ def axes_of_size_one(model: nn.Module) -> set[str]:
         if size == 1
     }
     groups = (module.process_group for module in model.modules() if isinstance(module, _WRAPPERS))
-    return axes | {"dp" for group in groups if group.size() == 1}
+    return axes | {"dp" for group in groups if group and group.size() == 1}
 
 
 def warn_of_unsplit(evidence: Evidence, axes: Collection[str]) -> None:

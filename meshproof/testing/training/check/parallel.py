@@ -137,7 +137,7 @@ def _dense_gradient(parameter: nn.Parameter) -> Tensor | None:
 def _declared(
     slices: Mapping[str, int | Slice], names: Sequence[str], partners: Sequence[int], rank: int
 ) -> dict[str, Chunk]:
-    cuts = {}
+    cuts: dict[str, Chunk] = {}
     for pattern, given in slices.items():
         if not isinstance(given, int | Slice):
             raise TypeError(f"slices[{pattern!r}] takes a dimension or a Slice, not {given!r}")

@@ -101,6 +101,8 @@ class PlainModel:
                 "the plain model's own gradients are NaN or infinite, so the plan cannot be "
                 "judged: does every batch have labels that count?"
             )
+        if not any(gradient.any() for gradient in expected.gradients.values()):
+            raise CannotJudge("the plain model's gradients are all zero, so any plan would pass")
         return expected
 
     def update(self, own: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -150,8 +152,9 @@ class PlainModel:
         if self._recipe.count:
             sums.append((expected.mean_of_means, batches.weight_without_count(batch)))
         for name, parameter in self.named.items():
-            for total, weight in sums if parameter.grad is not None else ():
-                total[name] = weight * parameter.grad.to_dense() + total.get(name, 0.0)
+            if parameter.grad is not None:
+                for total, weight in sums:
+                    total[name] = weight * parameter.grad.to_dense() + total.get(name, 0.0)
 
     def _settle_buffers(
         self,

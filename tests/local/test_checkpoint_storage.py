@@ -47,4 +47,4 @@ def test_a_folder_that_is_not_shared_fails_with_the_fix_and_blames_no_rank(ran):
 
 
 def test_the_manuals_examples_pass(ran):
-    assert [case["status"] for case in of_family(ran, "test_mine")] == ["passed"] * 2
+    assert [case["status"] for case in of_family(ran, "test_mine")] == ["passed"] * 3

@@ -68,11 +68,13 @@ class Shard:
         return places.flatten() if places.numel() == self.values.numel() else None
 
 
-@torch.no_grad()
 def shard_of(tensor: Tensor) -> Shard:
     """A plain tensor is whole on every rank."""
     if not isinstance(tensor, DTensor):
         return Shard(tensor)
+    if torch.is_grad_enabled():  # most callers have turned it off, and doing so again is slow
+        with torch.no_grad():
+            return shard_of(tensor)
     if any(placement.is_partial() for placement in tensor.placements):
         # A pending sum has no slice of the reference, so this one case needs a collective.
         summed = [Replicate() if p.is_partial() else p for p in tensor.placements]

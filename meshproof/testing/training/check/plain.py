@@ -137,7 +137,8 @@ class PlainModel:
     ) -> None:
         self._set_gradients({})
         data = mapped(batches.data[index][batch], self.widening.cast)
-        with self.widening.applied(), replay.watching():
+        following = replay.watching() if self.makes_choices else contextlib.nullcontext()
+        with self.widening.applied(), following:
             with tracer.forward_pass() as trace:
                 output = self.feed(self.model, data)
                 loss = self._recipe.loss(output, data)

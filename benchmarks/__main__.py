@@ -6,7 +6,7 @@ import importlib
 import os
 from pathlib import Path
 
-_LOCAL = ("profiles", "vote", "gate", "bandwidth", "scale", "traffic", "recovery")
+_LOCAL = ("profiles", "vote", "gate", "bandwidth", "scale", "large_log", "traffic", "recovery")
 _ON_A_CLUSTER = ("pods", "fleet")
 
 

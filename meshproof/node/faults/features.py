@@ -21,7 +21,7 @@ from meshproof.node.faults.injection import (
     tensor_parallel,
 )
 from meshproof.testing import torch_private
-from meshproof.testing.training.task import is_reference
+from meshproof.testing.training.task import in_reference
 
 
 def _disabled(site: str) -> Inject:
@@ -97,7 +97,7 @@ def _setting_scaled(name: str, factor: float) -> Inject:
     def inject(injection: Injection) -> None:
         def before_step(optimizer: Optimizer, *_: Any) -> None:
             group = optimizer.param_groups[0]
-            if dist.get_rank() == 0 and group.get(name) and not is_reference(group["params"][0]):
+            if dist.get_rank() == 0 and group.get(name) and not in_reference():
                 group[name] *= 1 if injection.triggered else factor
                 injection.triggered = True
 

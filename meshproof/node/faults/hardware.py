@@ -31,10 +31,11 @@ from meshproof.node.faults.messages import (
     rotated,
     summed,
 )
-from meshproof.testing import devices, torch_private
+from meshproof.testing import devices
 from meshproof.testing.hardware import transport
 from meshproof.testing.hardware.load import load_for
 from meshproof.testing.hardware.sensors import monitor_of
+from meshproof.testing.torch_dispatch import Call, Watching
 from meshproof.testing.world import World
 
 _PRODUCTS = ("mm", "_scaled_mm")
@@ -53,10 +54,13 @@ def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Inject:
 
     def inject(injection: Injection) -> None:
         run = make()
+
+        def watch(call: Call) -> Any:
+            concerned = call.operator.name.partition(".")[2].startswith(names)
+            return run(injection, call.run) if concerned else call.run()
+
         if _on_last_rank():
-            injection.enter_context(
-                torch_private.intercept(names, lambda call: run(injection, call))
-            )
+            injection.enter_context(Watching(watch))
 
     return inject
 

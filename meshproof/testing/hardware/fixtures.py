@@ -1,4 +1,4 @@
-"""The fixtures of the families `health`, `device`, `sdc` and `fabric`. None is public."""
+"""The fixtures of the families `health`, `device` and `fabric`. None is public."""
 
 import zlib
 from collections.abc import Iterator
@@ -15,8 +15,6 @@ from meshproof.testing.hardware.load import LoadProfile, load_for
 from meshproof.testing.hardware.sensors import monitor_of
 from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.hardware.verification import DeviceVerifier
-from meshproof.testing.sdc.vote import Vote
-from meshproof.testing.sdc.work import Workload
 from meshproof.testing.world import World
 
 
@@ -59,17 +57,6 @@ def monitor(world: World) -> Monitor:
 @pytest.fixture
 def store_exchange(request: pytest.FixtureRequest, world: World, seed: int) -> StoreExchange:
     return StoreExchange(world, f"{zlib.crc32(request.node.name.encode()):x}-{seed}")
-
-
-@pytest.fixture
-def vote(world: World, evidence: Evidence, store_exchange: StoreExchange, monitor: Monitor) -> Vote:
-    facts = devices.facts(world.device, world.backend) | monitor.facts
-    return Vote(world, evidence, store_exchange, facts)
-
-
-@pytest.fixture
-def workload(world: World, load_profile: LoadProfile, seed: int) -> Workload:
-    return Workload(world.device, load_profile.side, seed)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.sdc import float64
 from meshproof.testing.sdc.audit_collectives import CollectiveAudit
 from meshproof.testing.torch_dispatch import Call
+from meshproof.testing.training.task import in_reference
 from meshproof.testing.world import World
 
 _ROUNDINGS = 8  # an error of more raises a doubt
@@ -55,7 +56,7 @@ class Auditor(torch_dispatch.Watching):
         self._evidence.step()
         if "c10d" in call.operator.name:
             return self._collectives.run(call)
-        if not self._can_judge(call):
+        if in_reference() or not self._can_judge(call):
             return call.run()
         before = call.copied() if call.operator.written else call
         result = call.run()
@@ -73,7 +74,7 @@ class Auditor(torch_dispatch.Watching):
         return call.operator.computes and whole and any(map(self._is_under_test, inputs))
 
     def _is_under_test(self, tensor: Tensor) -> bool:
-        """float64 is the reference's, which no answer can better."""
+        """No answer can better one that is in float64 already."""
         narrow = tensor.is_floating_point() and tensor.dtype is not torch.float64
         return narrow and tensor.device == self._world.device and tensor.numel() > 0
 

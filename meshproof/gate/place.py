@@ -28,6 +28,10 @@ def find(environment: Mapping[str, str], rank_is_given: bool) -> Place:
     """Raises UsageError where the gate was not started once on each node."""
     given = {name: value for name, value in environment.items() if value}
     _refuse_workers(given)
+    is_master_pod = given.get("RANK") == "0" and "KUBERNETES_SERVICE_HOST" in given
+    if is_master_pod and given.get("MASTER_ADDR") == "localhost":
+        # Some operators tell node 0 so. It must still listen for the other pods.
+        given["MASTER_ADDR"] = socket.gethostname()
     if "TORCHELASTIC_RUN_ID" in given:
         return Place(_of_a_torchrun_worker(given))
     if "SLURM_JOB_ID" not in given and "SLURM_NODEID" not in given:

@@ -74,6 +74,12 @@ def test_an_indexed_job_gives_the_rank():
     assert place_of("--nodes 4 --address a", JOB_COMPLETION_INDEX="3") == (4, 3, "a")
 
 
+def test_a_master_pod_that_is_told_localhost_still_listens_for_the_others():
+    master = {"MASTER_ADDR": "localhost", "WORLD_SIZE": "2", "RANK": "0"}
+    assert place_of(**master) == (2, 0, "localhost")
+    assert place_of(**master, KUBERNETES_SERVICE_HOST="api") == (2, 0, socket.gethostname())
+
+
 def test_as_torchruns_only_worker_it_leaves_the_port_to_torchrun():
     assert place_of(**WORKER) == (3, 2, "head")
     for port in ("29500", "20000", "28999"):

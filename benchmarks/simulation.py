@@ -93,6 +93,7 @@ class Fleet:
     day: int = 0
     labels: dict[str, Label] | None = None  # on the nodes, if they are to be read and written
     departed: tuple[str, ...] = ()
+    reported: tuple[str, ...] = ()  # what the cluster says of its nodes today
     logs: list[RecordSet] = field(default_factory=list)  # of the last `qualify`, the runner's last
     group_runs: list[GroupRun] = field(default_factory=list)
 
@@ -113,7 +114,7 @@ class Fleet:
         own: list[Record] = [
             self.started(0, duration),
             QualificationStarted(duration, (), previous.pack(earlier), self.retest),
-            NodesDiscovered(members, departed=self.departed),
+            NodesDiscovered(members, self.reported, self.departed),
         ]
         self.logs, self.group_runs = [], []
         for number in planner.ROUNDS:

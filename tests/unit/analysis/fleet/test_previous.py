@@ -172,6 +172,13 @@ def test_a_node_that_has_now_met_another_is_no_longer_said_to_have_run_alone():
     assert after.caveats == ("1 node had qualified by mp on 1970-01-01",)
 
 
+def test_what_the_cluster_reported_on_an_earlier_day_is_not_carried_over():
+    said = "the cluster reported KernelDeadlock=True on n3"
+    before = fleet(reported=(said,)).qualify()
+    assert said in before.caveats
+    assert said not in fleet(day=1).qualify(before).caveats
+
+
 def test_only_a_node_that_this_run_cleared_is_listed_for_its_return_to_service():
     before = fleet(faults={"n2": Fault("wrong")}).qualify()
     after = fleet(day=1, away=["n3"]).qualify(before)

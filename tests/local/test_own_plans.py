@@ -91,6 +91,11 @@ def test_a_bug_fails_at_its_module_and_accuses_the_plan(ran, check, phase, modul
     assert "suspect the parallel plan" in case["detail"]
 
 
+def test_no_tolerance_lets_a_mean_of_means_pass(ran):
+    message = ran.case("within_the_tolerance")["message"]
+    assert "not weighed by count; the loss is a mean of the ranks' means" in message
+
+
 def test_each_modules_error_shows_where_it_begins(ran):
     errors = ran.case("all_reduce[dp1-tp2-forward")["modules"]["errors"]
     wrong = [name for name, (forward, _, _) in errors.items() if (forward or 0) > 1]

@@ -241,6 +241,11 @@ def test_wrong_mean_of_means(mesh, parity):
 
 
 @pytest.mark.mesh("dp")
+def test_wrong_within_the_tolerance(mesh, parity):
+    parity.check(Model, batch, lambda model: fsdp(model, mesh), count=count, tolerance=0.99)
+
+
+@pytest.mark.mesh("dp")
 def test_wrong_sum(mesh, parity):
     def plan(model):
         fsdp(model, mesh)

@@ -64,11 +64,11 @@ class StepComparison:
             for each in lasting(list(activations), trace, self.tolerance)
             if each.error <= self.tolerance or self._worst(each.phase) > CLEARLY_RIGHT
         ]
-        self.evidence.modules = ModuleErrors(self.number, self._by_module(kept, trace))
-        if not self.is_first_wrong:
-            return None
-        origin, first = self._sort_mismatches(kept, trace), self.evidence.mismatches[0]
-        if self._of_own_check:
+        origin = self._sort_mismatches(kept, trace) if self.is_first_wrong else None
+        if not self._earlier:
+            self.evidence.modules = ModuleErrors(self.number, self._by_module(kept, origin, trace))
+        if self._of_own_check and self.is_first_wrong:
+            first = self.evidence.mismatches[0]
             hint = f"{first.hint}\n{_ACCUSATION}".lstrip()
             self.evidence.mismatches[0] = replace(first, hint=hint)
         return origin
@@ -114,14 +114,19 @@ class StepComparison:
         return replace(apart.mismatches[0], position=self._starts[wrong.phase], order=wrong.order)
 
     def _by_module(
-        self, activations: Sequence[Activation], trace: Trace
+        self, activations: Sequence[Activation], origin: Activation | None, trace: Trace
     ) -> dict[str, tuple[float | None, ...]]:
         """Forward, a module's output. Backward, the gradients of its input and its parameters."""
+        # A container comes after its modules, and the gradient of its input would belong before.
+        containers = set(trace.callers.values())
         found = [
             (each.port.call.module, each.phase, each.error / self.tolerance)
             for each in activations
             if each.port.is_output == (each.phase is Phase.FORWARD)
+            and (each.port.is_output or each.port.call not in containers)
         ]
+        if origin:
+            found.append((origin.module, origin.phase, origin.error / self.tolerance))
         for phase, errors, limit in self._errors:
             found += [(module_of(name), phase, error / limit) for name, error in errors.items()]
         measured = dict.fromkeys(module for module, _, _ in found)

@@ -232,6 +232,7 @@ def test_a_clip_that_never_bites_is_a_warning_and_the_generator_is_left_alone():
         ({"model": Around()}, TypeError, "model takes a function"),
         ({"model": lambda one=Around(): one}, ValueError, "build a new model"),  # noqa: B008
         ({"batch": torch.ones(2, 8)}, TypeError, "batch takes a function"),
+        ({"optimizer": torch.optim.SGD}, TypeError, "optimizer=lambda model"),
         ({"steps": 0}, ValueError, "steps takes a whole number"),
         ({"tolerance": float("nan")}, ValueError, "tolerance takes"),
         ({"tolerance": 1}, ValueError, "tolerance takes"),

@@ -154,9 +154,7 @@ class Causes:
         for name, first in self._untied.items():
             if module in (module_of(name), module_of(first)):
                 yield f"{name} is tied to {first} in the plain model, and the plan has untied them"
-        means = expected.mean_of_means
-        tells = not all(agree(mean, expected.gradients[name]) for name, mean in means.items())
-        if tells and all(agree(averaged.get(n, 0 * mean), mean) for n, mean in means.items()):
+        if is_mean_of_means(averaged, expected):
             yield (
                 "the loss is a mean of the ranks' means, and they count different numbers of "
                 "tokens: divide each rank's sum by the mean count over all ranks"
@@ -194,6 +192,20 @@ class Causes:
             first = step.evidence.mismatches[0]
             step.evidence.mismatches[0] = replace(first, message=f"{first.message}; {cause}")
             self._named = True
+
+
+def is_mean_of_means(gradients: Mapping[str, Tensor], expected: Expected) -> bool:
+    """Whether they are far nearer to that than to the truth, as rounding never makes them."""
+
+    def distance(others: Mapping[str, Tensor]) -> float:
+        squares = (
+            (gradients.get(name, 0.0) - each).square().sum() for name, each in others.items()
+        )
+        return float(sum(squares)) ** 0.5
+
+    return bool(expected.mean_of_means) and (
+        2 * distance(expected.mean_of_means) < distance(expected.gradients)
+    )
 
 
 def _first_module(step: StepComparison) -> str | None:

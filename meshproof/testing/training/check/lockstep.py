@@ -13,7 +13,7 @@ from meshproof.core.text import some_of
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.training.check import buffers
 from meshproof.testing.training.check.batches import Batches
-from meshproof.testing.training.check.causes import Causes
+from meshproof.testing.training.check.causes import Causes, is_mean_of_means
 from meshproof.testing.training.check.changes import changes, magnified_rounding
 from meshproof.testing.training.check.choices import Choices
 from meshproof.testing.training.check.parallel import ParallelModel
@@ -122,6 +122,12 @@ class _Lockstep:
         self._compare_gradients(
             step, Phase.BACKWARD, "gradient of {}", gradients, expected.gradients
         )
+        if self._recipe.count:  # the tolerance of 16 bits can be wider than this bug's error
+            self._evidence.require(
+                not is_mean_of_means(self._peers.assemble(gradients, before), expected),
+                f"step {step.number}, gradients: not weighed by count",
+                location=Location(step.number, Phase.BACKWARD),
+            )
         if went_wrong():
             self._causes.of_passes(step, passes, expected, gradients, self._batches.own)
             return False

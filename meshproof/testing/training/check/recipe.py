@@ -71,9 +71,9 @@ class Recipe:
             functions["count"] = "lambda batch: (batch['labels'] != -100).sum()"
         for name, example in functions.items():
             given = getattr(self, name)
-            if not callable(given) or (name == "model" and isinstance(given, nn.Module)):
-                kind = type(given).__name__
-                raise TypeError(f"{name} takes a function, not a {kind}: {name}={example}")
+            mistaken = {"model": nn.Module, "optimizer": type}.get(name, ())
+            if not callable(given) or isinstance(given, mistaken):
+                raise TypeError(f"{name} takes a function, as in {name}={example}")
         for name in ("steps", "accumulate"):
             if not isinstance(given := getattr(self, name), int) or given < 1:
                 raise ValueError(f"{name} takes a whole number from 1 up, not {given!r}")

@@ -63,10 +63,7 @@ class _Lockstep:
         self._plain = PlainModel(recipe, seed, self._batches.data[0][0])
         self._require_same_everywhere("model", self._plain.named)
         # Only once, and before the plan, so that what the plan does to the generators shows.
-        draws = mixed_seed(seed, f"draws {self._split.batch}")
-        torch.default_generator.manual_seed(draws)
-        if device.type != "cpu":
-            torch.get_device_module(device).manual_seed(draws)
+        torch.manual_seed(mixed_seed(seed, f"draws {self._split.batch}"))
         self._parallel = ParallelModel(
             recipe, seed, device, self._plain, self._peers, self._partners
         )

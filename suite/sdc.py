@@ -16,22 +16,15 @@ pytestmark = pytest.mark.scope("device")
 each_precision = pytest.mark.parametrize("precision", PRECISIONS, ids=lambda each: each.name)
 
 
-def _require_support(world: World, precision: Precision) -> None:
-    if not precision.is_on(world.device):
-        pytest.skip(f"this device does not compute in {precision.name}")
-
-
 @each_precision
-def test_training(world: World, vote: Vote, workload: Workload, precision: Precision) -> None:
+def test_training(vote: Vote, workload: Workload, precision: Precision) -> None:
     """A transformer with experts takes the same steps as on its peers."""
-    _require_support(world, precision)
     vote.hold(workload.training(precision))
 
 
 @each_precision
-def test_operations(world: World, vote: Vote, workload: Workload, precision: Precision) -> None:
+def test_operations(vote: Vote, workload: Workload, precision: Precision) -> None:
     """So does each kind of operation and its backward pass, on values of every size."""
-    _require_support(world, precision)
     vote.hold(workload.sweep(precision))
 
 

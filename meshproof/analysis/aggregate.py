@@ -106,8 +106,7 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
 
 def _with_stored_digests(record_set: RecordSet) -> Tally:
     stored = record_set.first(StoredDigests, RUNNER)
-    cast = (ballot for _, ballot in votes.first_ballots(_parts(record_set)))
-    return votes.tally(cast, stored.tally) if stored else {}
+    return votes.tally(votes.cast_in(record_set), stored.voters) if stored else {}
 
 
 def _parts(record_set: RecordSet) -> Iterator[CaseEnded]:

@@ -5,9 +5,7 @@ from dataclasses import replace
 
 from meshproof.core.records import Audit, AuditResult, CaseEnded, Location, Outcome, RankStatus
 from meshproof.core.results import Case, Cause, Status
-from meshproof.core.text import name_ranks, one_line
-
-_ALL_RIGHT = "every operation is right on every rank"
+from meshproof.core.text import name_ranks, one_line, some_of
 
 
 def with_audit(case: Case, parts: Sequence[CaseEnded], world_size: int) -> Case:
@@ -33,11 +31,13 @@ def with_audit(case: Case, parts: Sequence[CaseEnded], world_size: int) -> Case:
 def _cause(
     result: AuditResult, found: Sequence[Audit], outcomes: Sequence[Outcome]
 ) -> tuple[Cause | None, str]:
-    first = found[0]
+    first, unjudged = found[0], sorted({name for each in found for name in each.unjudged})
+    but = f" (but for {some_of(unjudged, 3)}, which the host cannot check)" * bool(unjudged)
+    all_right = f"every operation is right on every rank{but}"
     if result is AuditResult.CHANGED_IN_COLLECTIVE:
         return (
             Cause.COLLECTIVE,
-            f"{_ALL_RIGHT}, and the data changed in a collective: {first.message}",
+            f"{all_right}, and the data changed in a collective: {first.message}",
         )
     if result is AuditResult.WRONG_ON_PEER_TOO:
         return (
@@ -49,14 +49,14 @@ def _cause(
     if not any(each.failed_again for each in found):
         return None, "it passed when run again with the same seed, so the fault comes and goes"
     if first.of_own_check:
-        return Cause.SOFTWARE, f"{_ALL_RIGHT}, so the plan is at fault"
+        return Cause.SOFTWARE, f"{all_right}, so the plan is at fault"
     # A fault on the way reaches one rank first, and the others only with a later collective.
     if (
         all(each.ending is RankStatus.FAILED for each in outcomes)
         and len(set(map(_when, outcomes))) == 1
     ):
-        return Cause.SOFTWARE, f"{_ALL_RIGHT} and all are wrong alike, so the software is at fault"
-    return Cause.COLLECTIVE, f"{_ALL_RIGHT}, so the data changed in a collective"
+        return Cause.SOFTWARE, f"{all_right} and all are wrong alike, so the software is at fault"
+    return Cause.COLLECTIVE, f"{all_right}, so the data changed in a collective"
 
 
 def _when(outcome: Outcome) -> object:

@@ -5,18 +5,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from meshproof.analysis.metrics import readings
+from meshproof.analysis.record_set import RecordSet
 from meshproof.core.records import CaseEnded
-from meshproof.core.results import Case, NodeVerdict, Rank, Reproducer, Results, Status
+from meshproof.core.results import Case, NodeVerdict, Reproducer, Results, Status
 from meshproof.core.text import counted, name_ranks, one_line
-from meshproof.core.votes import Ballot, Standing, Tally
+from meshproof.core.votes import Ballot, Standing, Tally, Voters
 
 NO_PEER = "a device had no peer to vote with, and was held only against its own repeats"
 
-OF_OWN_EVIDENCE = (Standing.UNSTEADY, Standing.WRONG)  # which no wider vote overrules
+_OF_OWN_EVIDENCE = (Standing.UNSTEADY, Standing.WRONG)  # which no wider vote overrules
 
 _LOST = (Standing.OUTVOTED, Standing.UNSTEADY, Standing.WRONG)
 _BAD = (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
 _MOST_REPRODUCERS = 4  # of one case
+
+Device = tuple[str, int]  # a node's name, and a local rank
 
 
 def ballots(parts: Iterable[CaseEnded]) -> dict[int, Ballot]:
@@ -30,34 +33,53 @@ def first_ballots(parts: Iterable[CaseEnded]) -> Iterator[tuple[int, Ballot]]:
     return ((reading.rank, reading.ballot) for reading in first if reading.ballot)
 
 
-def tally(cast: Iterable[Ballot], stored: Tally) -> Tally:
-    """A digest that the host's answer showed to be wrong has no votes, however many gave it."""
-    counts = defaultdict(Counter[str], {key: Counter(each) for key, each in stored.items()})
-    every = list(cast)
-    for ballot in every:
-        counts[ballot.key][ballot.digest] += ballot.standing is not Standing.UNSTEADY
-    for ballot in every:
+def cast_in(record_set: RecordSet) -> Iterator[tuple[Device, Ballot]]:
+    names, size = record_set.node_names(), record_set.ranks_per_node()
+    for rank, ballot in first_ballots(part for _, part in record_set.every(CaseEnded)):
+        if 0 <= rank < size * len(names):
+            yield (names[rank // size], rank % size), ballot
+
+
+def tally(cast: Iterable[tuple[Device, Ballot]], stored: Voters) -> Tally:
+    """A device votes once for a digest, however often it gave it.
+
+    One that the host's answer showed to be wrong has no votes, however many devices gave it.
+    """
+    devices: dict[tuple[str, str], set[Device]] = defaultdict(set)
+    for key, digests in stored.items():
+        for digest, nodes in digests.items():
+            devices[key, digest] = {
+                (node, n) for node, count in nodes.items() for n in range(count)
+            }
+    refuted = set()
+    for device, ballot in cast:
+        devices[ballot.key, ballot.digest] |= (
+            set() if ballot.standing is Standing.UNSTEADY else {device}
+        )
         if ballot.standing is Standing.WRONG:
-            counts[ballot.key][ballot.digest] = 0
-    return {key: dict(each) for key, each in counts.items()}
+            refuted.add((ballot.key, ballot.digest))
+    counts: Tally = defaultdict(dict)
+    for (key, digest), voters in devices.items():
+        counts[key][digest] = 0 if (key, digest) in refuted else len(voters)
+    return dict(counts)
 
 
-def stored_in(*earlier: Results | None) -> Tally:
-    """The digests of the nodes that are not known to be bad. A node counts once."""
-    by_node: dict[str, list[Rank]] = {}
+def stored_in(*earlier: Results | None) -> Voters:
+    """The digests of the nodes that are not known to be bad."""
+    voters: Voters = {}
     for results in filter(None, earlier):
         bad = {node.name for node in results.nodes if node.verdict in _BAD}
-        by_node |= {name: [] for name in (rank.node for rank in results.ranks)}
-        for rank in results.ranks:
-            by_node[rank.node] += [rank] * (rank.node not in bad)
-    ranks = (rank for each in by_node.values() for rank in each)
-    return tally((Ballot(*each) for rank in ranks for each in rank.digests.items()), {})
+        ranks = (rank for rank in results.ranks if rank.node not in bad)
+        given = Counter((*each, rank.node) for rank in ranks for each in rank.digests.items())
+        for (key, digest, node), count in given.items():
+            voters.setdefault(key, {}).setdefault(digest, {})[node] = count
+    return voters
 
 
 def standing_in(counts: Tally, ballot: Ballot) -> Standing:
     """Among all who voted. Faults do not agree by chance, so the largest side is right."""
     digests = counts.get(ballot.key, {})
-    if ballot.standing in OF_OWN_EVIDENCE or ballot.digest not in digests:
+    if ballot.standing in _OF_OWN_EVIDENCE or ballot.digest not in digests:
         return ballot.standing
     own, most = digests[ballot.digest], max(digests.values())
     if own < most or not own:

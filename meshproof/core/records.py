@@ -17,7 +17,7 @@ from meshproof.core import legacy
 from meshproof.core.coverage import Coverage
 from meshproof.core.measurements import Measurements
 from meshproof.core.serialization import from_data, to_data
-from meshproof.core.votes import Tally
+from meshproof.core.votes import Voters
 
 PROTOCOL = 1
 RUNNER = -1  # the writer of the runner's own records
@@ -206,6 +206,7 @@ class Audit:
     message: str = ""
     location: Location | None = None
     operations: int = 0  # that were compared
+    unjudged: tuple[str, ...] = ()  # the operations that the host could give no answer for
     failed_again: bool = False
     of_own_check: bool = False  # a user's, whose plan may be wrong on only some ranks
 
@@ -306,7 +307,7 @@ class Comparison:
 class StoredDigests:
     """Those of the run that the runner was given as a baseline, which vote too."""
 
-    tally: Tally
+    voters: Voters
 
 
 @dataclass(frozen=True)

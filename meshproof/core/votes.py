@@ -27,3 +27,5 @@ class Ballot:
 
 # For each key, how many devices gave each digest.
 Tally = dict[str, dict[str, int]]
+# And of which nodes they are, so that one which is tested again does not vote twice.
+Voters = dict[str, dict[str, dict[str, int]]]

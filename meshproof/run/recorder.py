@@ -75,8 +75,8 @@ class Recorder:
 
     def add_digests_of(self, *stored: Results | None) -> None:
         """Their devices vote too, so that a node tested alone has peers."""
-        if self.has_begun and (tally := votes.stored_in(*stored)):
-            self.write(StoredDigests(tally))
+        if self.has_begun and (voters := votes.stored_in(*stored)):
+            self.write(StoredDigests(voters))
 
     def finish(self, end: End, compare: Callable[[RecordSet], Comparison] | None = None) -> None:
         """A comparison goes before the end, so that no log can lose it and still seem whole."""

@@ -10,6 +10,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -49,6 +50,14 @@ def use_full_precision() -> None:
     """TF32 keeps 10 bits of a float32's 23, which would make a healthy GPU look wrong."""
     torch.set_float32_matmul_precision("highest")
     torch.backends.cudnn.allow_tf32 = False
+
+
+def shortens_float32() -> bool:
+    """Whether products may now drop bits of their inputs, as TF32 does."""
+    backends: Any = torch.backends
+    kinds = [backends.cuda.matmul, backends.mkldnn.matmul]
+    kinds += [backends.cudnn.conv] * torch.cuda.is_initialized()
+    return any(each.fp32_precision in ("tf32", "bf16") for each in kinds)
 
 
 def seed(device: str, number: int) -> None:

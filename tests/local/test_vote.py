@@ -52,6 +52,7 @@ def test_a_finding_says_which_elements_and_bits_differ(ran):
 def test_what_is_not_deterministic_anywhere_is_listed_and_passes(ran):
     for case in ("flaky_everywhere", "refused_as_not_deterministic", "healthy_with_no_peer"):
         assert ran.case(f"test_{case}")["status"] == "passed", ran.output
+    assert ran.case("precision_that_some_lack")["status"] == "skipped"
     listed = [f"not deterministic, and so not voted on: aten.{name}" for name in ("mm", "mv")]
     assert {*listed, NO_PEER} <= set(ran.results["caveats"])
 

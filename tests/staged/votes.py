@@ -99,6 +99,10 @@ def test_wrong_digests(hold):
     hold({1: KernelFault("aten.mul.Tensor", flip(0), torch.int64)})
 
 
+def test_precision_that_some_lack(vote, workload, world):
+    vote.hold([] if world.rank < 2 else workload.sample()[1:3])
+
+
 def test_healthy_with_no_peer(hold, world):
     with threads(2 if world.rank == 3 else 1):
         hold({})

@@ -12,7 +12,7 @@ from torch import Tensor
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.records import Phase
 from meshproof.node.faults.injection import Fault, Injection
-from meshproof.testing import torch_dispatch
+from meshproof.testing import devices, torch_dispatch
 from meshproof.testing.sdc.differences import bits_of
 from meshproof.testing.torch_dispatch import Call
 from meshproof.testing.world import World
@@ -109,10 +109,6 @@ def _swapped(values: Tensor) -> None:
     values[:2] = values[:2].flip(0)
 
 
-def _has_majority(world: World, _: RankConfig) -> bool:
-    return world.size >= _FEWEST_IN_A_MAJORITY
-
-
 def _fault(number: int, name: str, effect: str, case: str, fault: KernelFault) -> Fault:
     def rank() -> int:
         return number % dist.get_world_size()
@@ -123,7 +119,11 @@ def _fault(number: int, name: str, effect: str, case: str, fault: KernelFault) -
             fault.inject(injection)
 
     # A fault that strikes once is found by the device's own repeats, in a world of any size.
-    judged = (lambda *_: True) if fault.once else _has_majority
+    def judged(world: World, _: RankConfig) -> bool:
+        # A GPU does not survive an index that is out of range.
+        survives = fault.overload != "aten.randint" or devices.uses_host_kernels(world.device)
+        return survives and (fault.once or world.size >= _FEWEST_IN_A_MAJORITY)
+
     return Fault(name, f"on one rank, {effect}", inject, (f"sdc::{case}",), judged=judged)
 
 

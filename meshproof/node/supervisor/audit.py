@@ -20,8 +20,8 @@ class Audits:
 
     async def follow(self, order: RunCase, scope: Scope, failed: CaseResult) -> CaseResult:
         """The result of the failed case, with what its audit found."""
-        self._explained |= scope in (Scope.DEVICE, Scope.LINK)
         whole = failed.world_is_usable and LEFT not in failed.words
+        self._explained |= whole and scope in (Scope.DEVICE, Scope.LINK)
         if self._explained or scope is not Scope.TRAINING or not whole:
             return failed
         try:

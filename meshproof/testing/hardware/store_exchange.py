@@ -66,7 +66,9 @@ class StoreExchange:
             keys = [f"{key}/{rank}" for rank in range(self._world.size)]
             self._store.wait(keys, _FOR_EVER)
             self.post(key, choose([json.loads(value) for value in self._store.multi_get(keys)]))
-        return self.read(key)
+        answer = self.read(key)
+        self._store.delete_key(f"{key}/{self._world.rank}")  # hours of repeats would fill the store
+        return answer
 
     @contextlib.contextmanager
     def in_turn(self) -> Iterator[None]:

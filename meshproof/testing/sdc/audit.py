@@ -6,14 +6,14 @@ doubt, and a rank is wrong once another rank has got the same inputs right.
 
 import heapq
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from meshproof.core.records import Audit, AuditResult, Location
-from meshproof.testing import torch_dispatch
+from meshproof.testing import devices, torch_dispatch
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.sdc import float64
@@ -50,7 +50,7 @@ class Auditor(torch_dispatch.Watching):
         self._collectives = CollectiveAudit(self._exchange)
         self._doubts: list[_Doubt] = []
         self._numbers, self._compared = itertools.count(), 0
-        self._noise = torch.Generator().manual_seed(0)
+        self._unjudged: set[str] = set()
 
     def _watch(self, call: Call) -> Any:
         self._evidence.step()
@@ -61,7 +61,11 @@ class Auditor(torch_dispatch.Watching):
         before = call.copied() if call.operator.written else call
         result = call.run()
         outputs = call.outputs(result)
-        if any(map(self._is_under_test, outputs)) and (answers := float64.answer(before)):
+        if call.operator.is_random or not any(map(self._is_under_test, outputs)):
+            return result
+        if (answers := float64.answer(before)) is None:
+            self._unjudged.add(call.operator.name)
+        else:
             self._compared += 1
             for index, (output, right) in enumerate(zip(outputs, answers, strict=False)):
                 if self._is_under_test(output) and output.shape == right.shape:
@@ -79,14 +83,17 @@ class Auditor(torch_dispatch.Watching):
         return narrow and tensor.device == self._world.device and tensor.numel() > 0
 
     def _compare(self, call: Call, index: int, output: Tensor, right: Tensor) -> None:
-        eps, tiny = float64.resolution(output.dtype)
-        right, error = right.double(), float(float64.errors(output, right.double()).max())
-        rounding = eps * float(right.abs().nan_to_num(0, 0).max()) + tiny
-        if error <= _ROUNDINGS * rounding or sum(x.nbytes for x in call.inputs()) > _MOST_BYTES:
+        right = right.double()
+        error, rounding = (
+            float(float64.errors(output, right).max()),
+            float64.rounding(right, output.dtype),
+        )
+        if error <= _ROUNDINGS * rounding:
             return
-        # How far the answer moves when the inputs move by a rounding.
-        moved = float64.answer(call, lambda x: x * (1 + eps * self._random_like(x)))
-        rounding += float((moved[index] - right).abs().nan_to_num(0, 0).max()) if moved else 0
+        if sum(each.nbytes for each in call.inputs()) > _MOST_BYTES:
+            self._unjudged.add(call.operator.name)
+            return
+        rounding += float64.sensitivity(call, index, right, output.dtype)
         if error > _ROUNDINGS * rounding:
             precision = str(output.dtype).removeprefix("torch.")
             what = (call.operator.name, precision, tuple(output.shape))
@@ -96,19 +103,17 @@ class Auditor(torch_dispatch.Watching):
             # The earliest, since later ones may only follow from it, and then the gravest.
             self._doubts[1:] = heapq.nlargest(_MOST_DOUBTS - 1, self._doubts[1:])
 
-    def _random_like(self, tensor: Tensor) -> Tensor:
-        return torch.randn(tensor.shape, dtype=torch.float64, generator=self._noise)
-
     def conclude(self) -> Audit:
         doubts = sorted(self._doubts, key=lambda each: each.number)
         found = [
             self._judged(doubt, second)
-            for doubt, second in zip(doubts, self._second_results(doubts), strict=True)
+            for doubt, second in zip(doubts, self._second_results(doubts), strict=False)
         ]
         if changed := self._collectives.first_change():
             found.append(Audit(self._world.rank, AuditResult.CHANGED_IN_COLLECTIVE, changed))
-        found.append(Audit(self._world.rank, AuditResult.RIGHT, operations=self._compared))
-        return min(filter(None, found), key=lambda each: list(AuditResult).index(each.result))
+        found.append(Audit(self._world.rank, AuditResult.RIGHT))
+        first = min(filter(None, found), key=lambda each: list(AuditResult).index(each.result))
+        return replace(first, operations=self._compared, unjudged=tuple(sorted(self._unjudged)))
 
     def _second_results(self, doubts: list[_Doubt]) -> list[Tensor]:
         """From the rank that is furthest away, and so on another node if there is one."""
@@ -119,10 +124,13 @@ class Auditor(torch_dispatch.Watching):
             call = Call.unpacked(packed, self._world.device)
             results.append(call.outputs(call.run())[index].cpu())
         exchange.forget_tensors(f"asked/{asker}")
-        exchange.post_tensors(f"answered/{asker}", results)
-        answered: list[Tensor] = exchange.read_tensors(f"answered/{rank}")
+        model = devices.model(self._world.device)
+        exchange.post_tensors(f"answered/{asker}", (model, results))
+        their_model, answered = exchange.read_tensors(f"answered/{rank}")
         exchange.forget_tensors(f"answered/{rank}")
-        return answered
+        if their_model != model:  # it may round in other ways
+            self._unjudged.update(each.call.operator.name for each in doubts)
+        return answered if their_model == model else []
 
     def _judged(self, doubt: _Doubt, second: Tensor) -> Audit | None:
         rank, at = self._world.rank, doubt.location

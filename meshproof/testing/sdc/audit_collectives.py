@@ -24,6 +24,7 @@ _COLLECTIVES = {
     "_c10d_functional.all_gather_into_tensor": (_GATHER, "input"),
     "_c10d_functional.reduce_scatter_tensor": (_SCATTER, "input"),
 }
+_MOST_RANKS = 32  # each reads from every other
 _MOST_BYTES = 64 << 20  # that a rank reads from one group
 
 
@@ -50,7 +51,7 @@ class CollectiveAudit:
         sent = torch_dispatch.tensors_in(call.named(argument))[0]
         self._bytes[ranks] += sent.nbytes * len(ranks)
         fits = self._bytes[ranks] <= _MOST_BYTES and reduction in ("sum", "avg")
-        if not fits or not sent.is_floating_point():
+        if not fits or len(ranks) > _MOST_RANKS or not sent.is_floating_point():
             return call.run()
         sent = sent.detach().to("cpu", copy=True)
         result = call.run()

@@ -15,7 +15,8 @@ def digest(tensor: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
     """Each word times a weight for its place, summed with wrap-around, which needs no order."""
     (inner, outer), size = weights, weights[0].numel()
     words = tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
-    words = words if words.numel() % 4 else words.view(torch.int32)
+    if words.numel() % 4 == 0:
+        words = (words.clone() if words.storage_offset() % 4 else words).view(torch.int32)
     rows, rest = divmod(words.numel(), size)
     total = ((words[rows * size :] if rows else words) * inner[:rest]).sum()
     if rows:

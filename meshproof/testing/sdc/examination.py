@@ -8,12 +8,15 @@ from torch import Tensor
 from meshproof.core.records import Location, Phase
 from meshproof.testing.sdc import differences, float64, reproducer
 from meshproof.testing.sdc.digest import weights_on
+from meshproof.testing.sdc.float64 import Doubt
 from meshproof.testing.sdc.ruling import Testimony
-from meshproof.testing.sdc.trace import Trace, Tracer
+from meshproof.testing.sdc.trace import Trace, Tracer, settings_of
 from meshproof.testing.sdc.work import Piece
 
 _REPEATS = 3
-_ROUNDINGS = 64  # by which sums in another order may differ, of the largest value
+# Sums in another order differ by at most so many roundings of the largest value, and this share.
+_ROUNDINGS, _MOST_SHARE = 64, 1 / 64
+_MOST_BYTES = 64 << 20  # of an output that is compared element by element
 _PHASES = {Phase.FORWARD: "forward pass", Phase.BACKWARD: "backward pass", Phase.UPDATE: "update"}
 
 
@@ -32,10 +35,12 @@ class Examination:
 
     @property
     def values(self) -> Tensor | None:
-        """On the CPU. None if they were not kept, and never came again."""
+        """On the CPU. None if they are too large, or were not kept and never came again."""
         traces = (each for each in (self._trace, *self._like) if self._gave(each, self.digest))
         kept = (each.outputs[self._position].values for each in traces)
-        return next((each.cpu() for each in kept if each is not None), None)
+        return next(
+            (each.cpu() for each in kept if each is not None and each.nbytes <= _MOST_BYTES), None
+        )
 
     def testimony(self, rank: int) -> Testimony:
         same = sum(self._gave(each, self.digest) for each in self._like)
@@ -45,12 +50,13 @@ class Examination:
         varies = same < len(self._like) and all(_near(each, values[0]) for each in values)
         return Testimony(rank, self.digest, same == _REPEATS, varies)
 
-    def is_wrong_beside(self, other: Tensor | None) -> bool:
+    def doubt_beside(self, other: Tensor | None) -> Doubt:
         """By the host's answer."""
         call, own = next((each.call for each in self._like if each.call), None), self.values
-        if call is None or own is None or other is None or not (right := float64.answer(call)):
-            return False
-        return float64.convicts(own, other, right[self._output.index])
+        if call is None or own is None or other is None:
+            return Doubt.NONE
+        with settings_of(self._piece):
+            return float64.doubt_of(own, other, call, self._output.index)
 
     def what(self) -> str:
         at = self.location
@@ -63,7 +69,7 @@ class Examination:
         """Says how it differs from the result that has this digest."""
         own, again = self.values, sum(not self._gave(each, digest) for each in self._repeats)
         kind = {0: "transient", _REPEATS: "persistent"}.get(again, "intermittent")
-        lines = ["the values were not kept, and did not come again"]
+        lines = ["the values are not at hand to be compared"]
         if own is not None and other is not None:
             lines = differences.describe(own, other) or self._fault_in_the_digest(own)
         return [*lines, f"{kind}: it differed again in {again} of {_REPEATS} more runs"]
@@ -99,4 +105,6 @@ def _near(one: Tensor, other: Tensor) -> bool:
     eps, _ = float64.resolution(one.dtype)
     one, other = one.cpu().double(), other.cpu().double()
     largest = float(other.abs().nan_to_num(0, 0).max())
-    return torch.allclose(one, other, rtol=0, atol=_ROUNDINGS * eps * largest, equal_nan=True)
+    return torch.allclose(
+        one, other, rtol=0, atol=min(_ROUNDINGS * eps, _MOST_SHARE) * largest, equal_nan=True
+    )

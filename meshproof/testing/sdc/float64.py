@@ -1,14 +1,17 @@
 """One operation's answer as the host works it out in float64, from the same inputs."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from meshproof.testing import devices
 from meshproof.testing.torch_dispatch import Call
 
-_CLEARLY = 8  # times further from the answer than rounding explains
+_NUDGES = 3  # one may move a single value very little by chance
+_CLEARLY = 32  # times further from the answer than rounding explains
 _FEWEST_EXACT = 256  # fewer values may all be rounded best by chance
 
 
@@ -42,22 +45,50 @@ def errors(values: Tensor, right: Tensor) -> Tensor:
 
 def resolution(dtype: torch.dtype) -> tuple[float, float]:
     """The relative size of a rounding, and the least size that is never flushed to zero."""
-    return (torch.finfo(dtype).eps, torch.finfo(dtype).tiny) if dtype.is_floating_point else (0, 0)
+    if not dtype.is_floating_point:
+        return 0, 0
+    shortened = dtype is torch.float32 and devices.shortens_float32()
+    return torch.finfo(torch.bfloat16 if shortened else dtype).eps, torch.finfo(dtype).tiny
 
 
-def convicts(own: Tensor, other: Tensor, right: Tensor) -> bool:
-    """Whether, of two results on the CPU that differ, the answer shows `own` to be wrong."""
-    if own.shape != right.shape:
-        return False
-    if not own.is_floating_point():
-        return torch.equal(other, right) and not torch.equal(own, right)
-    if not (differs := own.double() != other.double()).any():
-        return False
+def rounding(right: Tensor, dtype: torch.dtype) -> float:
+    """One rounding of the answer's largest value."""
+    eps, tiny = resolution(dtype)
+    return eps * float(right.abs().nan_to_num(0, 0).max()) + tiny
+
+
+def sensitivity(call: Call, index: int, right: Tensor, dtype: torch.dtype) -> float:
+    """How far the answer moves when the inputs move by a rounding. Far, where a sum cancels."""
+    eps, _ = resolution(dtype)
+    noise = torch.Generator().manual_seed(0)
+
+    def nudged(x: Tensor) -> Tensor:
+        return x * (1 + eps * torch.randn(x.shape, dtype=x.dtype, generator=noise))
+
+    tries = filter(None, (answer(call, nudged) for _ in range(_NUDGES)))
+    return max((float((t[index] - right).abs().nan_to_num(0, 0).max()) for t in tries), default=0)
+
+
+class Doubt(IntEnum):
+    """What the answer says of one result, beside another that differs."""
+
+    NONE = 0
+    LESS_EXACT = 1  # the other is rounded best in every element
+    WRONG = 2  # the other is right, and no rounding explains this one
+
+
+def doubt_of(own: Tensor, other: Tensor, call: Call, index: int) -> Doubt:
+    """Both results are on the CPU."""
+    if not (answers := answer(call)) or own.shape != (right := answers[index]).shape:
+        return Doubt.NONE
     best = right.to(own.dtype).double()
-    if own.numel() >= _FEWEST_EXACT and torch.equal(other.double(), best):
-        # Most kernels are a rounding off here and there, so one that never is rounds exactly.
-        return True
-    mine, theirs = errors(own, right), errors(other, right)
-    eps, tiny = resolution(own.dtype)
-    usual = max(float(theirs.max()), eps * float(right[differs].abs().nan_to_num(0).max()), tiny)
-    return float(mine[differs].max()) > _CLEARLY * usual
+    if own.is_floating_point():
+        usual = rounding(right, own.dtype) + sensitivity(call, index, right, own.dtype)
+        if errors(other, right).max() <= usual and errors(own, right).max() > _CLEARLY * usual:
+            return Doubt.WRONG
+    is_best = [torch.equal(each.double(), best) for each in (own, other)]
+    return (
+        Doubt.LESS_EXACT
+        if is_best == [False, True] and own.numel() >= _FEWEST_EXACT
+        else Doubt.NONE
+    )

@@ -109,4 +109,33 @@ def updates(inputs: Inputs) -> Iterator[Tensor]:
         sgd = torch.optim.SGD(weights[:1], 0.1, 0.9, foreach=foreach)
         for optimizer in (sgd, sgd, torch.optim.AdamW(weights, eps=1e-4, foreach=foreach)):
             optimizer.step()
+    torch.optim.AdamW(weights[1:], eps=1e-4, fused=True).step()
     yield from ()
+
+
+def bookkeeping(inputs: Inputs) -> Iterator[Tensor]:
+    """What FSDP, DDP and recomputation do around a model: before it, in its hooks and after it."""
+    leaf, weight = inputs.new(), inputs.new(inputs.columns, inputs.columns).detach()
+
+    def work(*_: Tensor) -> None:
+        x, rows = leaf.detach().clone(), torch.arange(1, len(leaf), device=inputs.device)
+        places, zeros = torch.cat([rows[rows - 1], rows.clone() + 1]), torch.zeros_like(x)
+        outside = (
+            (places < 2) | (places >= 9) | (places != 5) | (places == 3) | (places > places[0])
+        )
+        places.copy_(torch.where(outside * (places != places[1]).all(), places, 0).sum())
+        torch.cat([x[:1], x[1:].div_(3).div_(x[0])], out=zeros).index_put_((rows,), x[0])
+        torch._foreach_copy_([zeros.fill_(1)], [torch.mul(x, 2, out=x.new_zeros(x.shape))])
+        torch._foreach_mul_([x], 0.5)
+        torch._foreach_add_([x], [functional.gelu(torch.addmm(x[0], x, weight))])
+        torch._foreach_zero_([functional.pad(torch.where(x > 0, x, 0.0), (0, 1))])
+        for made in (torch.zeros, torch.ones):
+            made(inputs.columns, dtype=x.dtype, device=x.device).normal_().uniform_().bernoulli_(
+                0.5
+            )
+
+    work()
+    (result := leaf * 2).register_hook(work)
+    yield result
+    with torch.no_grad():
+        work()

@@ -4,11 +4,12 @@ import functools
 import hashlib
 import os
 import platform
+import secrets
 from pathlib import Path
 
 import torch
 
-from meshproof.testing import devices
+from meshproof.testing import devices, torch_dispatch
 
 # The variables with which libraries are told to choose other kernels.
 _OF_ACCELERATORS = (
@@ -17,6 +18,7 @@ _OF_ACCELERATORS = (
     *("HIPBLASLT_", "ONEDNN_", "DNNL_", "PYTORCH_CUDA_ALLOC_", "PYTORCH_ALLOC_"),
 )
 _OF_CPUS = ("MKL_", "ONEDNN_", "DNNL_", "OPENBLAS_", "OMP_DYNAMIC", "TORCH_MKLDNN_")
+_THIS_PROCESS = secrets.token_hex()
 
 
 def likeness(device: torch.device) -> str:
@@ -33,12 +35,15 @@ def likeness(device: torch.device) -> str:
         parts += [devices.cpu_features(), platform.libc_ver()]
     else:
         parts += devices.kernel_choosers(device)
+        if os.environ.get("PYTORCH_TUNABLEOP_ENABLED") == "1":
+            parts.append(_THIS_PROCESS)  # it has chosen its own kernels, by their time
     return repr(parts)
 
 
 @functools.cache
 def _source_of_the_work() -> str:
     """Digests of another release of meshproof are of other work."""
-    names = ("digest", "inputs", "operations", "trace", "training", "work")
-    files = (Path(__file__).with_name(f"{name}.py") for name in names)
+    names = ("digest", "inputs", "operations", "trace", "training", "vote", "work")
+    files = [Path(__file__).with_name(f"{name}.py") for name in names]
+    files += [Path(module.__file__ or "") for module in (devices, torch_dispatch)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

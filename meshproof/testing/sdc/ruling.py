@@ -1,10 +1,11 @@
 """Who is right, where peers first differ."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from meshproof.core.votes import Standing
+from meshproof.testing.sdc.float64 import Doubt
 
 # Of the peers, which must all vary from run to run before that is put down to the operation.
 _NEARLY_ALL = 0.9
@@ -34,18 +35,21 @@ def is_nondeterministic(testimonies: Sequence[Testimony]) -> bool:
     return varying > 1 and varying >= _NEARLY_ALL * len(testimonies)
 
 
-def rule(testimonies: Sequence[Testimony], convicted: set[int]) -> dict[int, Standing]:
-    """The ranks that lose. `convicted` are those whose host's answer shows them to be wrong."""
+def rule(testimonies: Sequence[Testimony], doubts: Mapping[int, Doubt]) -> dict[int, Standing]:
+    """The ranks that lose. `doubts` are those that each rank's own host has of its result."""
     every = sides(testimonies)
-    wrong = [side for side in every if not convicted.isdisjoint(side)]
     unsteady = {each.rank for each in testimonies if not each.steady}
-    if 0 < len(wrong) < len(every):
-        return {rank: Standing.WRONG for side in wrong for rank in side}
+
+    def doubted(doubt: Doubt) -> list[int]:
+        found = [side for side in every if any(doubts.get(rank) == doubt for rank in side)]
+        return [rank for side in found for rank in side] if len(found) < len(every) else []
+
+    if wrong := doubted(Doubt.WRONG):
+        return dict.fromkeys(wrong, Standing.WRONG)
     if 2 * len(every[0]) > len(testimonies):
-        outside = (rank for side in every[1:] for rank in side)
-        return {
-            rank: Standing.UNSTEADY if rank in unsteady else Standing.OUTVOTED for rank in outside
-        }
-    if 0 < len(unsteady) < len(testimonies):
-        return dict.fromkeys(unsteady, Standing.UNSTEADY)
-    return dict.fromkeys((each.rank for each in testimonies), Standing.UNDECIDED)
+        losers = [rank for side in every[1:] for rank in side]
+    elif 0 < len(unsteady) < len(testimonies):
+        losers = sorted(unsteady)
+    elif not (losers := doubted(Doubt.LESS_EXACT)):
+        return dict.fromkeys((each.rank for each in testimonies), Standing.UNDECIDED)
+    return {rank: Standing.UNSTEADY if rank in unsteady else Standing.OUTVOTED for rank in losers}

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,9 +50,12 @@ class Trace:
 
 
 class Tracer:
-    def __init__(self, device: torch.device, room: int) -> None:
+    def __init__(
+        self, device: torch.device, room: int, warm_up: Callable[[], None] = lambda: None
+    ) -> None:
         """It keeps copies of outputs, up to `room` bytes, since a fault may never strike again."""
         self._device, self._room, self._weights = device, room, weights_on(str(device))
+        self._warm_up = warm_up
         self.left_out: set[str] = set()  # operators that are not deterministic here
 
     def run(self, piece: Piece, examined: tuple[int, Output] | None = None) -> Trace:
@@ -92,8 +95,9 @@ class Tracer:
                     digests.append(self.digest(output))
             return result
 
+        self._warm_up()
         try:
-            with _settings(piece), torch_dispatch.Watching(watch):
+            with settings_of(piece), torch_dispatch.Watching(watch):
                 piece.run(on_step)
         except (RuntimeError, IndexError) as error:
             trace.error = error
@@ -129,7 +133,7 @@ class Tracer:
 
 
 @contextlib.contextmanager
-def _settings(piece: Piece) -> Iterator[None]:
+def settings_of(piece: Piece) -> Iterator[None]:
     cudnn = torch.backends.cudnn
     mode, benchmark = torch.get_deterministic_debug_mode(), cudnn.benchmark
     torch.set_deterministic_debug_mode("error")

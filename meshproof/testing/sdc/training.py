@@ -11,7 +11,8 @@ from meshproof.testing.sdc.inputs import Inputs
 
 def training(inputs: Inputs, float8: bool = False) -> Iterator[Tensor]:
     """Mixed precision, with a dense layer and one of experts. It yields each step's loss."""
-    device, width, length, experts = inputs.device, inputs.columns, inputs.rows // 4, 4
+    device, width, experts = inputs.device, inputs.columns, 4
+    length = inputs.rows // (16 if width > 256 else 4)
     head, wide = (16 if width % 64 else 64), torch.promote_types(inputs.dtype, torch.float32)
     shapes = [(4 * width, width), (width,), (experts, width), (width, 2 * width)]
     shapes += [(4 * width, width), (experts, width, 2 * width), (experts, width, width)]
@@ -32,7 +33,9 @@ def training(inputs: Inputs, float8: bool = False) -> Iterator[Tensor]:
         return y
 
     def attention(x: Tensor, into: Tensor, out: Tensor) -> Tensor:
-        query, key, value = linear(x, into).view(4, length, 3, -1, head).permute(2, 0, 3, 1, 4)
+        query, key, value = (
+            linear(x, into).view(-1, length, 3, width // head, head).permute(2, 0, 3, 1, 4)
+        )
         query, key = (each * cos + each.roll(head // 2, -1) * sin for each in (query, key))
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         return linear(mixed.transpose(1, 2).reshape(-1, width), out)
@@ -43,14 +46,14 @@ def training(inputs: Inputs, float8: bool = False) -> Iterator[Tensor]:
 
     for _ in range(2):
         table, last, router, down, up, ups, downs, *rest = (w.to(inputs.dtype) for w in masters)
-        tokens, targets = inputs.integers(len(table), 2, 4 * length)
+        tokens, targets = inputs.integers(len(table), 2, inputs.rows)
         x = functional.embedding(tokens, table)
         x = x + attention(functional.rms_norm(x, [width], rest[2]), rest[0], rest[1])
         x = x + linear(gated(linear(functional.rms_norm(x, [width], rest[3]), up)), down)
         x = x + attention(functional.layer_norm(x, [width], rest[6]), rest[4], rest[5])
         normed = functional.rms_norm(x, [width], rest[7])
         # Each expert takes an equal share of the tokens, so that the host need not count them.
-        share, chosen = functional.linear(normed, router).softmax(-1).t().topk(length)
+        share, chosen = functional.linear(normed, router).softmax(-1).t().topk(len(x) // experts)
         routed = gated(normed[chosen] @ ups) @ downs * share[..., None]
         x = x.index_add(0, chosen.flatten(), routed.flatten(0, 1))
         logits = linear(functional.rms_norm(x, [width], last), table)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
+import pytest
 from torch import Tensor
 
 from meshproof.core.text import counted, name_ranks, some_of
@@ -20,6 +21,7 @@ from meshproof.testing.evidence import Evidence
 from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.sdc import ruling
 from meshproof.testing.sdc.examination import Examination
+from meshproof.testing.sdc.float64 import Doubt
 from meshproof.testing.sdc.peers import likeness
 from meshproof.testing.sdc.ruling import Testimony
 from meshproof.testing.sdc.trace import Trace, Tracer
@@ -50,6 +52,8 @@ class Vote:
         while dispute:
             self._settle(dispute[1] if dispute[0] == key and self._is_voting else None)
             _, dispute = self._poll(key)
+        if not work:  # only now, since the ranks that have some have counted on this one
+            pytest.skip("this device does not compute in that precision")
         if sizes[key] == 1:
             self._hold_against_itself()
         errors = [each.error for each in self._traces if each.error]
@@ -66,10 +70,9 @@ class Vote:
         device = self._world.device
         sharers = self._world.size if self._world.shares_device else 1
         room = _ROOM_ON_CPUS if device.type == "cpu" else devices.free_bytes(device) // sharers // 3
-        self._tracer = Tracer(device, room)
+        self._tracer = Tracer(device, room, self._before_each)
         self._tracer.left_out |= left_out
         for piece in self._work:
-            self._before_each()
             self._traces.append(self._tracer.run(piece))
             self._evidence.step()
         if self._tracer.left_out != left_out:  # so that all of its calls are treated alike
@@ -108,8 +111,7 @@ class Vote:
         if rank in leaders:
             exchange.post_tensors(f"{topic}/{rank}", examination.values)
         other = exchange.read_tensors(f"{topic}/{facing}") if rank in sides["compared"] else None
-        convicted = examination.is_wrong_beside(other)
-        losers = exchange.decide((testimony, convicted), _losers)
+        losers = exchange.decide((testimony, examination.doubt_beside(other)), _losers)
         if rank in leaders:
             exchange.forget_tensors(f"{topic}/{rank}")
         if str(rank) in losers:
@@ -138,7 +140,6 @@ class Vote:
     def _hold_against_itself(self) -> None:
         self._standing = Standing.ALONE
         for piece, first in zip(self._work, self._traces, strict=True):
-            self._before_each()
             second = self._tracer.run(piece)
             self._evidence.step()
             if place := _first_difference([first.digests], [second.digests]):
@@ -176,9 +177,7 @@ class Vote:
                 f"not deterministic, and so not voted on: {some_of(left_out, 12)}"
             )
         digest = _hash(self._digests())
-        self._evidence.ballot = Ballot(
-            _hash((key, left_out)), digest, self._standing, self._reproducer
-        )
+        self._evidence.ballot = Ballot(key, digest, self._standing, self._reproducer)
 
 
 def _hash(value: object) -> str:
@@ -222,5 +221,5 @@ def _sides(given: list[Any]) -> dict[str, Any] | None:
 
 def _losers(given: list[Any]) -> dict[int, str]:
     testimonies = [Testimony(*testimony) for testimony, _ in filter(None, given)]
-    convicted = {testimony[0] for testimony, wrong in filter(None, given) if wrong}
-    return {rank: each.value for rank, each in ruling.rule(testimonies, convicted).items()}
+    doubts = {testimony[0]: Doubt(doubt) for testimony, doubt in filter(None, given)}
+    return {rank: each.value for rank, each in ruling.rule(testimonies, doubts).items()}

@@ -20,6 +20,7 @@ _SWEEP = (
     operations.updates,
 )
 _PRODUCTS = (operations.products, operations.attention, operations.convolutions)
+_MOST_SIDE = 4096  # which fills any device, and leaves room on one of 16 GB
 _MOST_SMALL = 24
 
 
@@ -54,24 +55,27 @@ class Workload:
     """`side` is that of matrices whose products fill the device."""
 
     def __init__(self, device: torch.device, side: int, seed: int) -> None:
-        self._device, self._side, self._seed = str(device), side, seed
+        self._device, self._side, self._seed = str(device), min(side, _MOST_SIDE), seed
+        self._precisions = [each for each in PRECISIONS if each.is_on(device)]
         narrow = "bfloat16" if devices.computes_in(device, torch.bfloat16) else "float16"
         self._usual = [each for each in PRECISIONS if each.name in ("float32", narrow)]
 
     def training(self, precision: Precision) -> list[Piece]:
         """With sequences of an aligned length, and of an odd one."""
         draw, width = self._draws("training", precision), self._side // 4
-        lengths = (self._side // 4, self._side // 8 + 1 + 2 * draw.randrange(8))
+        batch = 16 if width > 256 else 4  # as `training` has it
+        lengths = (self._side // batch, self._side // batch // 2 + 1 + 2 * draw.randrange(8))
         options = {"float8": True} if precision.name == "float8" else {}
         return [
             Piece(
                 training,
-                Inputs(self._device, precision.result, "usual", 4 * length, width, False),
+                Inputs(self._device, precision.result, "usual", batch * length, width, False),
                 draw.getrandbits(32),
                 precision.name == "tf32",
                 options,
             )
             for length in lengths
+            if precision in self._precisions
         ]
 
     def sweep(self, precision: Precision) -> list[Piece]:
@@ -80,12 +84,14 @@ class Workload:
         functions = {
             "float8": (operations.narrow_products,),
             "tf32": _PRODUCTS,
+            **dict.fromkeys(("float32", "bfloat16"), (*_SWEEP, operations.bookkeeping)),
             "float64": (*_SWEEP, operations.integers),
         }.get(precision.name, _SWEEP)
         return [
             Piece(function, inputs, draw.getrandbits(32), precision.name == "tf32")
             for inputs in self._varied(precision.result, draw)
             for function in functions
+            if precision in self._precisions
         ]
 
     def sample(self) -> list[Piece]:

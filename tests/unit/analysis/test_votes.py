@@ -6,7 +6,7 @@ from meshproof.core.votes import Ballot, Standing
 
 
 def standings(*cast, stored=None):
-    counts = tally(cast, stored or {})
+    counts = tally([((f"node{n}", 0), each) for n, each in enumerate(cast)], stored or {})
     return [standing_in(counts, each) for each in cast]
 
 
@@ -36,10 +36,17 @@ def test_a_flaky_device_is_not_cleared_by_the_run_that_went_well():
 
 def test_only_like_devices_serve_a_lone_one():
     lone = ballot("a", Standing.ALONE)
-    assert standings(lone, stored={"unlike": {"b": 9}}) == [Standing.ALONE]
-    assert standings(lone, stored={"like": {"a": 1}}) == [Standing.AGREED]
-    assert standings(lone, stored={"like": {"b": 1}}) == [Standing.UNDECIDED]
-    assert standings(lone, stored={"like": {"b": 2}}) == [Standing.OUTVOTED]
+    assert standings(lone, stored={"unlike": {"b": {"old": 8}}}) == [Standing.ALONE]
+    assert standings(lone, stored={"like": {"a": {"old": 1}}}) == [Standing.AGREED]
+    assert standings(lone, stored={"like": {"b": {"old": 1}}}) == [Standing.UNDECIDED]
+    assert standings(lone, stored={"like": {"b": {"old": 2}}}) == [Standing.OUTVOTED]
+
+
+def test_a_device_does_not_gain_a_vote_from_its_own_past():
+    past = {"like": {"a": {"node0": 1}}}
+    assert standings(ballot("a", Standing.ALONE), stored=past) == [Standing.ALONE]
+    pair = (ballot("a", Standing.UNDECIDED), ballot("b", Standing.UNDECIDED))
+    assert standings(*pair, stored=past) == [Standing.UNDECIDED] * 2
 
 
 @given(st.lists(st.sampled_from("abcdef"), max_size=12), st.integers(1, 5))

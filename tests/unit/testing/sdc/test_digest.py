@@ -39,3 +39,4 @@ def test_the_layout_in_memory_does_not_count():
     values = torch.arange(12.0).view(3, 4)
     assert of(values.t().contiguous().t()) == of(values)
     assert of(values[1:2, 1]) == of(torch.tensor(5.0))
+    assert of(values.bfloat16().flatten()[1:3]) == of(torch.tensor([1, 2]).bfloat16())

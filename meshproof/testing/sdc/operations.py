@@ -126,6 +126,7 @@ def bookkeeping(inputs: Inputs) -> Iterator[Tensor]:
         places.copy_(torch.where(outside * (places != places[1]).all(), places, 0).sum())
         torch.cat([x[:1], x[1:].div_(3).div_(x[0])], out=zeros).index_put_((rows,), x[0])
         torch._foreach_copy_([zeros.fill_(1)], [torch.mul(x, 2, out=x.new_zeros(x.shape))])
+        torch.cat([x, x]).zero_()[: len(x)].copy_(x**2)
         torch._foreach_mul_([x], 0.5)
         torch._foreach_add_([x], [functional.gelu(torch.addmm(x[0], x, weight))])
         torch._foreach_zero_([functional.pad(torch.where(x > 0, x, 0.0), (0, 1))])

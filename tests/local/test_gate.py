@@ -45,7 +45,7 @@ def last_lines(ran, count=1):
 
 
 def test_on_a_pass_each_node_becomes_the_command_with_the_port_and_devices_free(start, tmp_path):
-    command = ("--", sys.executable, "-c", AFTERWARDS)
+    command = ("-mfabric", "--", sys.executable, "-c", AFTERWARDS)
     nodes = [start(node, *command, MESHPROOF_NODE_NAME="shared") for node in (0, 1)]
     first, second = ran = [node.finish() for node in nodes]
     for each, node in zip(ran, nodes, strict=True):
@@ -54,9 +54,7 @@ def test_on_a_pass_each_node_becomes_the_command_with_the_port_and_devices_free(
         assert "@mp" not in each.output
     assert last_lines(first, 3)[:2] == last_lines(second, 3)[:2]
     passed = {case for case, status in first.statuses().items() if status == "passed"}
-    assert {"fabric::test_pairs", "fabric::test_collective[world-all_reduce_sum]"} < passed
-    assert any(case.startswith("sdc::") for case in passed)
-    assert sum(case.startswith("fsdp2_tp::") for case in passed) == 1
+    assert {"fabric::test_pairs", "fabric::test_collective[world-all_reduce_sum]"} <= passed
     assert all((first.out / report).exists() for report in REPORTS)
     assert not second.out.exists()
     assert meshproof("report", first.out / "logs", folder=tmp_path).results == first.results

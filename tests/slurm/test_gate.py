@@ -36,6 +36,8 @@ def test_the_script_leaves_out_the_corrupting_node_and_then_trains(slurm):
     assert trained.count("trained on 2 ranks") == 2, trained
     results = json.loads((slurm.folder / f"gate-{logs[1].stem[6:]}/results.json").read_text())
     assert [node["name"] for node in results["nodes"]] == [first, spare]
+    families = {case["id"].partition("::")[0] for case in results["cases"]}
+    assert families == {"health", "device", "sdc", "fabric", "fsdp2_tp", "bad_node"}
 
 
 def test_a_node_that_never_arrives_is_named_as_slurm_names_it(slurm):

@@ -69,7 +69,7 @@ class Kueue:
         except ApiError:
             return None
 
-    def why_waiting(self, owner: Manifest, workloads: Sequence[Manifest]) -> str:
+    def why_waiting(self, kind: str, run: str, workloads: Sequence[Manifest]) -> str:
         """Of a stopped queue, only the conditions tell. Events need no rights to Kueue."""
         for each in workloads:
             held = condition(each, "QuotaReserved", "Admitted", status="False")
@@ -78,7 +78,7 @@ class Kueue:
                 return words(held)
             if check := next((c for c in checks if c.get("state") != "Ready"), None):
                 return f"the admission check {check['name']} is {check.get('state')}"
-        name = re.escape(f"{owner['kind'].lower()}-{owner['metadata']['name']}") + r"-\w{5}"
+        name = re.escape(f"{kind.lower()}-{run}") + r"-\w{5}"
         events = self._cluster.events("involvedObject.kind=Workload")
         ours = [each for each in events if re.fullmatch(name, each["involvedObject"]["name"])]
         return str((waiting.latest(ours) or {}).get("message", ""))

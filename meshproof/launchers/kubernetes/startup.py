@@ -91,7 +91,7 @@ class Startup:
 
     def _in_kueue(self, workload: Manifest, queue: str) -> Cause:
         own = self._kueue.workloads(workload)
-        said = self._kueue.why_waiting(workload, own or ())
+        said = self._kueue.why_waiting(self._kind.name, workload["metadata"]["name"], own or ())
         self._kueue_knows_it |= bool(own or said)
         if said or self._kueue_knows_it:
             return Cause(": ".join(filter(None, [f"in {queue}", said])))

@@ -93,6 +93,7 @@ def waits(cluster, pending=(), suspended=True, **options):
     unqueued = cluster.listed(**options | {"queue": "team"}).request if suspended else request
     workload = kinds.manifests(unqueued)[0] | {"status": {"startTime": "then"}}
     workload["metadata"]["uid"] = "uid"
+    del workload["kind"]  # as in the items of a list
     if not suspended:
         workload["spec"].pop("suspend", None)
     said = []

@@ -11,10 +11,13 @@ from meshproof.launchers.interface import Outage, QuotaFull
 _SECONDS = 60
 # These act as options, and would filter or reformat an answer, or change what sbatch does.
 _DROPPED = re.compile(
-    r"(SQUEUE|SINFO|SACCT|SCANCEL|SCONTROL|PET)_.*|SBATCH_(ARRAY_INX|WAIT|REQUEUE)"
+    r"(SQUEUE|SINFO|SACCT|SCANCEL|SCONTROL|PET)_.*|SBATCH_(ARRAY_INX|CLUSTERS|WAIT|REQUEUE)"
     r"|SLURM_TIME_FORMAT"
 )
-_PASSING = re.compile(r"Unable to contact|timed out|temporarily|Zero Bytes|standby mode")
+_PASSING = re.compile(
+    r"Unable to contact|timed out|temporarily|Zero Bytes|standby mode|Unexpected message"
+    r"|Connection (refused|reset)|Communication \w+ failure|Transport endpoint"
+)
 _FULL = re.compile(r"(MaxSubmit|GrpSubmit)\w*Limit")
 
 

@@ -13,7 +13,7 @@ _COLUMNS = ("%N", "%P", "%a", "%l", "%T", "%G", "%E")
 _GPUS = re.compile(r"(?:^|,)gpu(?::([^:,]+?))??(?::(\d+))?(?=,|$)")
 _DURATION = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+):\d+")
 _OUT_OF_SERVICE = ("drain", "down", "fail", "inval", "error", "unknown", "future", "reboot")
-_IN_USE = ("allocated", "mixed")
+_IN_USE = ("allocated", "mixed", "blocked")  # the last by a job that has its whole block
 _SET_ASIDE = ("reserved", "maint")
 
 

@@ -1,7 +1,6 @@
 """Jobs as squeue and sacct show them, and how to end one."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Iterable
@@ -56,7 +55,7 @@ def parse(text: str) -> list[Job]:
             job,
             state,
             "" if reason == "None" else reason,
-            os.WEXITSTATUS(int(status)),
+            _exit_code(status),
             int(restarts),
             preempted[:1].isdecimal(),
             expanded(nodes),
@@ -66,8 +65,16 @@ def parse(text: str) -> list[Job]:
         for job, state, status, restarts, preempted, nodes, name, workdir, reason in client.rows(
             text, len(_FIELDS)
         )
-        if status.isdecimal() and restarts.isdecimal()
+        if restarts.isdecimal()
     ]
+
+
+def _exit_code(shown: str) -> int:
+    """Slurm 22.05 prints the status of `wait`, and later versions `CODE:SIGNAL`."""
+    code, colon, _ = shown.partition(":")
+    if not code.isdecimal():
+        return 0
+    return int(code) if colon else int(code) >> 8 & 0xFF
 
 
 def accounted_state(job: str) -> str:

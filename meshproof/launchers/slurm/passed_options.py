@@ -35,10 +35,12 @@ def parse(text: str) -> str:
     if _SECOND.search(f" {value}"):
         raise ValueError("give each of Slurm's options a --slurm-option of its own")
     name = _LONG.get(flag) or flag.removeprefix("--")
-    if name in _OWN_FLAGS:
-        raise ValueError(f"use meshproof's own --{_OWN_FLAGS[name]}")
-    if name in _RESERVED:
-        raise ValueError(f"meshproof could not follow a job with --{name}. Leave it out")
+    # Slurm also takes the beginning of an option's name.
+    meant = next((each for each in sorted((*_OWN_FLAGS, *_RESERVED)) if each.startswith(name)), "")
+    if meant in _OWN_FLAGS:
+        raise ValueError(f"use meshproof's own --{_OWN_FLAGS[meant]}")
+    if meant:
+        raise ValueError(f"meshproof could not follow a job with --{meant}. Leave it out")
     if name.startswith("-"):
         return name + value
     return f"--{name}={value}" if value else f"--{name}"

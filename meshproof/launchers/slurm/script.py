@@ -140,7 +140,10 @@ def _node(request: Request) -> Iterator[str]:
     yield "folder=$1 address=$2 port=$3 name=$SLURMD_NODENAME"
     yield f'line=$(grep -nxF -- "$name" "$folder/{job_folder.NODES}") || exit'
     yield "node=$((${line%%:*} - 1))"
-    yield f'exec >"$folder/{job_folder.node_log("$node")}" 2>&1'
+    yield f'log="$folder/{job_folder.node_log("$node")}"'
+    yield 'exec >"$log" 2>&1'
+    yield "# NFS keeps what is written to itself for half a minute, unless the file is closed."
+    yield 'while sleep 2 && kill -0 $$; do : >>"$log"; done >/dev/null 2>&1 &'
     yield "trap : INT TERM"
     yield from _caveat(request)
     variables, program = settings.world.environment, _program(request)

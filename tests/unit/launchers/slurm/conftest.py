@@ -15,9 +15,9 @@ class StandInSlurm:
     def node(self, *names, state="idle", gres="gpu:h100:8(S:0-1)", why="none", partition="main*"):
         self.nodes += [f"{name}|{partition}|up|4:00:00|{state}|{gres}|{why}" for name in names]
 
-    def job(self, state, reason="None", id="7", name="meshproof.r", status=0, restarts=0, **more):
-        more = {"preempted": "N/A", "nodes": "n[1-2]", "workdir": "/work"} | more
-        fields = (id, state, status, restarts, more["preempted"], more["nodes"], name)
+    def job(self, state, reason="None", id="7", name="meshproof.r", restarts=0, **more):
+        more = {"status": "0:0", "preempted": "N/A", "nodes": "n[1-2]", "workdir": "/work"} | more
+        fields = (id, state, more["status"], restarts, more["preempted"], more["nodes"], name)
         self.jobs[id] = "|".join(map(str, (*fields, more["workdir"], reason)))
 
     def call(self, *command, stdin="", with_errors=False):

@@ -40,6 +40,8 @@ def command(tmp_path, monkeypatch):
     [
         ("sbatch: error: QOSMaxSubmitJobPerUserLimit", QuotaFull),
         ("sbatch: error: Socket timed out on send/recv operation", Outage),
+        ("sbatch: error: Connection reset by peer", Outage),
+        ("sbatch: error: Communication connection failure", Outage),
         ("sbatch: error: Invalid account or account/partition combination", client.Refused),
     ],
 )
@@ -50,8 +52,8 @@ def test_a_refusal_comes_in_slurms_words(command, said, kind):
 
 
 def test_variables_that_act_as_options_are_kept_from_slurm(command, monkeypatch):
-    command("echo $SQUEUE_PARTITION $SBATCH_WAIT $SBATCH_ACCOUNT")
-    for name in ("SQUEUE_PARTITION", "SBATCH_WAIT", "SBATCH_ACCOUNT"):
+    command("echo $SQUEUE_PARTITION $SBATCH_WAIT $SBATCH_CLUSTERS $SBATCH_ACCOUNT")
+    for name in ("SQUEUE_PARTITION", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SBATCH_ACCOUNT"):
         monkeypatch.setenv(name, name)
     assert client.call("sbatch") == "SBATCH_ACCOUNT\n"
 

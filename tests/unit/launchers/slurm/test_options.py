@@ -35,6 +35,9 @@ def test_an_option_for_slurm_may_be_typed_in_any_of_its_forms(typed):
         ("-N4", "own --nodes"),
         ("--partition gpu", "own --partition"),
         ("--requeue", "could not follow"),
+        ("--job=mine", "could not follow a job with --job-name"),
+        ("--cluster=other", "could not follow a job with --clusters"),
+        ("--part=gpu", "own --partition"),
         ("-o out.txt", "could not follow a job with --output"),
     ],
 )

@@ -56,7 +56,7 @@ def test_a_reason_may_hold_any_text(reason):
 
 
 def test_only_free_nodes_are_tested_and_the_others_say_why(slurm):
-    states = ("idle", "idle~", "completing", "mixed", "idle*", "maint")
+    states = ("idle", "idle~", "completing", "mixed", "blocked", "idle*", "maint")
     for state in states:
         slurm.node(state, state=state)
     slurm.node("Bad_1", state="drained", why="fan | ticket 12")
@@ -64,6 +64,7 @@ def test_only_free_nodes_are_tested_and_the_others_say_why(slurm):
     assert obstacles() == {
         **dict.fromkeys(states[:3], ""),
         "mixed": "busy: other jobs run on it (mixed)",
+        "blocked": "busy: other jobs run on it (blocked)",
         "idle*": "idle* (not responding)",
         "maint": "maint; --reservation would test it",
         "Bad_1": "drained (fan | ticket 12)",

@@ -181,6 +181,14 @@ def test_a_wait_has_an_end(slurm, tmp_path, reason, options, said):
         Followed(slurm, tmp_path, **options).look(10)
 
 
+@pytest.mark.parametrize(
+    ("shown", "code"), [("0", 0), ("18688", 73), ("15", 0), ("0:0", 0), ("73:0", 73), ("0:15", 0)]
+)
+def test_a_job_is_known_in_each_versions_form_of_its_exit_code(slurm, shown, code):
+    slurm.job("FAILED", status=shown)
+    assert Queue().job("7", 0).exit_code == code
+
+
 @pytest.mark.parametrize("status", [0, 73 << 8])
 def test_a_folder_that_the_nodes_do_not_share_is_named(job, slurm, status):
     slurm.job("FAILED" if status else "COMPLETED", status=status)

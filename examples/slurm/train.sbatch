@@ -13,7 +13,7 @@ most_tries=3
 try=${GATE_TRY:-1}
 out=gate-$SLURM_JOB_ID
 
-if ! srun --kill-on-bad-exit=0 meshproof gate --out "$out"; then
+if ! srun --kill-on-bad-exit=0 --wait=0 meshproof gate --out "$out"; then
   mapfile -t bad <"$out/bad-nodes.txt"
   # If every node is bad, the cause is more likely the software, and other nodes would not help.
   if ((${#bad[@]} > 0 && ${#bad[@]} < SLURM_JOB_NUM_NODES && try < most_tries)); then

@@ -1,5 +1,6 @@
 """A node of the gate. With no runner, node 0 does that part too: it judges and writes reports."""
 
+import contextlib
 import shutil
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import BinaryIO, cast
 from meshproof import __version__
 from meshproof.analysis.aggregate import aggregate
 from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.paths import at_home
 from meshproof.core.records import RUNNER, End, NodePlaced, Record, RunStarted, encode
 from meshproof.core.results import GATE, NodeVerdict, Results, Verdict
 from meshproof.core.text import one_line
@@ -53,7 +55,7 @@ class GateNode(Node):
 
     def _prepare(self) -> None:
         if self.options.node_rank == 0:
-            folder = Folder(self._gate.out, self._reports())
+            folder = Folder(_beside_a_fleet(at_home(self._gate.out)), self._reports())
             folder.clear(for_fleet=True)
             self._folder = folder
         for path in self.options.checks:
@@ -124,3 +126,12 @@ class GateNode(Node):
         if self.options.node_rank in conclusion.at_fault:
             return AT_FAULT_EXIT
         return USAGE_EXIT if self._misused else conclusion.verdict.exit_code
+
+
+def _beside_a_fleet(out: Path) -> Path:
+    """A fleet's results are hours of work, and their lists may choose the next job's nodes."""
+    stored = out / results_file.REPORT.file_name
+    with contextlib.suppress(OSError, UsageError), stored.open("rb") as file:
+        if results_file.parse(file.read(results_file.MOST_BYTES), str(stored)).of_fleet:
+            return out / GATE
+    return out

@@ -24,6 +24,7 @@ Examples
 on Slurm:  srun --ntasks-per-node=1 meshproof gate -- torchrun ... train.py
 by hand:  meshproof gate --address gpu-01 --nodes 2 --node-rank 0 --timeout 5m"""
 
+_MPI_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 _DEFAULTS = {"profile": "gate", "case_timeout": 120.0, "start_timeout": None, "max_restarts": 0}
 _OPTIONS = {
     **{
@@ -57,12 +58,15 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> GateOptio
     flags, command = arguments[:end], tuple(arguments[end + 1 :])
     typed, unknown = _parser(place.Place()).parse_known_args(flags)
     if unknown:
+        flag = unknown[0].partition("=")[0]  # its value may be a secret
         raise UsageError(
-            f"the gate does not take {unknown[0]}. See its --help, and put -- before a command."
+            f"the gate does not take {flag}. See its --help, and put -- before a command."
         )
     if end < len(arguments) and not command:
         raise UsageError("no command follows --. Give one, or leave the -- out.")
     found = place.find(environment, rank_is_given=typed.node_rank is not None)
+    if not found.names:  # or a node would check only itself, and then train with the others
+        found = replace(found, variables={**found.variables, **place.of_torchrun(command)})
     least, _, most = found.variables.get("PET_NNODES", "").partition(":")
     if most not in ("", least) and not typed.nodes:
         raise UsageError(
@@ -71,7 +75,8 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> GateOptio
         )
     parser = _parser(found)
     given = parser.parse_args(flags)
-    if given.nodes is None and given.node_rank is not None:  # or node 0 would pass by itself
+    has_peers = any(environment.get(size, "") not in ("", "1") for size in _MPI_SIZES)
+    if given.nodes is None and (given.node_rank is not None or has_peers):  # or it passes alone
         raise UsageError(
             "this node has a rank in a job, and nothing says how many nodes that has. Add --nodes, "
             "or set PET_NNODES."

@@ -5,7 +5,7 @@ import itertools
 import re
 import socket
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from meshproof.core import host_lists
@@ -15,6 +15,10 @@ _ONCE = "The gate runs once on each node, and starts a rank for each device itse
 _SRUN = "`srun --ntasks-per-node=1 meshproof gate`"
 _FIRST_SPECIAL_STEP = 2**32 - 16  # such as the shell of salloc
 _PORTS = range(20000, 29000)  # below those that the kernel hands out, and torchrun's 29500
+# Also within the text of `sh -c`, but not where that shell has yet to work out the value.
+_TORCHRUN_FLAG = re.compile(
+    r"(?<!\S)--(nnodes|node[-_]rank|master[-_]addr|master[-_]port)[= ]([\w.:-]+)(?!\S)"
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,14 @@ def find(environment: Mapping[str, str], rank_is_given: bool) -> Place:
     if rank_is_given or "PET_NODE_RANK" in given:
         return Place(named | given)
     return _in_slurm(named | given)
+
+
+def of_torchrun(command: Sequence[str]) -> dict[str, str]:
+    """Its flags for a job of several nodes, as the variables that stand for them."""
+    found: dict[str, str] = {}
+    for flag, value in _TORCHRUN_FLAG.findall(" ".join(command)):
+        found.setdefault(f"PET_{flag.upper().replace('-', '_')}", value)
+    return {} if found.get("PET_NNODES", "1") in ("1", "1:1") else found
 
 
 def _refuse_workers(given: Mapping[str, str]) -> None:

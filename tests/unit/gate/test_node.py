@@ -2,12 +2,15 @@
 
 import asyncio
 import socket
+from dataclasses import replace
 
 import pytest
 
 from meshproof.gate import console, options
 from meshproof.gate.node import GateNode
 from meshproof.node.supervisor import layout
+from meshproof.store import results_file
+from tests.streams import aggregate_streams, whole_run
 
 LAGGING = """
 import time
@@ -62,6 +65,17 @@ def test_a_node_is_at_fault_for_a_missing_gpu_only_if_others_have_theirs(
     assert run(*(node.run() for node in nodes(len(gpus), "--ranks-per-node=8"))) == codes
     assert (tmp_path / "bad-nodes.txt").read_text() == bad
     assert "8 ranks need as many accelerators, and torch finds 7" in message.read_text()
+
+
+def test_the_results_of_a_fleet_outlast_a_gate_in_their_folder(nodes, tmp_path):
+    results = replace(aggregate_streams(whole_run({"a::test_b": []})), of_fleet=True)
+    fleet = {"results.json": results_file.render(results), "bad-nodes.txt": "gpu-9\n"}
+    for name, text in fleet.items():
+        (tmp_path / name).write_text(text)
+    (node,) = nodes(1, f"--checks={tmp_path / 'missing.py'}")
+    assert run(node.run()) == [2]
+    assert {name: (tmp_path / name).read_text() for name in fleet} == fleet
+    assert (tmp_path / "gate/bad-nodes.txt").read_text() == ""
 
 
 def test_when_time_runs_out_in_a_case_a_lagging_rank_is_told_of_and_not_blamed(

@@ -74,6 +74,21 @@ def test_an_indexed_job_gives_the_rank():
     assert place_of("--nodes 4 --address a", JOB_COMPLETION_INDEX="3") == (4, 3, "a")
 
 
+@pytest.mark.parametrize(
+    "flags",
+    ["--nnodes 2 --node-rank 1 --master-addr a", "--nnodes=2 --node_rank=1 --master_addr=a"],
+)
+def test_torchruns_flags_give_the_place_unless_slurm_does(flags):
+    assert place_of(f"-- torchrun {flags} train.py --nnodes 9") == (2, 1, "a")
+    assert place_of(f"-- torchrun {flags} train.py", **STEP) == (3, 1, "GPU_02")
+
+
+def test_torchruns_flags_for_one_node_or_for_a_shell_to_work_out_are_passed_over():
+    assert place_of("-- torchrun --master-addr a --node-rank 0 train.py") == (1, 0, "")
+    pod = {"WORLD_SIZE": "2", "RANK": "1", "MASTER_ADDR": "a"}
+    assert place_of("-- sh -c torchrun --nnodes 2 --master-addr job-$N", **pod) == (2, 1, "a")
+
+
 def test_a_master_pod_that_is_told_localhost_still_listens_for_the_others():
     master = {"MASTER_ADDR": "localhost", "WORLD_SIZE": "2", "RANK": "0"}
     assert place_of(**master) == (2, 0, "localhost")
@@ -110,7 +125,11 @@ def test_all_after_the_dashes_is_the_commands():
     ("flags", "environment", "said"),
     [
         ("python train.py", {}, "put -- before a command"),
+        ("--token=secret", {}, r"does not take --token\. "),
         ("--", {}, "no command follows"),
+        ("-- torchrun --nnodes 2 --rdzv-backend c10d train.py", {}, "needs its own --node-rank"),
+        ("-- torchrun --nnodes 1:4 train.py", {}, "elastic"),
+        ("", {"OMPI_COMM_WORLD_SIZE": "2"}, "how many nodes"),
         ("--timeout soon", {}, "expected a time"),
         ("--out=", {}, "expected a folder"),
         ("--duration 1h", {}, "does not fit into the --timeout"),

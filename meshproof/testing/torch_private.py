@@ -3,7 +3,6 @@
 One that is missing on a supported version is an error, never a skip.
 """
 
-import functools
 import json
 import os
 import pickle
@@ -109,17 +108,6 @@ def float8_product(left: Tensor, right: Tensor, result: torch.dtype) -> Tensor:
     """`right` is column-major. torch 2.5 and later, and 2.8 on the CPU."""
     one = torch.ones((), device=left.device)
     return torch._scaled_mm(left, right, one, one, out_dtype=result)
-
-
-def intercept(names: tuple[str, ...], run: Callable[[Callable[[], Any]], Any]) -> TorchDispatchMode:
-    """While entered, `run` makes the calls of the operators so named. torch 2.0 and later."""
-
-    class Intercepting(TorchDispatchMode):
-        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            call = functools.partial(op, *args, **(kwargs or {}))
-            return run(call) if op.__name__.startswith(names) else call()
-
-    return Intercepting()  # type: ignore[no-untyped-call]
 
 
 def seed_dtensors(seed: int, mesh: DeviceMesh) -> None:

@@ -88,7 +88,8 @@ def test_a_bug_fails_at_its_module_and_accuses_the_plan(ran, check, phase, modul
     assert [case["location"][key] for key in ("step", "phase", "module")] == [1, phase, module]
     assert module in case["message"]
     assert words in case["detail"]
-    assert "suspect the parallel plan" in case["detail"]
+    assert "the plan is at fault" in case["message"]
+    assert case["culprits"] == []
 
 
 def test_no_tolerance_lets_a_mean_of_means_pass(ran):

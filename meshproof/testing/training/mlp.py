@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-from meshproof.testing.training.task import is_reference
+from meshproof.testing.training.task import in_reference
 
 DROPOUT = 0.25
 
@@ -36,7 +36,7 @@ class Dropout(nn.Module):
         self._device = device
 
     def forward(self, x: Tensor) -> Tensor:
-        if not is_reference(x):
+        if not in_reference():
             return nn.functional.dropout(x, DROPOUT)
         kept = nn.functional.dropout(torch.ones(x.shape, device=self._device), DROPOUT).cpu() != 0
         return x * kept / (1 - DROPOUT)

@@ -90,7 +90,7 @@ class Parity:
         if self._is_own:
             warn_of_unsplit(self._evidence, axes_of_size_one(model) - self._split_elsewhere)
         training = Training(
-            task, model, optimizer, self._mesh, self._evidence, TOLERANCES[precision], self._is_own
+            task, model, optimizer, self._mesh, self._evidence, TOLERANCES[precision]
         )
         training.run(steps)
         return training
@@ -111,7 +111,6 @@ class Training:
         mesh: Mesh2D,
         evidence: Evidence,
         tolerance: float,
-        of_own_check: bool,
     ) -> None:
         self.task, self.model, self.evidence, self.device = task, model, evidence, mesh.device
         self.split = DataSplit(mesh.dp.size(), place_in(mesh.dp))
@@ -120,7 +119,7 @@ class Training:
         self.tracer = Tracer(model, copies=False)
         self.number = 0  # of the latest step
         self.elsewhere: Collection[str] = ()  # parameters of other stages of a pipeline
-        self.tolerance, self.of_own_check = tolerance, of_own_check
+        self.tolerance = tolerance
 
     def run(self, steps: int) -> None:
         for step in self.steps(steps):
@@ -150,9 +149,7 @@ class Step:
 
     def __init__(self, training: Training) -> None:
         self._training, self._number = training, training.number
-        self._comparison = StepComparison(
-            training.evidence, self._number, training.tolerance, training.of_own_check
-        )
+        self._comparison = StepComparison(training.evidence, self._number, training.tolerance)
         self._trace = Trace(copies=False)  # empty, where the check calls the model itself
         self.expected = training.reference.step(self._number)
         batch = training.task.data(self._number, training.split.batch)

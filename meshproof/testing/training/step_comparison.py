@@ -14,15 +14,11 @@ from meshproof.testing.training.shards import Shard
 from meshproof.testing.training.trace import Trace
 
 _MOST_MODULES = 300  # in a record
-_ACCUSATION = "suspect the parallel plan, and the hardware only if a built-in check fails too"
 
 
 class StepComparison:
-    def __init__(
-        self, evidence: Evidence, number: int, tolerance: float, of_own_check: bool
-    ) -> None:
+    def __init__(self, evidence: Evidence, number: int, tolerance: float) -> None:
         self.evidence, self.number, self.tolerance = evidence, number, tolerance
-        self._of_own_check = of_own_check
         self._earlier = len(evidence.mismatches)
         self._starts: dict[Phase, int] = {}  # the position of each phase's first comparison
         self._errors: list[tuple[Phase, Mapping[str, float], float]] = []  # with their tolerance
@@ -67,10 +63,6 @@ class StepComparison:
         origin = self._sort_mismatches(kept, trace) if self.is_first_wrong else None
         if not self._earlier:
             self.evidence.modules = ModuleErrors(self.number, self._by_module(kept, origin, trace))
-        if self._of_own_check and self.is_first_wrong:
-            first = self.evidence.mismatches[0]
-            hint = f"{first.hint}\n{_ACCUSATION}".lstrip()
-            self.evidence.mismatches[0] = replace(first, hint=hint)
         return origin
 
     def _sort_mismatches(self, kept: Sequence[Activation], trace: Trace) -> Activation | None:

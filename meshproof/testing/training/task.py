@@ -84,10 +84,6 @@ def in_reference() -> bool:
     return getattr(_thread, "in_reference", False)
 
 
-def is_reference(tensor: Tensor) -> bool:
-    return tensor.dtype is torch.float64
-
-
 # Adam's eps is large on purpose. At the default it turns the rounding noise of a tiny gradient
 # into a full step, and moves a wide model so far that attention's gradients lose their digits.
 

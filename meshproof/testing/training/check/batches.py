@@ -11,6 +11,7 @@ class Batches:
 
     def __init__(self, recipe: Recipe, seed: int, step: int, split: DataSplit) -> None:
         self.own, self._size = split.batch, split.size
+        self.is_counted = recipe.count is not None
         distinct = range(min(split.size, DISTINCT_BATCHES))
         self.ranks = [len(range(batch, split.size, DISTINCT_BATCHES)) for batch in distinct]
         self.data: list[list[Any]] = [  # by microbatch, then by batch

@@ -16,15 +16,15 @@ from meshproof.testing.training.check.batches import Batches
 from meshproof.testing.training.check.causes import Causes, is_mean_of_means
 from meshproof.testing.training.check.changes import changes, magnified_rounding
 from meshproof.testing.training.check.choices import Choices
+from meshproof.testing.training.check.outputs import compare_outputs
 from meshproof.testing.training.check.parallel import ParallelModel
 from meshproof.testing.training.check.peers import Peers
 from meshproof.testing.training.check.plain import CannotJudge, Expected, Pass, PlainModel
 from meshproof.testing.training.check.recipe import Recipe
 from meshproof.testing.training.check.trees import tensors_in
-from meshproof.testing.training.comparison import widened
 from meshproof.testing.training.coverage import axes_of_size_one, warn_of_unsplit
 from meshproof.testing.training.mesh import place_in
-from meshproof.testing.training.shards import Shard, shard_of
+from meshproof.testing.training.shards import Shard
 from meshproof.testing.training.step_comparison import StepComparison
 from meshproof.testing.training.task import DISTINCT_BATCHES, DataSplit, mixed_seed
 
@@ -92,7 +92,7 @@ class _Lockstep:
         for number in range(1, self._recipe.steps + 1):
             self._evidence.step()
             self._batches = self._batches_of(number) if number > 1 else self._batches
-            step = StepComparison(self._evidence, number, self._tolerance, of_own_check=True)
+            step = StepComparison(self._evidence, number, self._tolerance)
             if not self._take(step, before):
                 break
         else:
@@ -197,41 +197,7 @@ class _Lockstep:
             )
         else:
             self._evidence.pass_over()
-        for index, one in enumerate(found):
-            shards = {path: shard_of(tensor) for path, tensor in one.outputs.items()}
-            wholes = expected.passes[self._batches.own][index].outputs
-            numbers = {
-                path: float(widened(s.values))
-                for path, s in shards.items()
-                if s.values.numel() == 1
-            }
-            of_ranks = self._peers.gather(numbers)
-            within = f" of microbatch {index + 1}" if len(found) > 1 else ""
-            for path, whole in sorted(wholes.items(), key=lambda item: item[1].numel() == 1):
-                shard = shards.get(path)
-                if whole.numel() == 1 and all(path in each for each in of_ranks):
-                    mean = sum(each[path] for each in of_ranks) / len(of_ranks)
-                    pair = self._nearest(path, index, numbers[path], mean, expected)
-                    actual, whole = (torch.tensor(each, dtype=torch.float64) for each in pair)
-                    step.compare(Phase.FORWARD, path + within, Shard(actual), whole)
-                elif shard and (shard.cuts or shard.values.shape == whole.shape):
-                    step.compare(Phase.FORWARD, path + within, shard, whole.double())
-                else:  # a plain piece, such as a cache of this rank's heads
-                    self._evidence.pass_over()
-
-    def _nearest(
-        self, path: str, index: int, own: float, mean: float, expected: Expected
-    ) -> tuple[float, float]:
-        """A loss is that of this rank's batch, or this rank's part in the loss of all."""
-        values = {
-            batch: float(each[index].outputs[path]) for batch, each in expected.passes.items()
-        }
-        whole = sum(self._batches.share_of_batch(b, index) * value for b, value in values.items())
-        pairs = [(own, values[self._batches.own]), (mean, whole)]
-        if self._recipe.count:  # and the gradients are summed
-            pairs.append((mean * self._split.size, whole))
-        right = (pair for pair in pairs if abs(pair[0] - pair[1]) <= self._tolerance * abs(pair[1]))
-        return next(right, pairs[0])
+        compare_outputs(step, found, expected, self._batches, self._peers)
 
     def _compare_gradients(
         self,

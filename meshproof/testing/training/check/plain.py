@@ -150,7 +150,7 @@ class PlainModel:
         expected.unmatched += replay.unmatched
         expected.disputed += replay.disputed
         sums = [(expected.gradients, batches.weight(batch, index))]
-        if self._recipe.count:
+        if batches.is_counted:
             sums.append((expected.mean_of_means, batches.weight_without_count(batch)))
         for name, parameter in self.named.items():
             if parameter.grad is not None:

@@ -59,7 +59,7 @@ def of(case: Case) -> Picture | None:
     wrong = at.module or "" if at and at.step == case.modules.step else None
     while wrong and wrong not in errors:  # a large model's innermost modules are not kept
         wrong = wrong.rpartition(".")[0]
-    panels = {}
+    panels: dict[str, list[Bar]] = {}
     for column, (phase, title) in enumerate(_TITLES.items()):
         here = at is not None and at.phase is phase
         bars = [

@@ -1,5 +1,6 @@
 """Finds the module in which a user's plan goes wrong, and the usual causes of that."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -201,7 +202,7 @@ def is_mean_of_means(gradients: Mapping[str, Tensor], expected: Expected) -> boo
         squares = (
             (gradients.get(name, 0.0) - each).square().sum() for name, each in others.items()
         )
-        return float(sum(squares)) ** 0.5
+        return math.sqrt(sum(squares))
 
     return bool(expected.mean_of_means) and (
         2 * distance(expected.mean_of_means) < distance(expected.gradients)

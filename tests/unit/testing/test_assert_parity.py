@@ -77,6 +77,17 @@ def test_a_batch_goes_in_as_the_model_takes_it(forward, batch):
     check(model=model, batch=lambda: batch(torch.randn(4, 8)), steps=1)
 
 
+@pytest.mark.parametrize("kind", [torch.bool, torch.uint8, torch.int64, torch.complex64])
+def test_batches_and_buffers_may_be_of_any_type(kind):
+    def model():
+        made = Around()
+        made.register_buffer("mask", torch.ones(3).to(kind))
+        made.register_buffer("bias", torch.tensor([0.0, -torch.inf]))
+        return made
+
+    check(model=model, batch=lambda: {"x": torch.randn(4, 8), "mask": torch.ones(4).to(kind)})
+
+
 def test_every_tensor_of_an_output_object_is_compared():
     def model():
         made = Around()

@@ -275,5 +275,5 @@ class _Lockstep:
 
 def _size_of(tree: object) -> float:
     """Not a digest of its bits, since processors of two kinds may round a draw differently."""
-    tensors = (tensor.detach().abs().double() for _, tensor in tensors_in(tree, ""))
+    tensors = ((1.0 * tensor.detach()).abs().double() for _, tensor in tensors_in(tree, ""))
     return sum(float(tensor.nan_to_num(0, 0, 0).sum()) for tensor in tensors)

@@ -13,6 +13,7 @@ from meshproof.core.results import Case, CaseKind, Rank, Results, SuspectKind, c
 from meshproof.core.text import some_of
 
 _OF_ONE_NODE = (Scope.DEVICE, Scope.HEALTH)
+_MAY_MOVE_ON = re.compile("(torch|nccl|driver|runtime|python|backend|device_name|nic|provider)=")
 
 
 class RunFailures:
@@ -58,17 +59,27 @@ class RunFailures:
         # A waiver often stands for a fault in the check, which is then mended.
         return [replace(failure, needs=replace(failure.needs, checks=()))]
 
+    def common(self, name: str) -> list[OpenFailure]:
+        """Where all nodes failed alike, the repair may be in the check or the settings."""
+        failure = self.of(name)
+        checks = tuple(each for each in failure.checks if not each.startswith("expect::"))
+        needs = replace(failure.needs, checks=(), expect=(), shared_dir=False)
+        needs = replace(needs, variables=None, backend=None, max_bytes=None)
+        return [replace(failure, checks=checks, needs=needs)] if checks else []
+
     def of_cases(self, name: str, cases: Sequence[Case]) -> OpenFailure:
-        """The software and the selection may differ in a later test, and the load may not."""
+        """The software may differ in a later test, and the load may not."""
         asked, ranks = self._asked, self._ranks.get(name, ())
         checks = [case for case in cases if case.kind is CaseKind.CHECK]
         families = {PurePosixPath(case.family).name for case in checks}
         communicates = not cases or any(case.scope not in _OF_ONE_NODE for case in checks)
         compared = any(case.slow or case.disputed or case.reproducers for case in checks)
         needs = Coverage(
+            variables=asked.variables if communicates else None,
             device=coverage.device_of(ranks),
             backend=asked.backend if communicates else None,
             profile=asked.profile,
+            selection=asked.selection,
             checks=tuple(
                 file
                 for file in asked.checks
@@ -79,6 +90,7 @@ class RunFailures:
             repeats=asked.repeats,
             seconds=asked.seconds,
             max_bytes=asked.max_bytes if communicates else None,
+            shared_dir=asked.shared_dir and any(case.scope is Scope.TRAINING for case in checks),
             expect=tuple(_bounds(cases)),
         )
         names = tuple(dict.fromkeys(map(name_of_check, cases)))
@@ -86,9 +98,9 @@ class RunFailures:
 
 
 def _bounds(cases: Iterable[Case]) -> Iterator[str]:
-    """A lower bar does not clear a node. But a version that was expected may have moved on."""
+    """A lower bar does not clear a node. But a version or a part may have been replaced."""
     for case in cases:
-        if case.kind is CaseKind.EXPECTATION and re.search("[<>]=", case.name):
+        if case.kind is CaseKind.EXPECTATION and not _MAY_MOVE_ON.match(case.name):
             yield case.name
 
 

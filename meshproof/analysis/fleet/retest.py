@@ -1,6 +1,7 @@
 """Which of a node's open failures a run clears, and which it adds."""
 
 import functools
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -11,9 +12,11 @@ from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.analysis.open_failures import RunFailures, is_waived, ranks_by_node
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.measurements import METRICS, PAIR
-from meshproof.core.results import NodeVerdict, Results, SuspectKind
+from meshproof.core.results import NodeVerdict, Results, SuspectKind, check_of
+from meshproof.core.text import some_of
 
 _NOT_RUN = "was not run on it. Choose that too, or waive it"
+_AVOIDS_A_PATH = re.compile(r"[NR]CCL_(\w+_DISABLE=0*[1-9]|\w+_ENABLE=0|NET=socket)", re.IGNORECASE)
 
 
 class RetestRequirements:
@@ -79,6 +82,8 @@ class RetestRequirements:
             yield OpenFailure((slow.metric,), replace(needs, with_peers=False, expect=bound))
         for run in node.group_runs:
             yield from self._failures_in(run).waived(name)
+            if run in self._evidence.common and not node.member.proven:
+                yield from self._failures_in(run).common(name)
 
     def _lack(self, name: str, failure: OpenFailure) -> str:
         """What the node's passes lack to clear the failure. Empty if they clear it."""
@@ -88,7 +93,7 @@ class RetestRequirements:
             if not passes:
                 return f"it has not passed with {failure.peer}, the other end of its link"
         for check in failure.checks or ("",):
-            lacks = [self._lack_in(run, name, check, failure.needs) for run in passes]
+            lacks = [self._lack_in(run, name, check, failure) for run in passes]
             if all(lacks):  # the most telling is that of a run which had the check
                 lacks.sort(key=lambda lack: lack.endswith(_NOT_RUN))
                 return lacks[0] if lacks else "it has not passed since"
@@ -101,8 +106,12 @@ class RetestRequirements:
         answers_for_it = any(each.peer == name for each in self._open.get(peer, ()))
         return answers_for_it and peer in self._evidence.of and bool(self._evidence.fault_of(peer))
 
-    def _lack_in(self, run: GroupRun, name: str, check: str, needs: Coverage) -> str:
+    def _lack_in(self, run: GroupRun, name: str, check: str, failure: OpenFailure) -> str:
         ranks = measured = run.ranks.get(name, [])
+        done, needs = run.coverage_of(name), replace(failure.needs, variables=None)
+        # Another selection will do if it has the very cases. Ids may differ with the world's size.
+        if run.checks.issuperset(each for each in failure.cases if check_of(each) == check):
+            needs = replace(needs, selection=None)
         if check in METRICS:
             if not (measured := [rank for rank in ranks if check in rank.figures]):
                 return f"the check of its {METRICS[check].title} {_NOT_RUN}"
@@ -112,5 +121,14 @@ class RetestRequirements:
                 return f"it has not passed at full speed: {slow}"
         elif check and check not in run.checks:
             return f"{check} {_NOT_RUN}"
-        gap = coverage.shortfall(run.coverage_of(name), needs, measured)
+        gap = coverage.shortfall(done, needs, measured) or _detours(done, failure.needs)
         return gap and f"it has not passed {gap}, as a test must to clear it"
+
+
+def _detours(done: Coverage, needs: Coverage) -> str:
+    """Tuning may be the repair. But a bad NIC also passes once InfiniBand is turned off."""
+    if needs.variables is None:
+        return ""
+    added = (each for each in done.variables or () if each not in needs.variables)
+    avoiding = list(filter(_AVOIDS_A_PATH.match, added))
+    return f"without {some_of(avoiding)}" if avoiding else ""

@@ -137,12 +137,54 @@ def test_an_own_check_that_was_changed_does_not_clear_its_failure(now, cleared):
     assert verdicts(fleet(asked=with_checks(now)).qualify(before)) == cleared
 
 
-def test_a_lower_bar_does_not_clear_a_missed_expectation():
+def test_other_parameters_of_the_failed_check_do_not_clear_it(monkeypatch):
+    before = fleet(faults={"n1": Fault("subtle")}).qualify()
+    assert verdicts(fleet(cases=(TRAINING,)).qualify(before))[1] == "q"
+    other = TRAINING.replace("dim17", "dim16")
+    monkeypatch.setattr(simulation, "TRAINING", other)
+    after = fleet(cases=(other,)).qualify(before)
+    assert verdicts(after) == "qfqq"
+    assert "it has not passed with all cases" in after.nodes[1].why
+    monkeypatch.setattr(simulation, "CASES", (DEVICE, SPEED, PAIRS, other))  # another world's ids
+    assert verdicts(fleet(cases=simulation.CASES).qualify(before)) == "qqqq"
+
+
+@pytest.mark.parametrize(
+    ("variable", "verdict"),
+    [("NCCL_IB_DISABLE=1", "f"), ("NCCL_NET=Socket", "f"), ("NCCL_IB_HCA=mlx5", "q")],
+)
+def test_a_bad_nic_is_not_cleared_by_a_run_that_avoids_it(variable, verdict):
+    before = fleet(8, faults={"n3": Fault("nic")}, asked=replace(ASKED, variables=())).qualify()
+    after = fleet(8, asked=replace(ASKED, variables=(variable,))).qualify(before)
+    assert verdicts(after) == f"qqq{verdict}qqqq"
+
+
+def test_a_failure_with_shared_storage_is_not_cleared_without_it():
+    shared = replace(ASKED, shared_dir=True)
+    before = fleet(faults={"n1": Fault("subtle")}, asked=shared).qualify()
+    assert verdicts(fleet().qualify(before)) == "qfqq"
+    assert verdicts(fleet(asked=shared).qualify(before)) == "qqqq"
+
+
+def test_nodes_that_all_failed_when_hot_do_not_qualify_by_a_short_pass():
+    faults = {"n0": HOT, "n1": HOT}
+    before = fleet(2, faults=faults).qualify(duration=600)
+    after = fleet(2, faults=faults, day=1).qualify(before)
+    assert (verdicts(before), verdicts(after)) == ("uu", "uu")
+    assert "with --duration 600" in after.nodes[0].why
+    assert verdicts(fleet(2, day=2).qualify(after, duration=600)) == "qq"
+
+
+@pytest.mark.parametrize(
+    ("bar", "stays"),
+    [("pair_bandwidth>=350", True), ("devices=8", True), ("transport=ib", True), ("nccl=2", False)],
+)
+def test_a_lower_bar_does_not_clear_a_missed_expectation(bar, stays):
     plain = fleet(2)
     plain.qualify()
-    missed = Case("expect::pair_bandwidth>=350", Status.FAILED, kind=CaseKind.EXPECTATION)
+    missed = Case(f"expect::{bar}", Status.FAILED, kind=CaseKind.EXPECTATION)
     failure = RunFailures(replace(plain.group_runs[0].results, cases=(missed,))).of("n0")
-    assert failure.needs.expect == ("pair_bandwidth>=350",)
+    assert failure.needs.expect == (bar,) * stays
 
 
 def test_a_link_is_remembered_while_one_end_has_another_fault():

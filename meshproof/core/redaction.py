@@ -1,5 +1,6 @@
 """Keeps the values of secret-looking variables out of logs and reports."""
 
+import base64
 import html
 import json
 import re
@@ -10,13 +11,22 @@ from urllib.parse import quote, quote_plus, unquote
 FROM_SECRET = "MESHPROOF_SECRET_"
 
 _SECRET_NAME = re.compile(
-    r"(TOKEN|KEY)S?([_./-]|$)|(^|[_./-])(PASS|PAT|AUTH)([_./-]|$)|.[_./-]PWD$"
-    r"|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTHORIZATION",
+    r"(TOKEN|KEY)S?\d*([_./-]|$)|(^|[_./-])(PASS|PAT|AUTH|JWT|CREDS)\d*([_./-]|$)|.[_./-]PWD?$"
+    r"|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTHORIZATION|BEARER|COOKIE|WEBHOOK(_URL)?$",
     re.IGNORECASE,
 )
-_URL_PASSWORD = re.compile(
-    r"(?:://(?:[^/:@\s]*:)?(?=[^/@\s]+@)|[?&][\w-]*(?:sig|token|key)\w*=)([^/@&\s]+)", re.IGNORECASE
-)
+# What is secret under any name: a URL's password, a signed URL's query, a connection string's
+# field, a header's credentials, and a token with its issuer's prefix.
+_SECRET_PARTS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"://(?:[^/:@\s]*:)?([^/\s,;]+|[^/@\s]+)@",
+        r"[?&][\w-]*(?:sig|token|key|passw|pwd|secret)\w*=([^&\s]+)",
+        r"(?:password|accountkey|accesskey|;\s*pwd)=([^;&\s]+)",
+        r"\b(?:bearer|authorization[:=] ?basic) ([\w.~+/=-]+)",
+        r"\b((?:hf_|gh[pousr]_|github_pat_|glpat-|nvapi-|xox[abp]-)[\w-]*[a-z\d]{20}[\w-]*)",
+    )
+]
 _TUNING = re.compile(r"(NCCL|RCCL|GLOO|TORCH|PYTORCH|CUDA|HIP|HSA|OMP|FI|UCX|CCL|ZE)_")
 _SHORTEST_SECRET = 6  # hiding every "1" or "true" would ruin a log and protect nothing
 _PIECE = 12  # so many characters of a secret are hidden wherever they stand
@@ -28,7 +38,7 @@ _Span = tuple[int, int]
 
 
 def looks_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or _URL_PASSWORD.search(value))
+    return bool(_SECRET_NAME.search(name) or any(part.search(value) for part in _SECRET_PARTS))
 
 
 def safe_to_show(name: str, value: str) -> bool:
@@ -40,7 +50,7 @@ class Redactor:
     def __init__(self, environment: Mapping[str, str]) -> None:
         secrets = set()
         for name, value in environment.items():
-            for password in _URL_PASSWORD.findall(value):
+            for password in (found for part in _SECRET_PARTS for found in part.findall(value)):
                 secrets |= {password, unquote(password)}
             if _SECRET_NAME.search(name):
                 secrets.update(line.strip() for line in value.splitlines())
@@ -101,7 +111,16 @@ def _spellings(secret: str) -> set[str]:
     """An error's message may hold a `repr`, and is often shown by its own `repr` in turn."""
     once = {secret, quote(secret, "", errors="replace"), html.escape(secret), *_escaped(secret)}
     once |= {quote_plus(secret, errors="replace"), secret.replace("'", "'\"'\"'")}
-    return once | {twice for each in once for twice in _escaped(each)}
+    return once | {twice for each in once for twice in _escaped(each)} | {*_in_base64(secret)}
+
+
+def _in_base64(secret: str) -> Iterator[str]:
+    """As in a Basic header: the letters that it alone decides, wherever in the text it begins."""
+    data = secret.encode(errors="replace")
+    for skipped in range(3):
+        whole = data[skipped : len(data) - (len(data) - skipped) % 3]
+        if len(whole) >= _SHORTEST_SECRET and not _PATH.fullmatch(secret):
+            yield base64.b64encode(whole).decode()
 
 
 def _escaped(text: str) -> set[str]:

@@ -1,3 +1,4 @@
+import base64
 import json
 import reprlib
 from urllib.parse import quote
@@ -44,6 +45,38 @@ def test_both_ends_of_a_shortened_secret_are_hidden(secret, head, tail):
 )
 def test_an_escaped_secret_is_hidden(secret, shown):
     assert "QW" not in Redactor({"PASSWORD": secret}).text(shown(secret))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("HF_TOKEN2", "QWZX0189", "QWZX0189"),
+        ("SESSION_COOKIE", "QWZX0189", "QWZX0189"),
+        ("DB", "postgres://me:QW@ZX01@db/x", "QW@ZX01"),
+        ("DB", "postgres://me:QW&ZX01@db/x", "QW&ZX01"),
+        ("DB", "postgres://me:QW;ZX01@db/x", "QW;ZX01"),
+        ("DB", "postgres://db/x?user=me&password=QWZX01&ssl=1", "QWZX01"),
+        ("DB", "Server=db;Uid=me;Pwd=QWZX01;", "QWZX01"),
+        ("STORAGE", "AccountName=me;AccountKey=QWZX/01==;", "QWZX/01=="),
+        ("URL", "https://store/x?sig=QW/ZX01", "QW/ZX01"),
+        ("HEADERS", "Authorization: Bearer QWZX0189", "QWZX0189"),
+        ("HUB", "hf_" + "QWZX0189" * 4, "hf_" + "QWZX0189" * 4),
+    ],
+)
+def test_a_secret_is_known_by_its_name_or_its_form(name, value, secret):
+    assert Redactor({name: value}).text(f"refused {secret} twice") == "refused [hidden] twice"
+
+
+@pytest.mark.parametrize("value", ["PWD=/home/someone", "/data/hf_models_of_the_last_year"])
+def test_what_only_resembles_a_secret_is_shown(value):
+    assert Redactor({"SETTING": value}).text(value) == value
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_secret_is_hidden_in_a_basic_header(user):
+    header = base64.b64encode(f"{user}:QWZX0189QWZX0189".encode()).decode()
+    before, after = Redactor({"PASSWORD": "QWZX0189QWZX0189"}).text(header).split("[hidden]")
+    assert (len(before) <= 8, len(after) <= 4) == (True, True)
 
 
 def test_the_path_to_a_secret_does_not_hide_its_neighbours():

@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from meshproof.config import node_names, node_table, text_file
@@ -23,6 +25,8 @@ _BULLET = re.compile(r"^\s*([-*\u2022]|\d+[.)])\s+")
 _OF_A_TOOL = re.compile(r"(Not)?Ready|Unknown|slots=")  # kubectl's status, or a hostfile's
 _DIGIT = re.compile(r"\d")
 _OTHER_HEADINGS = ("id", "ip", "address", "asset", "device", "system", "rack", "serial")
+_ROLE = re.compile(r"master|head|login|control|main|primary|bastion|mgmt|localhost|minikube", re.I)
+_LABEL = re.compile(r"([a-z]|(rack|row|slot|unit)[_-]?)\d+", re.IGNORECASE)  # as in r12 or H100
 _MOST_COLUMNS = 32  # that are looked at
 _FIX = "Begin a remark with #, and head a table's column of names with `name`"
 
@@ -56,7 +60,10 @@ def parse(text: str, rule: Rule = node_names.as_object) -> tuple[str, ...]:
         _refuse_names_above(table, words)
     else:
         _refuse_columns(words)
+        _refuse_labels(words)
     _refuse_prose(words)
+    if not table:
+        _refuse_unknown_heading(words)
     return tuple(names)
 
 
@@ -121,19 +128,44 @@ def _refuse_names_above(table: Table, words: Sequence[_Word]) -> None:
 
 def _refuse_columns(words: Sequence[_Word]) -> None:
     """Without a heading every word is a name, which is wrong for a table of nodes and racks."""
-    rows: dict[int, list[_Word]] = {}
-    for word in words:
-        rows.setdefault(word.line, []).append(word)
-    if len(rows) < 2:
+    if len(rows := _rows(words)) < 2:
         return
-    firsts = {stem(row[0].text) for row in rows.values()}
-    wide = [row for row in rows.values() if len(row) > 1]
+    firsts = {stem(row[0].text) for row in rows}
+    wide = [row for row in rows if len(row) > 1]
     for column in range(1, min(max(map(len, wide), default=0), _MOST_COLUMNS)):
         cells = [row[column] for row in wide if column < len(row)]
         stems = {stem(cell.text) for cell in cells}
         in_series = len(firsts) < len(rows) or len(stems) < len(cells)
         if in_series and len(cells) > 1 and not stems & firsts:
             raise cells[0].refused(f"seems to be in a table's other column. {_FIX}")
+
+
+def _refuse_labels(words: Sequence[_Word]) -> None:
+    """One row shows no column, but a lone `r12` beside a longer name is likely its rack."""
+    series = Counter(stem(word.text) for word in words)
+    for row in _rows(words):
+        labels = [word for word in row if _LABEL.fullmatch(word.text)]
+        for word in labels if len(labels) < len(row) else ():
+            if series[stem(word.text)] == 1:
+                raise word.refused(
+                    f"seems to be in a table's other column. {_FIX}. If it is a name, give it a "
+                    "line of its own"
+                )
+
+
+def _refuse_unknown_heading(words: Sequence[_Word]) -> None:
+    """A plain word above names that all have numbers, unless hosts are often called so."""
+    (first, *beside), *below = _rows(words)
+    numbered = below and all(_DIGIT.search(word.text) for row in below for word in row)
+    if numbered and not beside and first.text.isalpha() and not _ROLE.match(first.text):
+        raise first.refused(
+            "may be a heading. If it is, change it to `name`. If it is a node, put a line `name` "
+            "above it"
+        )
+
+
+def _rows(words: Sequence[_Word]) -> list[list[_Word]]:
+    return [list(row) for _, row in groupby(words, lambda word: word.line)]
 
 
 def _refuse_prose(words: Sequence[_Word]) -> None:

@@ -94,6 +94,11 @@ def test_any_text_gives_names_or_a_clear_error(text):
         ("rack 12\ngpu-01\ngpu-02", "line 1: 'rack' is unlike"),
         ("gpu-01\ngpu-02 has a broken fan", "line 2: 'has'"),
         ("gpu-01,r12\ngpu-02,r12", "line 1: 'r12' seems to be in a table's other column"),
+        ("gpu-01,r12", "line 1: 'r12' seems to be in a table's other column"),
+        ("rack-12;gpu-01", "line 1: 'rack-12' seems"),
+        ("gpu-01\ngpu-02,H100\ngpu-03", "line 2: 'H100' seems"),
+        ("rechner\ngpu-01\ngpu-02", "line 1: 'rechner' may be a heading"),
+        ("# new\nworkers\ngpu-[01-04]", "line 2: 'workers' may be a heading"),
         ("asset,rack\ngpu-01,r12\ngpu-02,r13", "other column"),
         ("node,rack\nText,Text\ngpu-01,r1", "line 2: 'Text' is unlike"),
         ("rack,node\nr1,gpu-01\nAll,1", "line 3: '1' is unlike"),
@@ -128,6 +133,10 @@ def test_nothing_is_passed_over_in_silence(tmp_path, text, said):
         "gpu-01, cpu-01\ncpu-02, gpu-02",
         "total-01\nsum1",
         "101\n102",
+        "a1, b1",
+        "c1, c2, gpu-01",
+        "gpu-01\nr12",
+        "gpu-01\natlas",
     ],
 )
 def test_names_need_not_be_of_one_series(text):
@@ -154,6 +163,10 @@ def test_a_spreadsheet_gives_its_names_and_no_others(
             sheet.writerow({"#": number, "Rack": "r12", "Note": note, "Hostname": name, "GPUs": 8})
         sheet.writerow({heads[0]: "Total"})
     assert nodes_file.read(path) == tuple(listed)
+
+
+def test_a_heading_settles_that_a_plain_word_is_a_name():
+    assert nodes_file.parse("name\natlas\ngpu-01") == ("atlas", "gpu-01")
 
 
 def test_a_name_that_is_not_unicode_is_refused_with_the_cause(tmp_path):

@@ -37,7 +37,7 @@ MOST_RECORD_BYTES = 1 << 30  # of all logs together, whose other lines may be of
 
 _CHUNK = 1 << 20
 _AN_OBJECT = re.compile(rb"[\s\xef\xbb\xbf\xfe\xff]*\{")  # after any byte-order mark
-_OF_A_LOG = re.compile(rb"[^\r\n]*(@mp\d|\}\s*[\r\n]\s*\{)")  # as JSON lines are
+_OF_A_LOG = re.compile(rb"[^\r\n]*(@mp\d|\}\s*[\r\n]\s*[^\s,}\]])")  # after a line of JSON
 _ARCHIVE = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"7z\xbc\xaf")
 _ESCAPED_RECORD = re.compile(r'@mp\d+ (\S+ ){4}\{\\"')
 

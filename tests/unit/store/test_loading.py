@@ -50,6 +50,10 @@ def test_a_log_reads_whatever_surrounds_its_records(read, data):
     assert read(data) == read(LOG)
 
 
+def test_a_log_may_begin_with_one_line_of_json(read):
+    assert read('{"level": "info"}\nstarting\n' + LOG) == read(LOG)
+
+
 @given(st.lists(st.integers(1, 300), min_size=1), st.sampled_from(["\n", "\r", "\r\nnoise @mp"]))
 def test_a_record_is_found_wherever_the_reads_end(sizes, between):
     stream = io.BytesIO(between.join(LINES).encode())

@@ -17,7 +17,7 @@ from meshproof.qualify.planner import Group
 from meshproof.qualify.progress import Progress
 from meshproof.run.interrupts import Interrupts
 from meshproof.run.monitor import RunMonitor
-from meshproof.run.recorder import Recorder
+from meshproof.run.recorder import Recorder, for_followed_nodes
 from meshproof.store.folder import Folder
 
 _TICK_SECONDS = 0.25
@@ -93,7 +93,9 @@ class Dispatcher:
         recorder = Recorder(run, settings, self._folder.of_group(job.name), self._progress)
         monitor = RunMonitor(settings.world.nodes, settings.limits, recorder, self._interrupts)
         try:
-            recorder.finish(monitor.attempt(lambda: self._pool.launch(settings, run, nodes)))
+            recorder.finish(
+                monitor.attempt(lambda: self._pool.launch(for_followed_nodes(settings), run, nodes))
+            )
         finally:
             if left := monitor.stop():
                 self.leftovers.append(str(left))

@@ -19,7 +19,7 @@ from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.run.interrupts import Interrupts
 from meshproof.run.monitor import RunMonitor
-from meshproof.run.recorder import Recorder
+from meshproof.run.recorder import Recorder, for_followed_nodes
 from meshproof.store.baseline import load_baseline
 from meshproof.store.folder import Folder
 
@@ -31,7 +31,8 @@ def run_name(output: OutputSettings) -> str:
 def run(settings: Settings, terminal: Terminal) -> Results:
     """Raises UsageError if nothing could be started. Otherwise it always writes the reports."""
     name, launcher = run_name(settings.output), LAUNCHERS[settings.world.on]
-    return _Run(settings, name, terminal).see_through(lambda: launcher.launch(settings, name))
+    for_nodes = for_followed_nodes(settings)
+    return _Run(settings, name, terminal).see_through(lambda: launcher.launch(for_nodes, name))
 
 
 def detach(settings: Settings, terminal: Terminal) -> Results | None:

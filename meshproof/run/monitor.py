@@ -54,7 +54,7 @@ class RunMonitor:
             return End(str(error))
         except Interrupted:
             return self._interrupts.as_end()
-        if self._recorder.straggled and len(self._recorder.exited) < self._nodes:
+        if self._recorder.failed and len(self._recorder.exited) < self._nodes:
             return End("--fail-fast stopped the run at the first failure", told_to_stop=True)
         return End()
 
@@ -95,7 +95,7 @@ class RunMonitor:
         doomed = False
         while len(recorder.exited) < self._nodes and not record_set.unreadable:
             now = time.monotonic()
-            if recorder.straggled:
+            if recorder.failed:
                 return
             if recorder.behind:
                 blind_until, doomed = now, False

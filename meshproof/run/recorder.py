@@ -35,6 +35,11 @@ from meshproof.store.folder import Folder
 _OTHER_PROCESSOR = "exec format error"
 
 
+def for_followed_nodes(settings: Settings) -> Settings:
+    """Nodes know no waivers, so with any it is the recorder that decides on --fail-fast."""
+    return settings.updated(fail_fast=False) if settings.cases.waivers else settings
+
+
 class Observer(Protocol):
     def progress(self, text: str) -> None: ...
 
@@ -52,7 +57,7 @@ class Recorder:
         self.heard_at = 0.0  # when there was last a sign of any node
         self.obstacle = ""  # what the launcher has said since
         self.heartbeat = 0  # the seconds between the latest two, which grow in a run of days
-        self.straggled = False  # under --fail-fast
+        self.failed = False  # under --fail-fast
         self._live = LiveCases()
         self.created = self.behind = False
         self.exited: set[int] = set()
@@ -139,6 +144,7 @@ class Recorder:
         if isinstance(entry.record, Heartbeat):
             self.heartbeat = entry.record.seconds
         elif self._settings.limits.fail_fast:
-            # Nodes stop for any other failure, but none of them sees all the speeds.
+            # Nodes stop by themselves if they can, but none sees all the speeds, or the waivers.
             case = self._live.completed_by(entry, self.record_set)
-            self.straggled |= bool(case and case.slow and case.status.is_failure)
+            if case and case.status.is_failure and (case.slow or self._settings.cases.waivers):
+                self.failed = True

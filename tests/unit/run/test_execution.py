@@ -23,6 +23,10 @@ class Endless:
     def __init__(self, streams):
         self.streams, self.polls, self.stopped = streams, 0, False
 
+    def given(self, settings, name):
+        self.settings = settings
+        return self
+
     def start(self):
         pass
 
@@ -45,7 +49,7 @@ class Endless:
 def replay(monkeypatch, tmp_path):
     def replayed(streams, on="local", **options):
         launch = Endless(streams)
-        monkeypatch.setattr(LAUNCHERS[on], "launch", lambda *_: launch)
+        monkeypatch.setattr(LAUNCHERS[on], "launch", launch.given)
         settings = load({"on": on, "name": "r", "nodes": 2, "out": tmp_path, **options})
         return run(settings, Terminal()), launch
 
@@ -82,6 +86,14 @@ def test_fail_fast_stops_for_a_straggler(replay):
 def test_a_run_otherwise_goes_on_after_a_straggler(replay, options):
     results, _ = replay(with_a_straggler(), **options)
     assert (results.cases[0].slow, "hung up" in results.problems[0]) == (True, True)
+
+
+@pytest.mark.parametrize(("case", "stops"), [("a::b", False), ("c::d", True)])
+def test_fail_fast_stops_only_for_a_failure_that_is_not_waived(replay, case, stops):
+    options = {"fail_fast": True, "waivers": [WAIVER]}
+    results, launch = replay(whole_run({case: on_ranks([1], RankStatus.FAILED)}), **options)
+    assert not launch.settings.limits.fail_fast
+    assert ("--fail-fast" in results.problems[0], results.exit_code == 1) == (stops, stops)
 
 
 @pytest.mark.parametrize(("expires", "label"), [("", "known"), ("2020-01-01", "FAIL")])

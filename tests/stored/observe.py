@@ -174,6 +174,8 @@ def node_arguments(line):
         raise _Seen
 
     def create_container(**request):
+        if "command" not in request:  # a trial of the engine's devices or of the shared folder
+            return mock.Mock(**{"wait.return_value": {"StatusCode": 0}, "logs.return_value": b""})
         seen.extend(request["command"])
         raise docker.errors.DockerException("this engine starts nothing")
 

@@ -27,7 +27,7 @@ from meshproof.core.records import (
     NodeUnavailable,
     QualificationStarted,
 )
-from meshproof.core.results import Case, CaseKind, Node, NodeVerdict, Results, Status, Verdict
+from meshproof.core.results import Case, CaseKind, Node, NodeVerdict, Rank, Results, Status, Verdict
 from meshproof.core.text import counted, in_order, one_line, some_of
 
 _STATUSES = {
@@ -142,7 +142,7 @@ def _problems(cut_short: str, runs: Sequence[GroupRun]) -> list[str]:
 
 def _on_other_software(earlier: Results | None, evidence: FleetEvidence) -> dict[str, str]:
     """Only a job shows that an image's tag has moved. Like nodes' passes then do not stand."""
-    seen = defaultdict(list)
+    seen: dict[str, list[Rank]] = defaultdict(list)
     for run in evidence.group_runs:
         seen[evidence.of[run.nodes[0]].member.kind] += run.results.ranks
     wanted = {

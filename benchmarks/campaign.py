@@ -35,7 +35,8 @@ def main() -> None:
     )
     for number, case in enumerate(cases):
         bad = number % 4
-        trial = next((json.loads(note) for note in case["notes"] if note.startswith("{")), {})
+        notes = (note for note in case["notes"] if note.startswith("{"))
+        trial = json.loads(next(notes, "{}"))
         operation = (case["location"] or {}).get("operation")
         counts["pinned"] += case["culprits"] == [bad]
         counts["with their operation"] += trial.get("fault", "").startswith(f"{operation}.")

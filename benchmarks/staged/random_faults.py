@@ -74,7 +74,7 @@ def _device_checks(
 ) -> Iterator[Callable[[], Any]]:
     verifier = DeviceVerifier(world.device, evidence, load.repeats)
     given = {"world": world, "verifier": verifier, "load_profile": load, "evidence": evidence}
-    cases = [
+    cases: list[tuple[Callable[..., None], dict[str, Any]]] = [
         *((device.test_matmul, {"precision": each}) for each in PRECISIONS),
         *((device.test_attention, {"dtype": each}) for each in (torch.float32, torch.bfloat16)),
         *((check, {}) for check in (device.test_copies, device.test_memory)),

@@ -188,6 +188,8 @@ class Diagnosis:
         for case in relayed:
             if case.scope is Scope.LINK and self._bad_paths(case):
                 self._cases[case.id] = replace(case, culprits=tuple(alone or ()))
+            elif seen:  # it has merely spread from there
+                self._cases[case.id] = replace(case, culprits=())
         return [self._cases[case.id] for case in relayed]
 
     def _bad_paths(self, case: Case) -> list[tuple[int, BadPaths]]:

@@ -20,12 +20,12 @@ def test_every_fault_concerns_checks_that_exist():
     ("device", "backend", "shares", "left_out"),
     [
         ("cpu", "gloo", False, []),
-        ("cuda", "nccl", False, []),
-        ("cuda", "gloo", False, ["slow-device"]),
-        ("cuda", "nccl", True, ["slow-device", "slow-nic"]),
+        ("cuda", "nccl", False, ["index-out-of-range"]),
+        ("cuda", "gloo", False, ["slow-device", "index-out-of-range"]),
+        ("cuda", "nccl", True, ["slow-device", "slow-nic", "index-out-of-range"]),
     ],
 )
-def test_a_fault_is_left_out_only_where_ranks_may_share_an_accelerator(
+def test_a_fault_is_left_out_only_where_the_devices_cannot_show_it(
     monkeypatch, device, backend, shares, left_out
 ):
     monkeypatch.setattr(hardware, "monitor_of", lambda _: SimpleNamespace(gpu="is read"))

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from meshproof.core.records import ErrorStats, Location
 from meshproof.core.text import some_of
@@ -22,8 +21,6 @@ _ROUNDING_ONLY = 1e-9  # a reference this far below its fellows is a true zero
 _FEWEST_AVERAGED = 64
 _FEW_VALUES = 16  # so few may all cancel by chance, once in some thousands of seeds
 
-_sizes = WeakTensorKeyDictionary()
-
 
 def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0) -> float:
     """The relative L2 error, or the worst element's over the largest value, whichever is greater.
@@ -35,7 +32,7 @@ def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0
     if not expected.numel():
         return 0.0
     difference = actual - expected
-    distance, worst = _norm(difference), float(difference.abs_().max())
+    distance, worst = _norm(difference), _norm(difference, math.inf)
     if not math.isfinite(distance):
         masked = expected.isinf()  # as logits may be
         if not masked.any() or not actual[masked].equal(expected[masked]):
@@ -58,7 +55,7 @@ def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0
 
 def widened(tensor: Tensor) -> Tensor:
     """Only on the CPU, so that the device under test takes no part in the comparison."""
-    return tensor.detach().cpu().double()
+    return (tensor.detach() if tensor.requires_grad else tensor).cpu().double()
 
 
 def module_of(name: str) -> str:
@@ -153,16 +150,16 @@ def scale_of(fellows: Iterable[Tensor]) -> float:
 
 def _size_of(whole: Tensor) -> tuple[float, float]:
     """The RMS value and the largest one. The reference never changes a tensor once it is made."""
-    size: tuple[float, float] | None = _sizes.get(whole)
+    size: tuple[float, float] | None = vars(whole).get("_size")
     if size is None:
         count = whole.numel()
-        size = (_norm(whole) / math.sqrt(count), float(whole.abs().max())) if count else (0.0, 0.0)
-        _sizes[whole] = size
+        size = (_norm(whole) / math.sqrt(count), _norm(whole, math.inf)) if count else (0.0, 0.0)
+        vars(whole)["_size"] = size
     return size
 
 
-def _norm(tensor: Tensor) -> float:
-    return float(torch.linalg.vector_norm(tensor.double()))
+def _norm(tensor: Tensor, order: float = 2) -> float:
+    return float(torch.linalg.vector_norm(tensor, order))
 
 
 def _hint(actual: Tensor, expected: Tensor, tolerance: float) -> str:

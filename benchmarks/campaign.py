@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from benchmarks.table import MESHPROOF, STAGED, passing_run
@@ -29,20 +30,19 @@ def main() -> None:
         options = (f"--seed={given.seed}", f"--max-restarts={given.faults}")
         subprocess.run([*MESHPROOF, "run", *_WORLD, *trials, *options], capture_output=True)
         cases = json.loads(Path(folder, "results.json").read_text())["cases"]
-        print(f"{len(cases)} faults, over {len(json.loads(survey.read_text()))} operations")
-    counts = dict.fromkeys(
-        ("pinned", "with their operation", "healthy ranks named", "by device"), 0
-    )
+        print(f"{len(cases)} faults")
+    counts = Counter[str]()
     for number, case in enumerate(cases):
         bad = number % 4
-        notes = (note for note in case["notes"] if note.startswith("{"))
-        trial = json.loads(next(notes, "{}"))
+        trial = json.loads(next(iter(case["notes"]), "{}"))  # a rank that crashed has left none
+        struck, pinned = trial.get("struck", True), case["culprits"] == [bad]
         operation = (case["location"] or {}).get("operation")
-        counts["pinned"] += case["culprits"] == [bad]
+        counts["changed a value"] += struck
+        counts["pinned"] += pinned
         counts["with their operation"] += trial.get("fault", "").startswith(f"{operation}.")
+        counts["found by device"] += trial.get("device", False)
         counts["healthy ranks named"] += len({*case["culprits"], *case["disputed"]} - {bad})
-        counts["by device"] += trial.get("device", False)
-        if case["culprits"] != [bad]:
+        if struck and not pinned:
             print(f"missed: {trial.get('fault', case['id'])} {case['message']}")
     print(", ".join(f"{name}: {count}" for name, count in counts.items()))
 

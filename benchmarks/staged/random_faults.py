@@ -27,11 +27,19 @@ from meshproof.testing.hardware.verification import DeviceVerifier
 from meshproof.testing.sdc.trace import Trace, Tracer
 from meshproof.testing.sdc.vote import Vote
 from meshproof.testing.sdc.work import Piece, Workload
+from meshproof.testing.torch_dispatch import operator_of, overload_named
 from suite import device
 
 pytestmark = pytest.mark.scope("device")
 
-_SURVEY = json.loads(Path(os.environ["SURVEY"]).read_text())
+_SURVEY = {
+    name: calls
+    for name, calls in json.loads(Path(os.environ["SURVEY"]).read_text()).items()
+    # Such an operator has no kernel. It only calls others.
+    if not overload_named(name).has_kernel_for_dispatch_key(
+        torch.DispatchKey.CompositeImplicitAutograd
+    )
+}
 _PLACES = (slice(1), slice(-1, None), slice(0, None, 32), slice(-3, None), slice(None))
 _run = Tracer.run
 _healthy: dict[str, Trace] = {}
@@ -52,7 +60,7 @@ def _drawn(number: int) -> tuple[KernelFault, str]:
         "parity": lambda *seen: kernels.odd_shape(*seen) == bool(odd),
         "size": lambda _, output: numel / 4 <= output.numel() <= 4 * numel,
     }
-    if size := call["size"]:
+    if (size := call["size"]) and not operator_of(overload_named(overload)).written:
         conditions["values"] = kernels.inputs_within(size / 2, 2 * size)
     change, condition = draw.choice(list(changes)), draw.choice(list(conditions))
     phase, every = draw.choice([None, Phase(call["phase"])]), draw.choice([1, 1, 1, 2, 5, 20])
@@ -115,5 +123,4 @@ def test_fault(
             Vote(world, evidence, exchange, {}).hold(work)
             if exchange.decide(bool(evidence.mismatches), any):
                 break
-    if is_bad:
-        evidence.notes.insert(0, json.dumps(found))
+    evidence.notes = [json.dumps(found | {"struck": injection.triggered})] * is_bad

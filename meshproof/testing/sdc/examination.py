@@ -47,7 +47,9 @@ class Examination:
         outputs = (each.outputs[self._position :][:1] for each in self._like)
         values = [each[0].values for each in outputs if each and each[0].values is not None]
         values += [] if (first := self._output.values) is None else [first]
-        varies = same < len(self._like) and all(_near(each, values[0]) for each in values)
+        varies = same < len(self._like) and all(
+            each.shape == values[0].shape and _near(each, values[0]) for each in values
+        )
         return Testimony(rank, self.digest, same == _REPEATS, varies)
 
     def doubt_beside(self, other: Tensor | None) -> Doubt:
@@ -70,7 +72,7 @@ class Examination:
         own, again = self.values, sum(not self._gave(each, digest) for each in self._repeats)
         kind = {0: "transient", _REPEATS: "persistent"}.get(again, "intermittent")
         lines = ["the values are not at hand to be compared"]
-        if own is not None and other is not None:
+        if own is not None and other is not None and own.shape == other.shape:
             lines = differences.describe(own, other) or self._fault_in_the_digest(own)
         return [*lines, f"{kind}: it differed again in {again} of {_REPEATS} more runs"]
 

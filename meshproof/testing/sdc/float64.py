@@ -79,7 +79,10 @@ class Doubt(IntEnum):
 
 def doubt_of(own: Tensor, other: Tensor, call: Call, index: int) -> Doubt:
     """Both results are on the CPU."""
-    if not (answers := answer(call)) or own.shape != (right := answers[index]).shape:
+    if (
+        not (answers := answer(call))
+        or not own.shape == other.shape == (right := answers[index]).shape
+    ):
         return Doubt.NONE
     best = right.to(own.dtype).double()
     if own.is_floating_point():

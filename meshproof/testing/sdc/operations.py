@@ -16,6 +16,7 @@ def arithmetic(inputs: Inputs) -> Iterator[Tensor]:
     x, y, row = inputs.new(), inputs.new(), inputs.new(inputs.columns)
     yield from (x + y, x - row, x * y, x / y, -x, x.abs(), x**2, torch.maximum(x, y))
     yield from (x.clamp(-1, 1), torch.where(x > y, x, y), x.masked_fill(y < 0, 0), x.reciprocal())
+    yield from (x != y, x == y, x != 0, x == 0, (x[:2] > 0).nonzero())
 
 
 def transcendentals(inputs: Inputs) -> Iterator[Tensor]:
@@ -130,6 +131,10 @@ def bookkeeping(inputs: Inputs) -> Iterator[Tensor]:
         torch._foreach_mul_([x], 0.5)
         torch._foreach_add_([x], [functional.gelu(torch.addmm(x[0], x, weight))])
         torch._foreach_zero_([functional.pad(torch.where(x > 0, x, 0.0), (0, 1))])
+        for kind in (torch.int32, torch.int64):
+            counts = torch.zeros(len(x), dtype=kind, device=x.device).fill_(7)
+            counts.index_put_((rows,), torch.arange(len(rows), dtype=kind, device=x.device))
+        torch.ops.aten.div_.Scalar(zeros, 3)
         for made in (torch.zeros, torch.ones):
             made(inputs.columns, dtype=x.dtype, device=x.device).normal_().uniform_().bernoulli_(
                 0.5

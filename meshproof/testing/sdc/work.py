@@ -116,7 +116,7 @@ class Workload:
             *((2 * half, half, False), (half, quarter, True)),
             *((odd(half), odd(quarter), False), (odd(quarter), odd(half), True)),
             *((2 * half, odd(0) + 2, False), (small(), 2 * half, False)),
-            *((small(), small(), False), (small(), small(), True)),
+            *((2, draw.randrange(2, 4), False), (small(), small(), True)),
         ]
         # The usual values come first, and fill the device.
         shapes[1:] = draw.sample(shapes[1:], len(shapes) - 1)

@@ -39,6 +39,8 @@ def test_it_passes_and_skips_only_what_four_cpu_ranks_cannot_hold(ran):
     assert skipped == [
         "health::test_before_load[no_device]",
         "device::test_host_bandwidth",
+        "sdc::test_training[tf32]",
+        "sdc::test_operations[tf32]",
         "hybrid::test_hsdp_tp[no_mesh]",
         "health::test_after_load[no_device]",
     ]
@@ -60,13 +62,13 @@ def test_only_the_listed_torch_faults_are_known_and_they_blame_nobody(ran):
 def test_each_comparison_records_its_error_well_within_its_bound(ran):
     for name, case in ran.cases.items():
         exact = ("extension", "masks", "fabric::", "test_copies", "test_memory", "[float64]")
-        if case["status"] == "passed" and not any(part in name for part in exact):
+        if case["status"] == "passed" and not any(part in name for part in (*exact, "sdc::")):
             assert 0 < case["error"] < case["bound"] / 4, name
 
 
 def test_the_hardware_is_tested_first_and_its_figures_are_recorded(ran):
     families = list(dict.fromkeys(name.partition("::")[0] for name in ran.cases))
-    assert families[:3] == ["health", "device", "fabric"]
+    assert families[:4] == ["health", "device", "sdc", "fabric"]
     for rank in ran.results["ranks"]:
         assert set(rank["figures"]) == set(METRICS) - {"rdma_rate", "host_bandwidth"}
         assert rank["facts"]["transport"] == "socket"

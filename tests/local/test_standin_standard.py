@@ -7,6 +7,8 @@ from tests.support import meshproof
 
 SKIPS = {
     "device::test_matmul[float8]": "does not compute in",
+    "sdc::test_training[float8]": "does not compute in",
+    "sdc::test_operations[float8]": "does not compute in",
     "fabric::test_transport": "sccl did not say which transport",
     "hybrid::test_hsdp_tp[no_mesh]": "three factors",
     "health::test_before_load[rdma_ports]": "no RDMA port",

@@ -38,7 +38,9 @@ def main() -> None:
         struck, pinned = trial.get("struck", True), case["culprits"] == [bad]
         operation = (case["location"] or {}).get("operation")
         counts["changed a value"] += struck
-        counts["pinned"] += pinned
+        counts["pinned"] += struck and pinned
+        counts["by an error"] += case["status"] == "error"
+        counts["failed unharmed"] += not struck and case["status"] != "passed"
         counts["with their operation"] += trial.get("fault", "").startswith(f"{operation}.")
         counts["found by device"] += trial.get("device", False)
         counts["healthy ranks named"] += len({*case["culprits"], *case["disputed"]} - {bad})

@@ -167,10 +167,7 @@ def beneath_kernel(
     real = torch.library.get_kernel(overload, key)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if name == "aten._to_copy" and not isinstance(args[0], Tensor):
-            # A number that torch had wrapped as a tensor, and has unwrapped for Python.
-            wide = torch.float64 if isinstance(args[0], float) else None
-            args = (torch.tensor(args[0], dtype=wide), *args[1:])
+        args = _with_numbers_as_tensors(overload, args)
         call = Call(operator_of(overload), args, kwargs)
         return run(call, lambda: real.call_boxed(keys, *args, **kwargs))
 
@@ -179,6 +176,22 @@ def beneath_kernel(
             warnings.simplefilter("ignore")  # that it overrides a kernel
             library.impl(overload, kernel, key, with_keyset=True)
         yield
+
+
+def _with_numbers_as_tensors(overload: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """torch hands Python the number of `x + 1` as a number, and a kernel takes only a tensor."""
+    beside = next((each for each in args if isinstance(each, Tensor)), None)
+
+    def as_tensor(number: float) -> Tensor:
+        wide = torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else None)
+        if beside is None or torch.result_type(beside, wide) == torch.result_type(beside, number):
+            return wide
+        return torch.tensor(number, dtype=torch.result_type(beside, number))
+
+    return tuple(
+        as_tensor(each) if isinstance(each, int | float) and str(taken.type) == "Tensor" else each
+        for each, taken in zip(args, overload._schema.arguments, strict=False)
+    )
 
 
 def group_of(call: Call) -> dist.ProcessGroup:

@@ -1,5 +1,6 @@
 """One rank's close look at the first output on which it differs from a peer, or from itself."""
 
+import contextlib
 from collections.abc import Mapping
 
 import torch
@@ -57,8 +58,9 @@ class Examination:
         call, own = next((each.call for each in self._like if each.call), None), self.values
         if call is None or own is None or other is None:
             return Doubt.NONE
-        with settings_of(self._piece):
+        with _if_the_host_can(), settings_of(self._piece):
             return float64.doubt_of(own, other, call, self._output.index)
+        return Doubt.NONE
 
     def what(self) -> str:
         at = self.location
@@ -73,7 +75,8 @@ class Examination:
         kind = {0: "transient", _REPEATS: "persistent"}.get(again, "intermittent")
         lines = ["the values are not at hand to be compared"]
         if own is not None and other is not None and own.shape == other.shape:
-            lines = differences.describe(own, other) or self._fault_in_the_digest(own)
+            with _if_the_host_can():
+                lines = differences.describe(own, other) or self._fault_in_the_digest(own)
         return [*lines, f"{kind}: it differed again in {again} of {_REPEATS} more runs"]
 
     def script(self, expected: int | None, facts: Mapping[str, str]) -> str:
@@ -97,6 +100,11 @@ class Examination:
 
     def _gave(self, trace: Trace, digest: int | None) -> bool:
         return _at(trace, self._position) == digest
+
+
+def _if_the_host_can() -> contextlib.suppress:
+    """On a CPU rank, the kernels that look at a fault may have it too. The finding stands."""
+    return contextlib.suppress(RuntimeError, IndexError)
 
 
 def _at(trace: Trace, position: int) -> int | None:

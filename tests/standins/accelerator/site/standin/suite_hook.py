@@ -36,6 +36,7 @@ def _cut_down(module):
         each.name: 0 for each in fields(module.LoadProfile) if each.name.startswith("slow_")
     }
     small = replace(module._CPU, copy_bytes=4 * module.MIB, most_bytes=4 * module.MIB, **unjudged)
+    small = replace(small, load_seconds=0.5)  # in which the sensors are read more than once
 
     @functools.wraps(usual_load_for)
     def load_for(world, *args, **kwargs):

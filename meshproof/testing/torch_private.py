@@ -165,6 +165,22 @@ def changes_first_argument(op: Any) -> bool:
     return bool(first and first.is_write)
 
 
+def finished_collective(op: Any, tensors: Any) -> Any:
+    """What an operator of `c10d` returns, with nothing to wait for. torch 2.6 and later."""
+    future: torch.futures.Future[Any] = torch.futures.Future()
+    future.set_result(tensors)
+    work = _C10D._create_work_from_future(future).boxed()
+    return (None, work, (tensors, work))[len(op._schema.returns)]
+
+
+def fsdp2_meshes(module: Any) -> list[DeviceMesh]:
+    """Those over which it reduces its gradients. torch 2.4 and later, at first with one group."""
+    state = module._get_fsdp_state()
+    several = hasattr(state, "_fsdp_param_groups")
+    groups = state._fsdp_param_groups if several else [state._fsdp_param_group]
+    return [group.mesh_info.mesh for group in groups if group]
+
+
 def stored_layout(parameter: Tensor) -> tuple[DeviceMesh, tuple[Placement, ...]] | None:
     """The layout of a TP parameter that DDP has turned into a plain tensor. torch 2.2 and later."""
     spec = getattr(parameter, "_st_info", None)

@@ -59,6 +59,7 @@ def test_right_plans_pass_in_the_layouts_that_their_marks_choose(ran):
         [
             *("layouts[dp2-tp1]", "layouts[dp1-tp2]", "strided[dp1-tp2]", "tokens[dp2-tp1]"),
             *("experts_in_bfloat16[dp2-tp1]", "but_unsplit[dp2-tp1]"),
+            *("collective_in_the_loss[dp2-tp1]", "but_one_batch[dp1-tp2]"),
         ],
         "passed",
     ), ran.output
@@ -74,6 +75,7 @@ def test_right_plans_pass_in_the_layouts_that_their_marks_choose(ran):
         ("untied", "backward", "embedding", "head.weight is tied to embedding.weight"),
         ("seeds", "forward", "layers.0.mlp.outer", "seed them alike"),
         ("mean_of_means", "backward", "layers.2.mlp.down", "a mean of the ranks' means"),
+        ("collective_in", "backward", "layers.2.mlp.down", "factor of the data-parallel size"),
         ("sum", "backward", "layers.1.mlp.down", "is an average a sum?"),
         ("no_data_parallel", "backward", "layers.2.mlp.down", "no FSDP or DDP"),
         ("local_norm", "update", "embedding", "is the norm a local one"),
@@ -109,6 +111,14 @@ def test_an_axis_that_no_case_of_a_check_splits_is_a_caveat(ran):
     assert "over tp of size 1" in ran.output.splitlines()[-1]
     assert "over tp of size 1" in ran.case("but_unsplit")["notes"][0]
     assert not ran.case("layouts[dp2-tp1]")["notes"]
+
+
+def test_ranks_that_share_a_batch_or_a_mask_are_pointed_out(ran):
+    assert "different batches" in ran.case("but_one_batch")["notes"][0]
+    (note,) = ran.case("layouts[dp1-tp2]")["notes"]
+    assert "same random numbers" in note
+    assert "inner" in note
+    assert "outer" not in note
 
 
 def test_a_tolerance_of_the_users_own_is_shown(ran):

@@ -193,6 +193,31 @@ def test_right_tokens(mesh, parity):
     parity.check(Model, batch, plan, count=count, accumulate=2, steps=2)
 
 
+def over_all_tokens(mesh, factor):
+    def loss(output, batch):
+        dist.all_reduce(total := count(batch), group=mesh.both["dp"].get_group())
+        return output["loss"] * count(batch) * factor() / total
+
+    return loss
+
+
+@pytest.mark.mesh("dp")
+def test_right_collective_in_the_loss(mesh, parity):
+    loss = over_all_tokens(mesh, lambda: mesh.dp.size())
+    parity.check(Model, batch, lambda model: fsdp(model, mesh), loss, count=count, steps=1)
+
+
+@pytest.mark.mesh("dp")
+def test_wrong_collective_in_the_loss(mesh, parity):
+    loss = over_all_tokens(mesh, lambda: 1)
+    parity.check(Model, batch, lambda model: fsdp(model, mesh), loss, count=count)
+
+
+@pytest.mark.mesh("tp")
+def test_right_but_one_batch(mesh, parity):
+    parity.check(Model, batch, lambda model: fully_shard(model, mesh=mesh.tp), steps=1)
+
+
 @pytest.mark.mesh("dp")
 def test_right_experts_in_bfloat16(mesh, parity):
     def plan(model):

@@ -18,6 +18,7 @@ TOLERANCES = {torch.float32: FLOAT32_TOLERANCE, torch.bfloat16: 0.15}
 
 NO_NUMBER = 1e30  # stands for NaN and infinity in records, which are JSON
 _ROUNDING_ONLY = 1e-9  # a reference this far below its fellows is a true zero
+_ROUNDING_OF_FLOAT32 = 1e-6
 _FEWEST_AVERAGED = 64
 _FEW_VALUES = 16  # so few may all cancel by chance, once in some thousands of seeds
 
@@ -44,7 +45,7 @@ def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0
     typical, largest = _size_of(whole)
     if typical < _ROUNDING_ONLY * scale:
         typical = largest = scale
-    elif whole.numel() < _FEW_VALUES:
+    elif whole.numel() < _FEW_VALUES and actual.any():  # chance leaves no exact zeros
         typical, largest = max(typical, scale / 10), max(largest, scale / 10)
     if not largest:
         return math.inf
@@ -146,6 +147,12 @@ def _in_module(at: Location | None, name: str) -> Location | None:
 
 def scale_of(fellows: Iterable[Tensor]) -> float:
     return max(filter(math.isfinite, (_size_of(whole)[0] for whole in fellows)), default=0.0)
+
+
+def with_true_zeros(fellows: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """For a reference in float32, whose rounding `error_of` would take for a value."""
+    least = _ROUNDING_OF_FLOAT32 * scale_of(fellows.values())
+    return {n: torch.zeros_like(t) if _size_of(t)[0] < least else t for n, t in fellows.items()}
 
 
 def _size_of(whole: Tensor) -> tuple[float, float]:

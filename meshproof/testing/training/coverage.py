@@ -17,6 +17,14 @@ def is_data_parallel(model: nn.Module) -> bool:
     return any(isinstance(module, (FSDPModule, *_WRAPPERS)) for module in model.modules())
 
 
+def averages_over_ranks(model: nn.Module) -> bool:
+    """Whether its DDP or FSDP spans several."""
+    groups = [module.process_group for module in model.modules() if isinstance(module, _WRAPPERS)]
+    sharded = (module for module in model.modules() if isinstance(module, FSDPModule))
+    meshes = [mesh for module in sharded for mesh in torch_private.fsdp2_meshes(module)]
+    return any(g and g.size() > 1 for g in groups) or any(mesh.size() > 1 for mesh in meshes)
+
+
 def axes_of_size_one(model: nn.Module) -> set[str]:
     """Among those over which the plan is applied. Ask before the first forward."""
     layouts = [torch_private.stored_layout(parameter) for parameter in model.parameters()]

@@ -176,7 +176,7 @@ def stale(model):
     ("plan", "message"),
     [
         (lambda m: m.eval(), "between: the plain model draws random numbers"),
-        (lambda m: setattr(m.between, "p", 0.2), "step 1, output of between"),
+        (lambda m: setattr(m.between, "p", 0.2), r"between: draws from bernoulli\(0.8\)"),
         (lambda m: nn.init.zeros_(m.last.bias), "step 1, initial last.bias"),
         (lambda m: m.first.bias.requires_grad_(False), "gradient of first.bias: missing"),
         (lambda m: m.last.bias.register_hook(lambda g: g * torch.nan), "gradient of last.bias"),
@@ -230,11 +230,154 @@ def test_batch_norms_statistics_are_compared():
         )
 
 
-def test_a_clip_that_never_bites_is_a_warning_and_the_generator_is_left_alone():
+@pytest.mark.parametrize("clip", [1e9, lambda m: nn.utils.clip_grad_norm_(m.parameters(), 1e9)])
+def test_a_clip_that_never_bites_is_a_warning_and_the_generator_is_left_alone(clip):
     before = torch.get_rng_state()
     with pytest.warns(UserWarning, match="clipping was not tested"):
-        check(model=lambda: Around(nn.Dropout(0.1)), clip=1e9)
+        check(model=lambda: Around(nn.Dropout(0.1)), clip=clip)
     assert torch.get_rng_state().equal(before)
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_was_tested_gets_no_warning():
+    check(
+        model=lambda: Around(nn.Dropout(0.5)),
+        clip=lambda model: nn.utils.clip_grad_norm_(model.parameters(), 0.01),
+    )
+
+
+@pytest.mark.parametrize("name", ["between.weight", "between.running_var"])
+def test_mixed_precision_excuses_no_other_start(name):
+    with pytest.raises(AssertionError, match=f"initial (buffer )?{name}"):
+        check(
+            model=lambda: Around(nn.BatchNorm1d(8)),
+            parallelize=lambda model: model.state_dict()[name].mul_(1.01),
+            precision=torch.bfloat16,
+        )
+
+
+def test_a_draw_from_another_distribution_fails():
+    def jitter(width):
+        return lambda x: x * torch.empty_like(x).uniform_(1 - width, 1 + width)
+
+    with pytest.raises(AssertionError, match=r"uniform\(0.1, 1.9\), .* uniform\(0.99, 1.01\)"):
+        check(
+            model=lambda: Around(jitter(0.01)),
+            parallelize=lambda model: setattr(model, "between", jitter(0.9)),
+        )
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_the_dropout_of_an_accelerator_is_the_same_distribution(rate):
+    def plan(model):
+        model.between.forward = lambda x: torch.native_dropout(x, rate, True)[0]
+
+    check(model=lambda: Around(nn.Dropout(rate)), parallelize=plan)
+
+
+def test_the_same_mask_in_every_step_is_a_warning():
+    def plan(model):
+        model.register_forward_pre_hook(lambda *_: (torch.manual_seed(0), None)[1])
+
+    with pytest.warns(UserWarning, match="same random numbers .*: between"):
+        check(model=lambda: Around(nn.Dropout(0.5)), parallelize=plan)
+
+
+def test_a_small_tensor_cannot_lose_its_gradient_in_bfloat16():
+    def model():
+        made = Around()
+        made.gain = nn.Parameter(torch.ones(2))
+        made.register_forward_hook(lambda m, args, x: x + 1e-3 * m.gain.sum() * x)
+        return made
+
+    with pytest.raises(AssertionError, match=r"gradient of gain: .* every value is zero"):
+        check(
+            model=model,
+            parallelize=lambda model: model.gain.register_hook(torch.zeros_like),
+            precision=torch.bfloat16,
+        )
+
+
+def check_in_bfloat16(rate, left_out=None):
+    def plan(model):
+        model.bfloat16().register_forward_pre_hook(lambda _, args: args[0].bfloat16())
+
+    def optimizer(model):
+        planned = model.last.bias.dtype is torch.bfloat16
+        held = [p for name, p in model.named_parameters() if not (planned and name == left_out)]
+        return torch.optim.AdamW(held, rate)
+
+    check(
+        model=lambda: Around(nn.LayerNorm(8)),
+        parallelize=plan,
+        optimizer=optimizer,
+        precision=torch.bfloat16,
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_weights_in_bfloat16_hide_no_update_beyond_their_last_place():
+    check_in_bfloat16(1e-2)
+    with pytest.raises(AssertionError, match=r"update of between\.weight"):
+        check_in_bfloat16(1e-2, left_out="between.weight")
+    with pytest.warns(UserWarning, match=r"too small for 16-bit weights.*between\.weight"):
+        check_in_bfloat16(1e-3)
+
+
+@pytest.mark.parametrize("change", [lambda x: (x,), lambda x: (x, x[:1])])
+def test_an_output_that_is_passed_over_is_named(change):
+    def model():
+        made = Around()
+        made.register_forward_hook(lambda _, args, x: (x, x + 1))
+        return made
+
+    with pytest.warns(UserWarning, match=r"not compared: output\[1\]"):
+        check(
+            model=model,
+            parallelize=lambda m: m.register_forward_hook(lambda _, args, x: change(x[0])),
+            loss=lambda output, _: output[0].square().mean(),
+        )
+
+
+def test_a_gradient_that_is_truly_zero_passes_against_a_reference_in_float32():
+    def model():  # a shift that the softmax takes out, as it does a key's bias
+        made = Around(refuses_float64)
+        made.shift = nn.Parameter(torch.ones(32, 1))
+        made.register_forward_hook(lambda m, args, x: (x + m.shift).softmax(-1))
+        return made
+
+    def rounds_otherwise(model):
+        model.first.register_forward_hook(lambda _, args, x: x * (1 + 3e-7))
+
+    check(model=model, parallelize=rounds_otherwise)
+
+
+@pytest.fixture
+def default_precision():
+    yield
+    torch.set_float32_matmul_precision("highest")
+    for each in (torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+        each.fp32_precision = "none"
+
+
+@pytest.mark.usefixtures("default_precision")
+@pytest.mark.parametrize("owner", [torch.backends, torch.backends.cuda.matmul, None])
+def test_tf32_is_turned_off_and_restored_whichever_api_set_it(owner):
+    def settings():
+        return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision
+
+    during = []
+    torch.backends.cuda.matmul.fp32_precision = "none"
+    if owner:
+        owner.fp32_precision = "tf32"
+    else:
+        torch.backends.cuda.matmul.allow_tf32 = True
+    before = settings()
+    check(parallelize=lambda model: during.extend(settings()), steps=1)
+    assert "tf32" not in during
+    assert settings() == before
+    assert before[0] == "tf32"
+    assert owner or torch.backends.cuda.matmul.allow_tf32
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """The comparison as one plain function, which needs no runner and no pytest."""
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ def assert_parity(
     seed: int = 0,
     **options: Any,
 ) -> None:
-    """`parity.check` for a script. Call it on every rank: all raise the same AssertionError.
+    """`parity.check` for a script. Call it on every rank: a mismatch raises on all alike.
 
     `mesh` is the data-parallel mesh, whose ranks get different batches, or None if all get the
     same. `device` is by default the current one of that mesh's kind, or else of the machine's.
@@ -43,16 +44,32 @@ def assert_parity(
     if chosen.type != "cpu" and chosen.index is None:
         chosen = torch.device(chosen.type, torch.accelerator.current_device_index())
     evidence = Evidence()
-    precision, tf32 = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
-    devices.use_full_precision()
-    try:
+    with _full_precision():
         check(recipe, mesh, chosen, seed, evidence)
-    finally:
-        torch.set_float32_matmul_precision(precision)
-        torch.backends.cudnn.allow_tf32 = tf32
     for caveat in evidence.caveats:
-        warnings.warn(caveat, stacklevel=2)
+        fuller = (note for note in evidence.notes if note.startswith(caveat))
+        warnings.warn(next(fuller, caveat), stacklevel=2)
     _raise_first(evidence)
+
+
+@contextlib.contextmanager
+def _full_precision() -> Iterator[None]:
+    """torch has two APIs for TF32, and the older cannot be read where the newer disagrees."""
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    kinds = [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
+    with contextlib.ExitStack() as restore:
+        for each in (backends, cudnn, mkldnn, *kinds):  # a kind shows its parent's, if it has none
+            restore.callback(setattr, each, "fp32_precision", each.fp32_precision)
+            each.fp32_precision = "none"
+        try:
+            allowed = cudnn.allow_tf32
+        except RuntimeError:  # it disagrees with "none"
+            allowed = True
+        restore.callback(setattr, cudnn, "allow_tf32", allowed)
+        restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        devices.use_full_precision()
+        yield
 
 
 def _raise_first(evidence: Evidence) -> None:

@@ -27,6 +27,10 @@ from meshproof.testing.training.task import DataSplit
 from meshproof.testing.training.trace import Trace
 
 _SAMPLE = 256  # values of an activation that tell whether the ranks' sum is right
+_COMMUNICATED = (
+    "the loss communicates, and differs from what it gives in a world of one: is the factor of the "
+    "data-parallel size missing? Ask the mesh for that size inside the loss, and not beforehand"
+)
 _AFTER_THE_GRADIENTS = {
     "clipping": "the gradients were right until they were clipped: is the norm a local one, of "
     "this rank's shards alone?",
@@ -120,7 +124,7 @@ class Causes:
         expected: Expected,
         found: Pass,
     ) -> Iterator[str]:
-        if expected.unmatched:
+        if expected.unmatched or expected.misdrawn:
             return
         if expected.disputed:
             yield (
@@ -137,6 +141,8 @@ class Causes:
             yield "the first step was right: does it compute with stale weights?"
         if not origin and self._split.size > 1 and not self._recipe.count:
             yield "if the plan scales each rank's loss by its number of tokens, pass count="
+        if not origin and expected.communicated:
+            yield _COMMUNICATED
 
     def _of_gradients(
         self,
@@ -160,6 +166,8 @@ class Causes:
                 "the loss is a mean of the ranks' means, and they count different numbers of "
                 "tokens: divide each rank's sum by the mean count over all ranks"
             )
+        if expected.communicated:
+            yield _COMMUNICATED
         for name, whole in expected.gradients.items():
             if module_of(name) == module and name in found and name in averaged:
                 own, shard = widened(found[name].values), found[name]

@@ -10,6 +10,7 @@ from meshproof.testing.training.comparison import widened
 from meshproof.testing.training.shards import Shard
 
 _WEAK = 0.01  # a singular value, relative to the matrix's norm, that 16 bits cannot resolve
+_OWN_ERROR = 0.05  # of a change that is computed in 16 bits, before it is stored
 
 
 def change_of(before: Tensor, after: Tensor) -> Tensor:
@@ -28,11 +29,27 @@ def changes(
         expected[name], found[name] = change_of(start, end), shard
         was, due = shard.slice_of(start).double(), shard.slice_of(end).double()
         if shard.values.shape == was.shape:
-            now, stored = widened(shard.values), shard.values
-            eps = torch.finfo(stored.dtype).eps if stored.is_floating_point() else 0.0
-            rounded = (now - due).abs() <= 2 * eps * torch.maximum(was.abs(), due.abs())
+            now = widened(shard.values)
+            rounded = (now - due).abs() <= _rounding(was, due, shard.values.dtype)
             found[name] = replace(shard, values=change_of(was, now.where(~rounded, due)))
     return found, expected
+
+
+def is_lost_in_rounding(before: Tensor, after: Tensor, stored: torch.dtype) -> bool:
+    """Whether `changes` would pass a tensor that had stayed as it was."""
+    was, due = before.double(), after.double()
+    return bool((change_of(was, due).abs() <= _rounding(was, due, stored)).all())
+
+
+def _rounding(was: Tensor, due: Tensor, stored: torch.dtype) -> Tensor:
+    size = torch.maximum(was.abs(), due.abs())
+    if not stored.is_floating_point:
+        return torch.zeros_like(size)
+    kind = torch.finfo(stored)
+    if kind.bits > 16:
+        return 2 * kind.eps * size
+    last_place = kind.eps * size.clamp(min=kind.tiny).log2().floor().exp2()
+    return last_place + _OWN_ERROR * (due - was).abs()
 
 
 def magnified_rounding(difference: Tensor, gradient: Tensor) -> Tensor:

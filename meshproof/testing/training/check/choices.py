@@ -7,6 +7,7 @@ reference follows only where its own values are a near tie, so a choice that is 
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -30,12 +31,19 @@ _SELECTIONS = {
 }
 _POOL = "max_pool2d_with_indices"
 _LEAST_AGREEING = 0.75  # with fewer, the parallel model holds its values in another order
+_FEWEST_TELLING = 16  # values off the median. With fewer, two draws may be equal by chance
+_DISTRIBUTIONS = {"rand": "uniform", "randn": "normal"}
 
 
 class Key(NamedTuple):
     module: str
     kind: str
     number: int
+
+
+@dataclass(frozen=True)
+class _Draw(Shard):
+    distribution: str = ""
 
 
 Choices = dict[Key, Shard]
@@ -57,7 +65,8 @@ class _Observer:
         name = getattr(op, "overloadpacket", op).__name__
         if name in _DRAWS:
             result = op(*args, **kwargs)
-            self._drawn(result[1] if name == "native_dropout" else result)
+            numbers = result[1] if name == "native_dropout" else result
+            self._drawn(numbers, _distribution(name, [*args, *kwargs.values()]))
             return result
         if not (args and isinstance(args[0], Tensor) and args[0].is_floating_point()):
             return op(*args, **kwargs)
@@ -79,7 +88,7 @@ class _Observer:
         self._counts[module, kind] += 1
         return Key(module, kind, self._counts[module, kind])
 
-    def _drawn(self, numbers: Tensor) -> None:
+    def _drawn(self, numbers: Tensor, distribution: str) -> None:
         raise NotImplementedError
 
     def _kinked(self, values: Tensor, bound: float) -> None:
@@ -96,9 +105,10 @@ class Recorder(_Observer):
         super().__init__(tracer)
         self.choices: Choices = {}
 
-    def _drawn(self, numbers: Tensor) -> None:
+    def _drawn(self, numbers: Tensor, distribution: str) -> None:
         if self.in_forward:
-            self._keep("draw", self._local(numbers))
+            shard = self._local(numbers)
+            self._keep("draw", shard and _Draw(shard.values, shard.cuts, distribution))
 
     def _kinked(self, values: Tensor, bound: float) -> None:
         if self.in_forward:
@@ -131,9 +141,11 @@ class Replay(_Observer):
         self._followed: dict[tuple[str, torch.Size, str], Tensor | None] = {}
         self.unmatched: list[str] = []  # modules whose random numbers the ranks did not show
         self.disputed: list[str] = []  # modules in which replicas drew different ones
+        self.misdrawn: list[tuple[str, str, str]] = []  # a module, its distribution, the right one
+        self.draws: list[tuple[str, float]] = []  # a module, and the digest of a distinct piece
 
-    def _drawn(self, numbers: Tensor) -> None:
-        if (theirs := self._theirs("draw", numbers, numbers.shape)) is not None:
+    def _drawn(self, numbers: Tensor, distribution: str) -> None:
+        if (theirs := self._theirs("draw", numbers, numbers.shape, distribution)) is not None:
             numbers.copy_(theirs)
 
     def _kinked(self, values: Tensor, bound: float) -> None:
@@ -163,19 +175,49 @@ class Replay(_Observer):
             if values is not None:
                 values.copy_(torch.where(follow, others, mine).view(values.shape))
 
-    def _theirs(self, kind: str, own: Tensor, shape: torch.Size) -> Tensor | None:
+    def _theirs(self, kind: str, own: Tensor, shape: torch.Size, due: str = "") -> Tensor | None:
         """A recomputation is known by having the same values as before."""
-        weights = torch.arange(1, own.numel() + 1).sqrt()
-        seen = kind, own.shape, float((own.flatten().nan_to_num(0, 0, 0) * weights).sum()).hex()
+        seen = kind, own.shape, _digest(own).hex()
         if self.in_forward:
             key = self._key(kind)
             pieces = [choices[key] for choices in self._ranks if key in choices]
             self._followed[seen] = whole = _joined(pieces, shape)
             if kind == "draw" and whole is None:
                 self.unmatched.append(key.module)
-            elif kind == "draw" and _disagree(pieces, shape):
-                self.disputed.append(key.module)
+            elif kind == "draw":
+                self._examine(key.module, pieces, shape, due)
         return self._followed.get(seen)
+
+    def _examine(self, module: str, pieces: Sequence[Shard], shape: torch.Size, due: str) -> None:
+        if _disagree(pieces, shape):
+            self.disputed.append(module)
+        found = (piece.distribution for piece in pieces if isinstance(piece, _Draw))
+        self.misdrawn += [(module, each, due) for each in found if each != due]
+        if pieces[0].cuts or pieces[0].values.numel() == shape.numel():  # there may be replicas
+            pieces = list({piece.cuts: piece for piece in pieces}.values())
+        self.draws += [(module, _digest(each.values)) for each in pieces if _tells(each.values)]
+
+
+def _distribution(name: str, arguments: Sequence[Any]) -> str:
+    """The same for the operators that different devices choose."""
+    numbers = [each for each in arguments if type(each) in (int, float)]
+    if name == "native_dropout":
+        name, numbers = "bernoulli", [1 - numbers[0]]
+    elif name == "bernoulli_" and len(arguments) == 1:
+        numbers = [0.5]  # torch leaves out a default
+    name = name.removesuffix("_").removesuffix("_like")
+    return f"{_DISTRIBUTIONS.get(name, name)}({', '.join(f'{each:.9g}' for each in numbers)})"
+
+
+def _digest(values: Tensor) -> float:
+    weights = torch.arange(1, values.numel() + 1, dtype=torch.float64).sqrt()
+    return float((values.flatten().double().nan_to_num(0, 0, 0) * weights).sum())
+
+
+def _tells(values: Tensor) -> bool:
+    if values.numel() <= _FEWEST_TELLING:
+        return False
+    return int((values != values.flatten().double().median()).sum()) >= _FEWEST_TELLING
 
 
 def _kinks(name: str, args: tuple[Any, ...]) -> list[float]:

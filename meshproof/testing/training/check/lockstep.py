@@ -14,7 +14,11 @@ from meshproof.testing.evidence import Evidence
 from meshproof.testing.training.check import buffers
 from meshproof.testing.training.check.batches import Batches
 from meshproof.testing.training.check.causes import Causes, is_mean_of_means
-from meshproof.testing.training.check.changes import changes, magnified_rounding
+from meshproof.testing.training.check.changes import (
+    changes,
+    is_lost_in_rounding,
+    magnified_rounding,
+)
 from meshproof.testing.training.check.choices import Choices
 from meshproof.testing.training.check.outputs import compare_outputs
 from meshproof.testing.training.check.parallel import ParallelModel
@@ -22,7 +26,12 @@ from meshproof.testing.training.check.peers import Peers
 from meshproof.testing.training.check.plain import CannotJudge, Expected, Pass, PlainModel
 from meshproof.testing.training.check.recipe import Recipe
 from meshproof.testing.training.check.trees import tensors_in
-from meshproof.testing.training.coverage import axes_of_size_one, warn_of_unsplit
+from meshproof.testing.training.comparison import FLOAT32_TOLERANCE
+from meshproof.testing.training.coverage import (
+    averages_over_ranks,
+    axes_of_size_one,
+    warn_of_unsplit,
+)
 from meshproof.testing.training.mesh import place_in
 from meshproof.testing.training.shards import Shard
 from meshproof.testing.training.step_comparison import StepComparison
@@ -42,6 +51,9 @@ def check(
     with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
         lockstep = _Lockstep(recipe, dp, device, seed, evidence)
         warn_of_unsplit(evidence, lockstep.unsplit_axes() - set(split_elsewhere))
+        if lockstep.averages_one_batch() and "dp" not in split_elsewhere:
+            evidence.caveat("all ranks of DDP or FSDP had one batch, so averaging was not tested")
+            evidence.note("give the ranks of DDP or FSDP different batches, as the mesh `dp` does")
         lockstep.run()
 
 
@@ -79,6 +91,11 @@ class _Lockstep:
             recipe, self._parallel, self._peers, self._partners, self._split, self._untied
         )
         self._counts_differed = False
+        self._passed_over: dict[str, None] = {}  # the paths of outputs
+        self._lost: dict[str, bool] = {}  # whether rounding could hide each update of a parameter
+
+    def averages_one_batch(self) -> bool:
+        return self._split.size == 1 and averages_over_ranks(self._parallel.model)
 
     def unsplit_axes(self) -> set[str]:
         whole = any(cut.pieces == 1 for cut in self._parallel.declared.values())
@@ -176,14 +193,21 @@ class _Lockstep:
         return {**copies, **tensors}
 
     def _compare_start(self, step: StepComparison) -> None:
+        """Nothing has been computed yet, so mixed precision widens no tolerance here."""
+
+        def compare(what: str, shards: Mapping[str, Shard], wholes: Mapping[str, Tensor]) -> None:
+            due = {name: _as_stored(whole, shards.get(name)) for name, whole in wholes.items()}
+            tolerance = min(step.tolerance, FLOAT32_TOLERANCE)
+            step.compare_named(Phase.FORWARD, what, shards, due, tolerance=tolerance)
+
         weights = self._with_copies(self._plain.parameters())
-        step.compare_named(Phase.FORWARD, "initial {}", self._parallel.parameters(), weights)
+        compare("initial {}", self._parallel.parameters(), weights)
         held, wholes = self._parallel.buffers(), buffers.buffers_of(self._plain.model)
         saved = self._plain.model.state_dict()  # a plan may do without the others
         due = {name: w.double() for name, w in wholes.items() if name in held or name in saved}
         if due:
             shards = {name: shard for name, shard in held.items() if name in due}
-            step.compare_named(Phase.FORWARD, "initial buffer {}", shards, due)
+            compare("initial buffer {}", shards, due)
 
     def _compare_outputs(self, step: StepComparison, found: list[Pass], expected: Expected) -> None:
         if modules := list(dict.fromkeys(expected.unmatched)):
@@ -195,9 +219,18 @@ class _Lockstep:
                 "in another layout. That cannot be judged: set the rate to 0",
                 location=Location(step.number, Phase.FORWARD, modules[0]),
             )
+        elif expected.misdrawn:
+            module, theirs, due = expected.misdrawn[0]
+            self._evidence.require(
+                False,
+                f"step {step.number}, {module or 'the model'}: draws from {theirs}, where the "
+                f"plain model draws from {due}",
+                location=Location(step.number, Phase.FORWARD, module),
+            )
         else:
             self._evidence.pass_over()
-        compare_outputs(step, found, expected, self._batches, self._peers)
+        paths = compare_outputs(step, found, expected, self._batches, self._peers)
+        self._passed_over |= dict.fromkeys(paths)
 
     def _compare_gradients(
         self,
@@ -229,6 +262,10 @@ class _Lockstep:
             if noise.norm() < (after[name] - before[name]).norm():
                 after[name] = after[name] + noise
         in_16_bits = {name for name, shard in shards.items() if shard.values.element_size() < 4}
+        for name in in_16_bits & before.keys():
+            if not after[name].equal(before[name]) and self._lost.get(name, True):
+                stored = shards[name].values.dtype
+                self._lost[name] = is_lost_in_rounding(before[name], after[name], stored)
         rough = in_16_bits | self._plain.rough
         for precision, names in ((torch.float32, set(after) - rough), (torch.bfloat16, rough)):
             if wholes := {name: whole for name, whole in after.items() if name in names}:
@@ -253,10 +290,30 @@ class _Lockstep:
             self._evidence.caveat(
                 "count was the same on every rank, so its weighing was not tested"
             )
-        if isinstance(self._recipe.clip, int | float) and not self._plain.clipped:
-            self._evidence.caveat("no gradient's norm reached clip, so clipping was not tested")
+        if self._recipe.clip is not None and not self._plain.clipped:
+            self._evidence.caveat("clip changed no gradient, so clipping was not tested")
         if self._parallel.unfused:
             self._evidence.caveat("attention with dropout was tested with the math kernel only")
+        self._warn_of(
+            list(self._passed_over),
+            "an output is missing or has another shape, so it was not compared",
+        )
+        self._warn_of(
+            sorted(name for name, lost in self._lost.items() if lost),
+            "an update is too small for 16-bit weights, so it was not tested",
+            "raise the learning rate",
+        )
+        repeated = (name or "the model" for (name, _), n in self._plain.draws.items() if n > 1)
+        self._warn_of(
+            list(dict.fromkeys(repeated)),
+            "the plan draws the same random numbers for several steps, batches or shards",
+            "give each its own state of the generator",
+        )
+
+    def _warn_of(self, names: list[str], text: str, remedy: str = "") -> None:
+        if names:
+            self._evidence.caveat(text)
+            self._evidence.note(f"{text}: {some_of(names)}" + (f"; {remedy}" if remedy else ""))
 
     def _describe_reference(self) -> None:
         widening = self._plain.widening
@@ -271,6 +328,12 @@ class _Lockstep:
             self._evidence.note(
                 f"an optimizer computes in 16 bits: its updates are held to {limit:g}"
             )
+
+
+def _as_stored(whole: Tensor, shard: Shard | None) -> Tensor:
+    if shard and shard.values.is_floating_point():
+        return whole.to(shard.values.dtype).double()
+    return whole
 
 
 def _size_of(tree: object) -> float:

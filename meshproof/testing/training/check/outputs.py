@@ -15,7 +15,9 @@ from meshproof.testing.training.step_comparison import StepComparison
 
 def compare_outputs(
     step: StepComparison, found: Sequence[Pass], expected: Expected, batches: Batches, peers: Peers
-) -> None:
+) -> list[str]:
+    """Returns the paths of those that it had to pass over."""
+    passed_over = []
     for index, one in enumerate(found):
         shards = {path: shard_of(tensor) for path, tensor in one.outputs.items()}
         numbers = {p: float(widened(s.values)) for p, s in shards.items() if s.values.numel() == 1}
@@ -35,6 +37,8 @@ def compare_outputs(
                 step.compare(Phase.FORWARD, what, shard, whole.double())
             else:  # a plain piece, such as a cache of this rank's heads
                 step.evidence.pass_over()
+                passed_over.append(path)
+    return passed_over
 
 
 def _readings(

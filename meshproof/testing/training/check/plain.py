@@ -6,6 +6,7 @@ optimizer gets the parallel model's gradients. So rounding never builds up or is
 
 import contextlib
 import functools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +16,14 @@ from torch import Tensor
 
 from meshproof.testing import torch_private
 from meshproof.testing.training.check import buffers
+from meshproof.testing.training.check.alone import Alone
 from meshproof.testing.training.check.batches import Batches
 from meshproof.testing.training.check.changes import change_of
 from meshproof.testing.training.check.choices import Choices, Recorder, Replay
 from meshproof.testing.training.check.recipe import Recipe, step_first
 from meshproof.testing.training.check.trees import Feed, mapped, tensors_in, ways_to_feed
 from meshproof.testing.training.check.widening import Widening
+from meshproof.testing.training.comparison import with_true_zeros
 from meshproof.testing.training.reference import clip_by_hand
 from meshproof.testing.training.task import as_reference, seeded
 from meshproof.testing.training.trace import Trace, Tracer
@@ -47,6 +50,8 @@ class Expected:
     mean_of_means: dict[str, Tensor] = field(default_factory=dict)  # the gradients without `count`
     unmatched: list[str] = field(default_factory=list)  # as in `Replay`
     disputed: list[str] = field(default_factory=list)
+    misdrawn: list[tuple[str, str, str]] = field(default_factory=list)
+    communicated: bool = False  # the model or its loss called a collective
 
 
 def outputs_of(output: Any, loss: object) -> dict[str, Tensor]:
@@ -61,12 +66,14 @@ def outputs_of(output: Any, loss: object) -> dict[str, Tensor]:
 class PlainModel:
     def __init__(self, recipe: Recipe, seed: int, sample: Any) -> None:
         self._recipe, self._seed, self._sample = recipe, seed, sample
+        self._alone = Alone()
         self.feed, self.makes_choices = self._find_way()
         self.named = dict(self.model.named_parameters())
         self.per_rank = buffers.running_statistics(self.model)
         self.rough: set[str] = set()  # parameters whose optimizer computes in 16 bits
         self.clipped = False
-        with self._guarded():
+        self.draws: Counter[tuple[str, float]] = Counter()  # as in `Replay`, over all steps
+        with self._guarded(optimizers_only=True):
             self._optimizers = recipe.optimizers(self.model)
 
     def parameters(self) -> dict[str, Tensor]:
@@ -85,6 +92,7 @@ class PlainModel:
     ) -> Expected:
         """Every rank's batches. `choices` are by batch and microbatch."""
         expected, start, ends = Expected(), buffers.buffers_of(self.model), []
+        self._alone.communicated = False
         with self._guarded(), Tracer(self.model, copies=True) as tracer:
             tracer.watch_parameters()
             for batch in range(len(batches.ranks)):
@@ -103,6 +111,9 @@ class PlainModel:
             )
         if not any(gradient.any() for gradient in expected.gradients.values()):
             raise CannotJudge("the plain model's gradients are all zero, so any plan would pass")
+        if self.widening.dtype is not torch.float64 or self.widening.narrowed:
+            expected.gradients = with_true_zeros(expected.gradients)
+        expected.communicated = self._alone.communicated
         return expected
 
     def update(self, own: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -117,9 +128,12 @@ class PlainModel:
             self._set_gradients(own)
             if callable(clip := self._recipe.clip):
                 clip(self.model)
+                after = ((self.named[name].grad, was) for name, was in own.items())
+                self.clipped |= any(now is None or not now.equal(was) for now, was in after)
             elif clip:
                 gradients = [p.grad for p in self.named.values() if p.grad is not None]
                 self.clipped |= bool(clip_by_hand(gradients, clip) > clip)
+        with self._guarded(optimizers_only=True):
             for optimizer in self._optimizers:
                 with torch_private.dispatching(functools.partial(self._watch_casts, optimizer)):
                     first = optimizer is self._optimizers[0]
@@ -149,6 +163,8 @@ class PlainModel:
         expected.passes.setdefault(batch, []).append(Pass(outputs, trace))
         expected.unmatched += replay.unmatched
         expected.disputed += replay.disputed
+        expected.misdrawn += replay.misdrawn
+        self.draws.update(replay.draws)
         sums = [(expected.gradients, batches.weight(batch, index))]
         if batches.is_counted:
             sums.append((expected.mean_of_means, batches.weight_without_count(batch)))
@@ -213,6 +229,7 @@ class PlainModel:
         with (
             as_reference(),
             seeded(self._seed, "trial"),
+            self._alone.applied(),
             Tracer(self.model, copies=False) as tracer,
         ):
             recorder = Recorder(tracer)
@@ -233,9 +250,9 @@ class PlainModel:
         return op(*args, **kwargs)
 
     @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _guarded(self, optimizers_only: bool = False) -> Iterator[None]:
         """Leaves the generator as it was, since the parallel model may draw from it."""
-        with as_reference(), seeded(self._seed, "reference"):
+        with as_reference(), seeded(self._seed, "reference"), self._alone.applied(optimizers_only):
             try:
                 yield
             except Exception as error:

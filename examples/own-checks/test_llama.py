@@ -24,6 +24,7 @@ def test_llama(mesh, parity):
     tp = mesh.tp.size()
     sizes = {"hidden_size": 32 * tp, "intermediate_size": 64 * tp, "num_attention_heads": 2 * tp}
     config = LlamaConfig(vocab_size=96, num_hidden_layers=2, tie_word_embeddings=True, **sizes)
+    config.use_cache = False  # a rank's cache holds its own heads, and would get a caveat
     parity.check(
         model=lambda: LlamaForCausalLM(config),
         batch=padded,

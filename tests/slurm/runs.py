@@ -36,7 +36,7 @@ def assert_incomplete(slurm, ran, *words):
     assert ran.code == 3, ran.output
     assert all((ran.out / report).exists() for report in REPORTS)
     for word in words:
-        assert word in ran.results["reason"]
+        assert word in ran.results["reason"], ran.output
     assert ran.results["suspects"] == []
     assert set(verdicts(ran).values()) == {"untested"}
     assert_nothing_left(slurm)

@@ -30,7 +30,8 @@ def test_it_passes_with_a_device_for_each_rank(ran):
     assert ran.code == 0, ran.output
     ranks = ran.results["ranks"]
     assert [rank["device"] for rank in ranks] == [f"standin:{n}" for n in range(4)]
-    assert [rank["facts"]["device_uuid"] for rank in ranks] == [f"standin-{n}" for n in range(4)]
+    as_nvml_has_them = [f"GPU-standin-{n}" for n in range(4)]
+    assert [rank["facts"]["device_uuid"] for rank in ranks] == as_nvml_has_them
     assert {rank["facts"]["backend"] for rank in ranks} == {"sccl"}
     assert ran.results["suspects"] == ran.results["caveats"] == []
 

@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH := torch==2.13.0
 BIN := $(VENV)/bin
+# The tests start hundreds of processes, each of which would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 ON ?= $(if $(IMAGE)$(NAMESPACE),k8s,local)
 # Only nodes that use this very environment need torch in it.

@@ -1,0 +1,66 @@
+"""The one name that a device has in every report, such as `gpu-17, GPU 1 (serial 1654)`.
+
+A rank's number is no name: it changes from one world to the next.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from meshproof.core.results import Rank
+from meshproof.core.text import name_ranks, some_of
+
+_MOST_OF_A_NODE = 3
+
+
+def noun_of(rank: Rank) -> str:
+    kind = rank.device.partition(":")[0]
+    return {"cpu": "CPU process", "cuda": "GPU", "xpu": "GPU"}.get(kind, "device")
+
+
+def name_on_node(rank: Rank, local_rank: int) -> str:
+    """`GPU 1 (serial 1654)`, by the driver's own number if that is known."""
+    facts = rank.facts
+    number = facts.get("gpu_index") or rank.device.partition(":")[2] or local_rank
+    mark = f"serial {facts['serial']}" if facts.get("serial") else facts.get("device_uuid")
+    return f"{noun_of(rank)} {number}" + f" ({mark})" * bool(mark)
+
+
+class DeviceNames:
+    """For the ranks of one `Results`, by their numbers there."""
+
+    def __init__(self, ranks: Sequence[Rank]) -> None:
+        self.ranks = {rank.rank: rank for rank in ranks}
+        self.local_ranks: dict[int, int] = {}
+        self._counts: Counter[str] = Counter()
+        for rank in ranks:
+            self.local_ranks[rank.rank] = self._counts[rank.node]
+            self._counts[rank.node] += 1
+
+    def on_node(self, rank: int) -> str:
+        return name_on_node(self.ranks[rank], self.local_ranks[rank])
+
+    def of(self, *ranks: int) -> str:
+        """With their nodes. A rank that never came up has only its number."""
+        by_node = defaultdict(list)
+        for rank in sorted(self.ranks.keys() & ranks):
+            by_node[self.ranks[rank].node].append(rank)
+        names = [f"{node}, {self._several(node, own)}" for node, own in by_node.items()]
+        if unknown := set(ranks) - self.ranks.keys():
+            names.append(name_ranks(unknown))
+        return "; ".join(names) if len(names) <= 2 else some_of(by_node)
+
+    def in_text(self, text: str, ranks: Iterable[int]) -> str:
+        """A message about these ranks, fit to be read outside its own world."""
+        if not (known := self.ranks.keys() & ranks):
+            return text
+        numbers = name_ranks(known)
+        for each in {numbers, *(name_ranks([rank]) for rank in known)}:
+            text = text.replace(f" ({each})", "")
+        alone = rf"(?<!node )\b{re.escape(numbers)}(?![\d-]|, \d)"
+        return re.sub(alone, lambda _: self.of(*known), text)
+
+    def _several(self, node: str, ranks: list[int]) -> str:
+        if len(ranks) == self._counts[node] > _MOST_OF_A_NODE:
+            return f"every {noun_of(self.ranks[ranks[0]])}"
+        return some_of(dict.fromkeys(map(self.on_node, ranks)), _MOST_OF_A_NODE)

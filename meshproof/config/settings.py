@@ -126,6 +126,16 @@ class FleetSettings(Section):
         traits=Trait.INPUT_FILE,
     )
     retest: bool = switch("With --previous, test the nodes that had qualified too.")
+    idle: bool = switch("Test the nodes that are free now, and yield to other work.")
+    max_nodes: int | None = option(
+        parsers.integer(1), "N", "With --idle, the most nodes to test: those that waited longest."
+    )
+    quarantine: bool = switch("Taint or drain the nodes that fail, until they pass again.")
+    max_quarantine: int | None = option(
+        parsers.integer(0),
+        "N",
+        "The most nodes in quarantine. By default a tenth of the fleet, and at least one.",
+    )
     label: bool = switch("Label each node with its verdict.")
     plan: bool = switch("Show the groups, and start nothing.")
 

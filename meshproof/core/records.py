@@ -55,6 +55,15 @@ class AbortReason(str, Enum):
     LOST = "lost"  # a node went away
 
 
+class Deferral(str, Enum):
+    """Why `qualify --idle` left a node for a later run. None of these speaks against the node."""
+
+    BUSY = "busy"
+    PREEMPTED = "preempted"
+    SET_ASIDE = "set_aside"  # someone has cordoned, tainted, drained or reserved it
+    NOT_CHOSEN = "not_chosen"  # beyond --max-nodes, or not among this run's nodes
+
+
 @dataclass(frozen=True)
 class NcclWarning:
     text: str
@@ -274,6 +283,7 @@ class End:
     signal: int = 0  # that interrupted the runner
     repeats: int = 0  # whole passes over the plan
     seconds: float = 0.0  # that they took
+    nodes_taken: bool = False  # other work had the nodes first, and the runner did not wait
 
 
 @dataclass(frozen=True)
@@ -341,6 +351,7 @@ class NodeExited:
     why: str
     crashed: bool = False  # killed, as opposed to leaving with a verdict's exit code
     removed: bool = False  # evicted, preempted or deleted, which is no fault of the node
+    preempted: bool = False  # it was removed to make room, and not because anything broke
 
 
 @dataclass(frozen=True)
@@ -353,6 +364,7 @@ class FleetNode:
     obstacle: str = ""  # why no pod can go there
     defect: str = ""  # what it lacks that its peer group has, or the cluster says is wrong
     proven: bool = False  # it qualified in the --previous run, and is here only as a partner
+    deferred: Deferral | None = None  # with --idle, if its obstacle is of such a kind
 
 
 @dataclass(frozen=True)
@@ -364,6 +376,7 @@ class QualificationStarted:
     previous: str = ""  # the results.json of --previous, without its cases
     retest: bool = False  # no earlier pass is taken over
     caveats: tuple[str, ...] = ()  # of the test itself, which stay with the nodes that pass it
+    idle: bool = False
 
 
 @dataclass(frozen=True)
@@ -386,17 +399,28 @@ class GroupFinished:
 
 @dataclass(frozen=True)
 class NodeUnavailable:
-    """A node that could not take part in the last round."""
+    """A node that could not take part in the last round, or with --idle in the second."""
 
     node: str
     why: str
+    deferred: Deferral | None = None
+
+
+@dataclass(frozen=True)
+class QuarantineApplied:
+    """What `--quarantine` did once the rounds were over."""
+
+    marked: tuple[str, ...] = ()
+    lifted: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()  # were in quarantine before, and still are
+    remarks: tuple[str, ...] = ()  # why a node was not marked or lifted
 
 
 Record = (
     NodeStarted | NodeSetup | DevicesUnusable | Plan | RankReady | StartFailed
     | CaseBegun | CaseEnded | Heartbeat | NodesAbsent | ConnectionProbe | NodeLost | End
     | RunStarted | NodePlaced | NodeExited | Comparison | StoredDigests
-    | QualificationStarted | NodesDiscovered | GroupFinished | NodeUnavailable
+    | QualificationStarted | NodesDiscovered | GroupFinished | NodeUnavailable | QuarantineApplied
 )  # fmt: skip
 # The names in stored logs, which never change. A kind that is not here is passed over.
 KINDS: dict[str, type[Record]] = {
@@ -422,6 +446,7 @@ KINDS: dict[str, type[Record]] = {
     "Withheld": NodeUnavailable,
     "Unusable": DevicesUnusable,
     "Digests": StoredDigests,
+    "QuarantineApplied": QuarantineApplied,
 }
 STORED_NAMES = {kind: name for name, kind in KINDS.items()}
 

@@ -7,7 +7,7 @@ from meshproof.core import legacy
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.measurements import Curve
 from meshproof.core.module_errors import ModuleErrors
-from meshproof.core.records import Comparison, InjectedFault, Location, Scope, Waiver
+from meshproof.core.records import Comparison, Deferral, InjectedFault, Location, Scope, Waiver
 from meshproof.core.serialization import from_data
 
 SCHEMA = 1
@@ -166,6 +166,9 @@ class Node:
     coverage: Coverage | None = None  # of the test that gave the verdict
     open_failures: tuple[OpenFailure, ...] = ()
     setup_caveats: tuple[str, ...] = ()  # of the test that it passed, which --previous repeats
+    deferred: Deferral | None = None  # why --idle did not test it. Any verdict is an earlier run's
+    tried: str = ""  # when a run last took it, if that run reached no new verdict
+    quarantined: bool = False  # as this run's --quarantine left it
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ STORED_NAMES = {
     records.GroupFinished: "Tried",
     records.NodeUnavailable: "Withheld",
     records.StoredDigests: "Digests",
+    records.QuarantineApplied: "QuarantineApplied",
 }
 
 

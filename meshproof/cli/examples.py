@@ -28,7 +28,10 @@ EXAMPLES = {
     "attach": {"after `run --detach`": "attach mp-20261225-7f3a1c -n ml"},
     "cleanup": {"every run that has ended": "cleanup -n ml"},
     "report": {"from saved logs": "report results/logs --out again"},
-    "compare": {"before and after an upgrade": "compare old/results.json results/results.json"},
+    "compare": {
+        "before and after an upgrade": "compare old/results.json results/results.json",
+        "with a closer band": "compare old results --band bus_bandwidth=5%",
+    },
     "schema": {"for a validator": "schema > results.schema.json"},
 }
 

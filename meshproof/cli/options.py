@@ -114,6 +114,11 @@ def finds_a_run(*more: str, **defaults: Any) -> Callable[[Command], SettingsComm
     return lambda function: SettingsCommand(function, takes, False, defaults)
 
 
+def takes_only(*names: str) -> Callable[[Command], SettingsCommand]:
+    """For a command that works on stored results."""
+    return lambda function: SettingsCommand(function, lambda name, _: name in names, False, {})
+
+
 def _remove_old_reports(given: dict[str, Any]) -> None:
     """CI uploads `--out` whatever the exit code, and must not find an earlier run's pass there."""
     given = {"out": OutputSettings().out} | given

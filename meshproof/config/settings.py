@@ -6,8 +6,8 @@ from typing import Any, Generic
 
 from typing_extensions import Self, TypeVar
 
-from meshproof.config import node_names, runner_parsers
-from meshproof.core import parsers
+from meshproof.config import node_names, pushgateway, runner_parsers
+from meshproof.core import bands, parsers
 from meshproof.core.errors import UsageError
 from meshproof.core.options import (
     NODE_OPTIONS,
@@ -85,6 +85,13 @@ class CaseSettings(Section, CaseOptions):
         "An earlier results.json. A regression fails the run.",
         traits=Trait.INPUT_FILE,
     )
+    band: tuple[str, ...] = option(
+        bands.parse,
+        "NAME=PERCENT",
+        "How far a metric may fall below the earlier run's, as in bus_bandwidth=5% or all=5%.",
+        (),
+        traits=Trait.BY_NAME | Trait.MAPPING,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +153,15 @@ class OutputSettings(Section):
         runner_parsers.run_name, "NAME", "Of the run and all it creates. By default a new one."
     )
     out: Path = option(runner_parsers.path, "DIR", "Where the reports go.", Path("results"))
+    push_metrics: str | None = option(
+        pushgateway.checked,
+        "URL",
+        "A Pushgateway that gets the metrics, as in http://pushgateway:9091.",
+        traits=Trait.SECRET,
+    )
+
+    def without_secrets(self) -> Self:
+        return replace(self, push_metrics=None)
 
 
 @dataclass(frozen=True, kw_only=True)

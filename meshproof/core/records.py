@@ -305,12 +305,26 @@ class Change:
 
 
 @dataclass(frozen=True)
+class ComparedFigure:
+    """A throughput or a bandwidth in both runs. It is None in one that did not measure it."""
+
+    subject: str
+    unit: str
+    old: float | None
+    new: float | None
+    band: float | None = None  # the share by which it may fall, or None if it was not judged
+    regression: bool = False
+
+
+@dataclass(frozen=True)
 class Comparison:
     """The runner compared the results with those of an earlier run."""
 
     baseline: str  # that run's name
     changes: tuple[Change, ...] = ()
     obstacle: str = ""  # why the two cannot be compared
+    figures: tuple[ComparedFigure, ...] = ()
+    same_environment: bool = False  # both runs show theirs, and nothing in it differs
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,28 @@
-"""What changed between two runs. Node names play no part, except in a fleet's case per node."""
+"""What changed between two runs. They need not have had the same nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from meshproof.analysis import environment
-from meshproof.analysis.compare import cases, speeds
-from meshproof.core.records import Change, Comparison
+from meshproof.analysis.compare import cases, setups, speeds
+from meshproof.core import bands
+from meshproof.core.records import Comparison
 from meshproof.core.results import NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import counted, one_line
 
 
-def compare(old: Results, new: Results) -> Comparison:
+def compare(old: Results, new: Results, band: Iterable[str] = ()) -> Comparison:
     """Regressions come first. One can be found even where the rest cannot be compared."""
-    obstacle = _obstacle(old, new)
-    changes = [*_environment(old, new)]
+    obstacle, both_ran = _obstacle(old, new), bool(old.ranks and new.ranks)
+    changes = list(setups.changes(old, new)) if both_ran else []
+    same_environment = both_ran and not changes
     if old.selftest == new.selftest:
         changes[:0] = cases.changes(old, new, alike=not obstacle)
-    if not obstacle and not old.selftest:
-        changes[:0] = speeds.changes(old, new)
+    judged = not obstacle and not old.selftest
+    figures = tuple(speeds.figures(old, new, bands.shares(band), judged))
+    if judged:
+        changes[:0] = speeds.changes(old, new, figures)
     changes.sort(key=lambda change: (not change.regression, change.kind != cases.STATUS))
-    return Comparison(old.run, tuple(changes), one_line(obstacle))
+    return Comparison(old.run, tuple(changes), one_line(obstacle), figures, same_environment)
 
 
 def _obstacle(old: Results, new: Results) -> str:
@@ -56,11 +60,3 @@ def _shape(results: Results) -> str:
     return (
         f"{counted(len(results.ranks), f'{kinds} rank')} on {counted(len(results.nodes), 'node')}"
     )
-
-
-def _environment(old: Results, new: Results) -> Iterator[Change]:
-    if old.ranks and new.ranks:
-        before, after = environment.summary(old), environment.summary(new)
-        for name in before | after:
-            if (was := before.get(name, "unset")) != (now := after.get(name, "unset")):
-                yield Change("environment", name, one_line(was), one_line(now))

@@ -1,47 +1,47 @@
-"""Throughputs and bandwidths that moved beyond noise."""
+"""Each throughput and bandwidth in both runs, and those that moved beyond noise."""
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 
 from meshproof.analysis import environment, units
-from meshproof.core.measurements import BUS, MATMUL, MEMORY, METRICS, RDMA_RATE
-from meshproof.core.records import Change
+from meshproof.core.measurements import BUS, MATMUL, MEMORY, METRICS, NODE_BUS, RDMA_RATE
+from meshproof.core.records import Change, ComparedFigure
 from meshproof.core.results import Results
 from meshproof.core.text import counted
 
 SPEED = "speed"
 
-
-@dataclass(frozen=True)
-class _Band:
-    """As shares of the other run's value."""
-
-    noise: float
-    regression: float
+# The shares by which a figure may fall.
+_ON_ONE_DEVICE, _BETWEEN_DEVICES = 0.1, 0.2
+_ON_CPUS, _NOISE_ON_CPUS = 0.98, 0.75  # whose cores other ranks and other work share
 
 
-_ON_ONE_DEVICE, _BETWEEN_DEVICES = _Band(0.9, 0.9), _Band(0.8, 0.8)
-_ON_CPUS = _Band(1 / 4, 1 / 50)  # whose cores other ranks and other work share
+def figures(
+    old: Results, new: Results, bands: Mapping[str, float], alike: bool
+) -> list[ComparedFigure]:
+    """All that either run has. Unless the runs are `alike`, none is judged."""
+    usual = {n: _ON_ONE_DEVICE if n in (MATMUL, MEMORY) else _BETWEEN_DEVICES for n in METRICS}
+    if environment.device_kinds(new) == "cpu":
+        usual |= {name: _ON_CPUS for name in METRICS if name != RDMA_RATE}
+    held = {**usual, **bands} if alike else {}
+    if _span(old) != _span(new):
+        held.pop(BUS, None)
+    return [*_metrics(old, new, held if _work(old) == _work(new) else {}), *_peaks(old, new, held)]
 
 
-def changes(old: Results, new: Results) -> Iterator[Change]:
-    on_cpus = environment.device_kinds(new) == "cpu"
-    for name, subject, unit, was, now in (*_metrics(old, new), *_peaks(old, new)):
-        band = _ON_ONE_DEVICE if name in (MATMUL, MEMORY) else _BETWEEN_DEVICES
-        band = _ON_CPUS if on_cpus and name != RDMA_RATE else band
-        if min(was, now) < band.noise * max(was, now):
-            amounts = (f"{units.amount(value)} {unit}" for value in (was, now))
-            yield Change(SPEED, subject, next(amounts), next(amounts), now < band.regression * was)
+def changes(old: Results, new: Results, compared: Iterable[ComparedFigure]) -> Iterator[Change]:
+    for each in compared:
+        if each.band is not None and each.old is not None and each.new is not None:
+            low, high = sorted((each.old, each.new))
+            if each.regression or low < (1 - min(each.band, _NOISE_ON_CPUS)) * high:
+                was, now = (f"{units.amount(value)} {each.unit}" for value in (each.old, each.new))
+                yield Change(SPEED, each.subject, was, now, each.regression)
     if _work(old) != _work(new) and any(rank.figures for rank in old.ranks):
         yield Change(SPEED, "the ranks' metrics, not compared", _work(old), _work(new))
     if _span(old) != _span(new):
         before, after = (f"a world of {counted(_span(run), 'node')}" for run in (old, new))
         yield Change(SPEED, "bus bandwidth across nodes, not compared", before, after)
-
-
-_Pair = tuple[str, str, str, float, float]
 
 
 def _work(results: Results) -> str:
@@ -56,17 +56,24 @@ def _span(results: Results) -> int:
     return max(swept, default=len(results.nodes))
 
 
-def _metrics(old: Results, new: Results) -> Iterator[_Pair]:
+def _figure(
+    metric: str, subject: str, was: float | None, now: float | None, band: float | None
+) -> ComparedFigure:
+    unit = METRICS[metric].unit
+    if was is None or now is None or band is None:
+        return ComparedFigure(subject, unit, was, now)
+    return ComparedFigure(subject, unit, was, now, band, now < (1 - band) * was)
+
+
+def _metrics(old: Results, new: Results, bands: Mapping[str, float]) -> Iterator[ComparedFigure]:
     """The median rank of each model of device. A straggler fails a case of its own run."""
-    if _work(old) != _work(new):
-        return
     models = [{rank.facts.get("device_name", "") for rank in run.ranks} for run in (old, new)]
     by_model = len(models[0] | models[1]) > 1 and bool(models[0] & models[1])
     before, after = _medians(old, by_model), _medians(new, by_model)
-    for (name, model), was in before.items():
-        if (name, model) in after and (name != BUS or _span(old) == _span(new)):
-            subject = METRICS[name].title + (f" of {model}" if model else "")
-            yield name, subject, METRICS[name].unit, was, after[name, model]
+    for key in before | after:
+        name, model = key
+        subject = METRICS[name].title + (f" of {model}" if model else "")
+        yield _figure(name, subject, before.get(key), after.get(key), bands.get(name))
 
 
 def _medians(results: Results, by_model: bool) -> dict[tuple[str, str], float]:
@@ -79,17 +86,20 @@ def _medians(results: Results, by_model: bool) -> dict[tuple[str, str], float]:
     return {key: statistics.median(each) for key, each in values.items()}
 
 
-def _peaks(old: Results, new: Results) -> Iterator[_Pair]:
+def _peaks(old: Results, new: Results, bands: Mapping[str, float]) -> Iterator[ComparedFigure]:
     """Each collective at its best, among the sizes that both runs sent."""
     before, after = (
         {
-            curve.title: dict(zip(curve.sizes, curve.bandwidths, strict=False))
+            (BUS if curve.across_nodes else NODE_BUS, curve.title): dict(
+                zip(curve.sizes, curve.bandwidths, strict=False)
+            )
             for curve in run.curves
-            if not curve.across_nodes or _span(old) == _span(new)
         }
         for run in (old, new)
     )
-    for name, was in before.items():
-        if sizes := was.keys() & after.get(name, {}).keys():
-            peaks = [max(curve[size] for size in sizes) for curve in (was, after[name])]
-            yield "", f"peak bus bandwidth of {name}", "GB/s", peaks[0], peaks[1]
+    for key in before | after:
+        (metric, title), curves = key, (before.get(key, {}), after.get(key, {}))
+        sizes = curves[0].keys() & curves[1].keys()
+        was, now = (max((each[size] for size in sizes or each), default=None) for each in curves)
+        band = bands.get(metric) if sizes else None
+        yield _figure(metric, f"peak bus bandwidth of {title}", was, now, band)

@@ -73,6 +73,9 @@ install_packages() {
   "$python" -c 'import junit_xml' 2>/dev/null || install_package junit-xml ||
     echo "meshproof: warning: junit-xml could not be installed," \
       "so a gate in this image writes only results.json, its logs and the lists of nodes."
+  "$python" -c 'import prometheus_client' 2>/dev/null || install_package prometheus-client ||
+    echo "meshproof: warning: prometheus-client could not be installed," \
+      "so a gate in this image writes no metrics.prom."
 }
 
 # The root will be read-only, so every rank would compile at each start what is not compiled now.

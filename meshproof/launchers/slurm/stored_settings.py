@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from meshproof.config.option_table import OptionTable
-from meshproof.config.settings import FleetSettings
+from meshproof.config.settings import FleetSettings, OutputSettings
 from meshproof.core.options import declared
 from meshproof.core.serialization import to_data
 from meshproof.launchers.slurm.options import LAUNCHER_NAME, SlurmOptions, SlurmSettings
 
 _PREFIX = "# for `meshproof attach`: "
 _TABLE = OptionTable({LAUNCHER_NAME: SlurmOptions})
-_STORED = _TABLE.options.keys() - {"detach", "name", "out", *declared(FleetSettings)}
+_STORED = _TABLE.options.keys() - {"detach", *declared(FleetSettings, OutputSettings)}
 
 
 def line(settings: SlurmSettings) -> str:

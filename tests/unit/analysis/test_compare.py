@@ -3,14 +3,18 @@ from dataclasses import replace
 
 import pytest
 
-from meshproof.analysis.baseline import verdict_of, with_comparison
+from meshproof.analysis.baseline import change_line, verdict_of, with_comparison
 from meshproof.analysis.compare import compare
 from meshproof.core import measurements
 from meshproof.core.errors import UsageError
+from meshproof.core.measurements import MATMUL
 from meshproof.core.records import RUNNER, End, RankStatus, RunStarted
 from meshproof.core.results import NodeVerdict, Status, Verdict
+from meshproof.reports import comparison
 from meshproof.store import results_file
 from meshproof.store.baseline import load_baseline
+from tests.settings import load
+from tests.stored.observe import invoke
 from tests.streams import aggregate_streams, on_ranks, whole_run
 from tests.support import meshproof
 from tests.synthetic import as_fleet, faulty, healthy, with_case
@@ -189,9 +193,138 @@ def test_a_bad_baseline_is_refused(tmp_path, text, said):
 
 
 def test_the_command_exits_1_on_a_regression_and_prints_json(tmp_path):
-    for name, results in (("old", OLD), ("new", faulty(OLD))):
-        (tmp_path / name).write_text(results_file.render(results))
+    stored(tmp_path, old=OLD, new=faulty(OLD))
     ran = meshproof("compare", "old", "new", "--json", folder=tmp_path)
     printed = json.loads(ran.output)
     assert (ran.code, printed["verdict"]) == (1, "fail")
     assert [change["new"] for change in printed["changes"]] == ["failed", "skipped"]
+
+
+def stored(folder, **runs):
+    for name, results in runs.items():
+        (folder / name).write_text(results_file.render(results))
+    return [folder / name for name in runs]
+
+
+def shown(old, new, band=()):
+    return [line.plain for line in comparison.lines(compare(old, new, band), 12, "--json")]
+
+
+def test_every_figure_is_shown_with_its_change_however_small():
+    old, new = (
+        with_ranks(OLD, lambda rank, value=value: {"figures": rank.figures | {MATMUL: value}})
+        for value in (700, 679)
+    )
+    rows = [" ".join(line.split()) for line in shown(old, new)]
+    assert rows[1] == "matmul throughput 700 679 TFLOP/s -3.0% 10%"
+    assert len(rows) == 1 + len(measurements.METRICS) + len(OLD.curves) + 2
+    assert rows[-1] == comparison.SAME_ENVIRONMENT
+
+
+@pytest.mark.parametrize(
+    "other",
+    [healthy(2, 2), replace(OLD, profile="smoke"), with_ranks(OLD, lambda _: {"figures": {}})],
+    ids=["smaller", "other work", "not measured"],
+)
+def test_a_figure_that_cannot_be_judged_is_shown_as_such(other):
+    figure = compare(scaled(OLD, MATMUL, 2), other).figures[0]
+    assert (figure.band, figure.regression) == (None, False)
+    assert comparison.cells(figure)[::5] == ("matmul throughput", "not judged")
+
+
+def test_a_fleet_whose_nodes_all_fail_still_fits_a_screen():
+    old = healthy(200, 1)
+    new = with_ranks(old, lambda rank: {"facts": rank.facts | {"driver": "590.1"}})
+    new = replace(new, nodes=tuple(replace(n, verdict=NodeVerdict.FAILED) for n in new.nodes))
+    lines = shown(as_fleet(old), as_fleet(new))
+    assert len(lines) < 40
+    assert lines[-2:] == ["changed: driver: 580.65 -> 590.1", "(188 more changes in --json)"]
+
+
+@pytest.mark.parametrize(
+    ("factor", "band", "worse"),
+    [
+        (0.93, [], False),
+        (0.93, ["5%"], True),
+        (0.93, ["Matmul-Throughput = 5 %"], True),
+        (0.93, ["bus_bandwidth=5%"], False),
+        (0.93, ["matmul_throughput=8%", "all=5%"], False),
+        (0.93, ["matmul_throughput=8%", "matmul_throughput=6.5%"], True),
+        (0.75, ["30%"], False),
+        (1.5, ["1%"], False),
+    ],
+)
+@pytest.mark.parametrize("device", ["cuda:0", "cpu"])
+def test_a_band_decides_what_is_a_regression(factor, band, worse, device):
+    old = with_ranks(OLD, lambda _: {"device": device})
+    compared = compare(old, scaled(old, MATMUL, factor), band)
+    assert (verdict_of(compared) is Verdict.FAIL, compared.figures[0].regression) == (worse, worse)
+
+
+def test_a_collectives_peak_has_the_band_of_its_bus_bandwidth():
+    curves = (replace(c, bandwidths=tuple(b * 0.9 for b in c.bandwidths)) for c in OLD.curves)
+    compared = compare(OLD, replace(OLD, curves=tuple(curves)), ["node_bus_bandwidth=5%"])
+    assert [c.subject.split()[-2] for c in compared.changes if c.regression] == ["within"] * 5
+
+
+@pytest.mark.parametrize("band", ["5", "0.05", "0%", "101%", "-5%", "nan%", "speed=5%", "all=", ""])
+def test_a_band_that_could_be_misread_is_refused(band):
+    with pytest.raises(UsageError, match="--band"):
+        load({"band": [band]})
+
+
+def test_the_command_takes_bands_from_a_config_file_under_its_flags(tmp_path):
+    runs, config = stored(tmp_path, old=OLD, new=scaled(OLD, MATMUL, 0.93)), tmp_path / "m.yaml"
+    config.write_text("on: k8s\nnodes: 4\nband:\n  matmul_throughput: 5%\n")
+    codes = [
+        invoke("compare", *runs, *more).exit_code
+        for more in (
+            [],
+            [f"--config={config}"],
+            [f"--config={config}", "--band=bus_bandwidth=9%"],
+            [f"--config={config}", "--band=matmul_throughput=9%"],
+        )
+    ]
+    assert codes == [0, 1, 1, 0]
+
+
+def with_fact(results, name, values):
+    by_node = dict(zip((node.name for node in results.nodes), values.split(), strict=True))
+    return with_ranks(results, lambda rank: {"facts": rank.facts | {name: by_node[rank.node]}})
+
+
+def test_the_environment_is_called_the_same_only_if_it_is_known_to_be():
+    assert compare(OLD, healthy(3, 2, "other", 1)).same_environment
+    assert not compare(NEVER_STARTED, NEVER_STARTED).same_environment
+    halfway = compare(
+        with_fact(OLD, "driver", "580 580 590"), with_fact(OLD, "driver", "580 590 590")
+    )
+    assert not halfway.same_environment
+    assert halfway.changes[0].new == "580 on 1 node, 590 on 2 nodes"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "prefix", "fall"),
+    [
+        ("ib ib ib", "socket socket socket", "gpu", "ib -> socket"),
+        ("ib ib ib", "FastSocket FastSocket", "other", "ib -> FastSocket"),
+        ("ib ib ib", "ib ib socket", "other", "ib -> socket on other-002"),
+        ("ib ib socket", "ib socket socket", "gpu", "ib -> socket on gpu-001"),
+        ("ib ib socket", "socket socket socket", "other", "ib -> socket"),
+        ("ib ib socket", "ib ib socket", "gpu", None),
+        ("ib ib socket", "socket ib ib", "other", None),
+        ("ib ib ib", "libfabric libfabric libfabric", "gpu", None),
+        ("socket socket socket", "ib ib ib", "gpu", None),
+        ("socket socket socket", "socket socket socket", "other", None),
+    ],
+)
+def test_a_fall_from_rdma_to_sockets_is_a_regression(before, after, prefix, fall):
+    old = with_fact(OLD, "transport", before)
+    new = with_fact(healthy(len(after.split()), 2, prefix), "transport", after)
+    found = [change_line(change) for change in compare(old, new).changes if change.regression]
+    assert found == ([f"transport: {fall}"] if fall else [])
+
+
+def test_a_run_on_cpus_has_not_fallen_from_the_accelerators_rdma():
+    cpus = with_ranks(with_fact(OLD, "transport", "socket " * 3), lambda _: {"device": "cpu"})
+    assert verdict_of(compare(with_fact(OLD, "transport", "ib " * 3), cpus)) is Verdict.INCOMPLETE

@@ -9,6 +9,7 @@ from meshproof.analysis import expectation_cases, health, metrics, votes, waiver
 from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.blame_from_drivers import Reported
 from meshproof.analysis.cases import judge_repeats
+from meshproof.analysis.history_update import with_history
 from meshproof.analysis.incidents import Incident, incidents
 from meshproof.analysis.incomplete import problems
 from meshproof.analysis.node_coverage import with_coverage
@@ -101,7 +102,7 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
         return as_selftest(results)
     results = with_coverage(results, launched.coverage if launched else None, of_setup)
     compared = record_set.first(Comparison, RUNNER)
-    return with_comparison(results, compared) if compared else results
+    return with_history(with_comparison(results, compared) if compared else results, record_set)
 
 
 def _with_stored_digests(record_set: RecordSet) -> Tally:

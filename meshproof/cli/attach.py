@@ -10,7 +10,7 @@ from meshproof.reports.terminal import Terminal
 from meshproof.run.execution import attach
 
 
-@finds_a_run("keep", "baseline", "band", "out", "push_metrics", on=CLUSTER_DEFAULT)
+@finds_a_run("keep", "baseline", "band", "out", "history", "push_metrics", on=CLUSTER_DEFAULT)
 def command(
     settings: Settings,
     run: Annotated[str, typer.Argument(metavar="RUN", help="The name that `run` printed.")],

@@ -10,7 +10,10 @@ from meshproof.run.execution import run
 
 # Cases fail here on purpose, and burn-in is the profile that has every check.
 @takes_settings(
-    without=("fail_fast", "repeat", "duration", "expect", "baseline", "band", "waivers", "detach"),
+    without=(
+        *("fail_fast", "repeat", "duration", "expect", "baseline", "band", "waivers"),
+        *("detach", "history"),
+    ),
     starts_a_run=True,
     selftest=True,
     profile="burn-in",

@@ -153,6 +153,12 @@ class OutputSettings(Section):
         runner_parsers.run_name, "NAME", "Of the run and all it creates. By default a new one."
     )
     out: Path = option(runner_parsers.path, "DIR", "Where the reports go.", Path("results"))
+    history: Path | None = option(
+        runner_parsers.path,
+        "FILE",
+        "An SQLite file that keeps every run. For `qualify` it also serves as --previous.",
+        traits=Trait.INPUT_FILE,
+    )
     push_metrics: str | None = option(
         pushgateway.checked,
         "URL",

@@ -15,6 +15,7 @@ from enum import Enum
 
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage
+from meshproof.core.drift import Drift
 from meshproof.core.measurements import Measurements
 from meshproof.core.serialization import from_data, to_data
 from meshproof.core.votes import Voters
@@ -328,6 +329,14 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class HistoryUpdated:
+    """The runner added the results to `--history`, and found these drifts there."""
+
+    drifts: tuple[Drift, ...] = ()
+    problem: str = ""  # why it could not
+
+
+@dataclass(frozen=True)
 class StoredDigests:
     """Those of the run that the runner was given as a baseline, which vote too."""
 
@@ -433,7 +442,7 @@ class QuarantineApplied:
 Record = (
     NodeStarted | NodeSetup | DevicesUnusable | Plan | RankReady | StartFailed
     | CaseBegun | CaseEnded | Heartbeat | NodesAbsent | ConnectionProbe | NodeLost | End
-    | RunStarted | NodePlaced | NodeExited | Comparison | StoredDigests
+    | RunStarted | NodePlaced | NodeExited | Comparison | StoredDigests | HistoryUpdated
     | QualificationStarted | NodesDiscovered | GroupFinished | NodeUnavailable | QuarantineApplied
 )  # fmt: skip
 # The names in stored logs, which never change. A kind that is not here is passed over.
@@ -460,6 +469,7 @@ KINDS: dict[str, type[Record]] = {
     "Withheld": NodeUnavailable,
     "Unusable": DevicesUnusable,
     "Digests": StoredDigests,
+    "History": HistoryUpdated,
     "QuarantineApplied": QuarantineApplied,
 }
 STORED_NAMES = {kind: name for name, kind in KINDS.items()}

@@ -5,6 +5,7 @@ from enum import Enum
 
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage, OpenFailure
+from meshproof.core.drift import Drift
 from meshproof.core.measurements import Curve
 from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.records import Comparison, Deferral, InjectedFault, Location, Scope, Waiver
@@ -172,6 +173,16 @@ class Node:
 
 
 @dataclass(frozen=True)
+class FaultyDevice:
+    """A device with an open failure, which counts against any node that it is seen in."""
+
+    serial: str
+    uuid: str
+    found: EarlierVerdict  # of the node that it was in
+    failure: OpenFailure
+
+
+@dataclass(frozen=True)
 class Sweep:
     """The bandwidth between each pair of one world's nodes, on its slowest rail."""
 
@@ -210,6 +221,8 @@ class Results:
     signal: int = 0  # that interrupted the run
     coverage: Coverage | None = None  # that was asked for
     departed: tuple[Node, ...] = ()  # left the fleet with open failures, and may come back
+    faulty_devices: tuple[FaultyDevice, ...] = ()  # those of earlier runs that are not cleared
+    drifts: tuple[Drift, ...] = ()  # with --history; the greatest loss first
 
     @property
     def exit_code(self) -> int:

@@ -16,6 +16,7 @@ from meshproof.core.records import (
     End,
     Entry,
     Heartbeat,
+    HistoryUpdated,
     NodeExited,
     NodePlaced,
     Record,
@@ -83,16 +84,20 @@ class Recorder:
         if self.has_begun and (voters := votes.stored_in(*stored)):
             self.write(StoredDigests(voters))
 
-    def finish(self, end: End, compare: Callable[[RecordSet], Comparison] | None = None) -> None:
-        """A comparison goes before the end, so that no log can lose it and still seem whole."""
+    def finish(
+        self, end: End, *last: Callable[[RecordSet], Comparison | HistoryUpdated] | None
+    ) -> None:
+        """The `last` records go before the end, so that no log can lose one and still seem whole.
+
+        Each is worked out from the records as they would be if the run had ended."""
         if not self.has_begun:
             self.begin()
         problem = self._redactor.text(end.problem or self._problem)
         end = replace(end, problem=one_line(problem))
-        if compare:
+        for make in filter(None, last):
             with self.record_set.supposing(Entry(self._run, RUNNER, self._written, end)):
-                compared = compare(self.record_set)
-            self.write(compared)
+                record = make(self.record_set)
+            self.write(record)
         self.write(end)
 
     def take(self, event: Event) -> None:

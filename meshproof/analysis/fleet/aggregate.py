@@ -15,6 +15,7 @@ from meshproof.analysis.fleet.retest import RetestRequirements
 from meshproof.analysis.fleet.suspects import suspects
 from meshproof.analysis.fleet.verdicts import NodeClassifier
 from meshproof.analysis.fleet.votes import with_fleet_vote
+from meshproof.analysis.history_update import with_history
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage
@@ -112,7 +113,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
         repeats=min((each.repeats for each in longest), default=0),
     )
     compared = record_set.first(Comparison, RUNNER)
-    return with_comparison(results, compared) if compared else results
+    return with_history(with_comparison(results, compared) if compared else results, record_set)
 
 
 def in_sequence(runs: Iterable[GroupRun]) -> list[GroupRun]:

@@ -20,7 +20,7 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 
 _TIME_FOR_CASES = 4 * 3600
-_NOT_STORED = {"on", "kind", "nodes", "name", "namespace", "context", "out", "detach"}
+_NOT_STORED = {"on", "kind", "nodes", "name", "namespace", "context", "out", "history", "detach"}
 _MOST_STORED_BYTES = 100_000  # annotations take 256 KiB in all, and `kubectl apply` doubles them
 
 

@@ -28,6 +28,7 @@ STORED_NAMES = {
     records.NodesDiscovered: "Enrolled",
     records.GroupFinished: "Tried",
     records.NodeUnavailable: "Withheld",
+    records.HistoryUpdated: "History",
     records.StoredDigests: "Digests",
     records.QuarantineApplied: "QuarantineApplied",
 }

@@ -223,6 +223,7 @@ class Results:
     departed: tuple[Node, ...] = ()  # left the fleet with open failures, and may come back
     faulty_devices: tuple[FaultyDevice, ...] = ()  # those of earlier runs that are not cleared
     drifts: tuple[Drift, ...] = ()  # with --history; the greatest loss first
+    left: tuple[str, ...] = ()  # the nodes of the earlier results that the cluster no longer has
 
     @property
     def exit_code(self) -> int:

@@ -1,15 +1,16 @@
 """What a launcher is. A new one extends `Launcher`, and is named in `registry`."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Generic, Protocol, TypeVar
 
 from meshproof.analysis.fleet.labels import Label
+from meshproof.analysis.fleet.quarantine import Standing
 from meshproof.config.settings import LauncherOptions, Settings
-from meshproof.core.errors import LaunchError
-from meshproof.core.records import NodesDiscovered
+from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.records import Deferral, FleetNode, NodesDiscovered
 from meshproof.core.results import Results
 from meshproof.launchers.events import Event
 
@@ -24,6 +25,15 @@ class Outage(LaunchError):
 
 class QuotaFull(LaunchError):
     """A quota cannot take the run just now."""
+
+
+class NodesTaken(LaunchError):
+    """Other work has the nodes, and a run that is to yield does not wait for them."""
+
+
+class NodeChanged(LaunchError):
+    def __init__(self) -> None:
+        super().__init__("someone else has changed the node meanwhile")
 
 
 class Launch(Protocol):
@@ -76,6 +86,33 @@ class Leftover:
 class Capacity:
     away: Mapping[str, str] = field(default_factory=dict)  # nodes that take no job now, and why
     most_nodes: int | None = None  # in use at once, under the quotas
+    deferred: Mapping[str, Deferral] = field(default_factory=dict)  # of `away`, by no fault
+
+    def placed(self, member: FleetNode) -> FleetNode:
+        if (name := member.name) not in self.away:
+            return member
+        return replace(member, obstacle=self.away[name], deferred=self.deferred.get(name))
+
+
+class Marks(Protocol):
+    """How a cluster keeps work off a node, for `--quarantine`. Its methods raise LaunchError."""
+
+    def require_rights(self) -> None:
+        """Changes nothing."""
+
+    def read(self) -> Mapping[str, Standing]:
+        """Of every node of the cluster."""
+
+    def write(self, name: str, expected: Standing, mark: Label | None) -> None:
+        """None lifts the mark. Raises NodeChanged if the node no longer stands as `expected`."""
+
+    def admit(self, names: Collection[str]) -> None:
+        """Let this run's jobs, and no other work, onto these marked nodes."""
+        return
+
+    def shut(self) -> None:
+        """Undo `admit`, however far it got."""
+        return
 
 
 class NodePool(Protocol[Options]):
@@ -102,6 +139,14 @@ class NodePool(Protocol[Options]):
     def write_labels(self, labels: Mapping[str, Label]) -> list[str]:
         """For `--label`. Returns what went wrong."""
         return ["these nodes take no labels"]
+
+    def marks(self) -> Marks:
+        raise UsageError("--quarantine needs --on k8s or --on slurm. Leave it out.")
+
+
+def keeps_to_earlier_nodes(settings: Settings) -> bool:
+    """Whether the earlier results say what the fleet is. A nightly run must find new nodes."""
+    return not settings.fleet.idle
 
 
 class Launcher(abc.ABC, Generic[Options]):

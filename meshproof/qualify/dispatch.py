@@ -11,7 +11,7 @@ from meshproof.config.settings import FleetSettings, Settings
 from meshproof.core import expectations, job_names
 from meshproof.core.options import declared
 from meshproof.core.records import GroupFinished
-from meshproof.launchers.interface import NodePool, QuotaFull
+from meshproof.launchers.interface import NodePool, NodesTaken, QuotaFull
 from meshproof.qualify import planner
 from meshproof.qualify.planner import Group
 from meshproof.qualify.progress import Progress
@@ -93,9 +93,10 @@ class Dispatcher:
         recorder = Recorder(run, settings, self._folder.of_group(job.name), self._progress)
         monitor = RunMonitor(settings.world.nodes, settings.limits, recorder, self._interrupts)
         try:
-            recorder.finish(
-                monitor.attempt(lambda: self._pool.launch(for_followed_nodes(settings), run, nodes))
+            end = monitor.attempt(
+                lambda: self._pool.launch(for_followed_nodes(settings), run, nodes)
             )
+            recorder.finish(replace(end, nodes_taken=isinstance(monitor.error, NodesTaken)))
         finally:
             if left := monitor.stop():
                 self.leftovers.append(str(left))
@@ -127,6 +128,6 @@ def _for_group(settings: Settings, group: Group) -> Settings:
     expect = [e for e in cases.expect if not (alone and expectations.parse(e).between_nodes)]
     duration = cases.duration if group.timed else None
     named = group.nodes if "node" in declared(settings.launcher) else ()
-    return replace(settings, fleet=FleetSettings()).updated(
+    return replace(settings, fleet=FleetSettings(idle=settings.fleet.idle)).updated(
         nodes=len(group.nodes), node=named, expect=tuple(expect), duration=duration, baseline=None
     )

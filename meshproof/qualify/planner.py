@@ -108,7 +108,7 @@ def _first_round(members: Sequence[FleetNode], rules: Rules) -> list[Group]:
 def _second_round(
     present: Sequence[NodeEvidence], evidence: FleetEvidence, rules: Rules
 ) -> list[Group]:
-    if all(len(group_run.unstarted) == len(group_run.nodes) for group_run in evidence.group_runs):
+    if all(len(run.unstarted) == len(run.nodes) and not run.yielded for run in evidence.group_runs):
         return []  # it is the image or the cluster, and would be so again
     again = {each.member.name: each for each in present if _needs_another_run(each)}
     proven = [
@@ -147,7 +147,8 @@ def _needs_another_run(node_evidence: NodeEvidence) -> bool:
     if node_evidence.passed_in_company:
         return bool(node_evidence.slow)
     (first, *_), name = node_evidence.group_runs, node_evidence.member.name
-    if name in first.unstarted and first.given_up and len(first.unstarted) < len(first.nodes):
+    given_up = first.given_up and not first.yielded
+    if name in first.unstarted and given_up and len(first.unstarted) < len(first.nodes):
         return False  # others started where it did not, and it would cost the same wait again
     return not node_evidence.member.proven or bool(first.symptoms)
 

@@ -30,7 +30,8 @@ class Progress:
     def show_fleet(
         self, heading: str, discovered: NodesDiscovered, most: int | None = _MOST_LINES
     ) -> None:
-        own = [member for member in discovered.members if not member.proven or member.defect]
+        later = [member for member in discovered.members if member.deferred]
+        own = [m for m in discovered.members if not m.deferred and (not m.proven or m.defect)]
         self._say(f"{heading}: {counted(len(own), 'node')} to qualify")
         left_out = [member for member in own if member.defect or member.obstacle]
         for member in left_out[:most]:
@@ -38,6 +39,11 @@ class Progress:
             self._line(label, style, f"{member.name}: {member.defect or member.obstacle}")
         if most and left_out[most:]:
             self._say(f"and {len(left_out) - most} more that are left out")
+        whys = defaultdict(list)
+        for member in later:
+            whys[member.obstacle].append(member.name)
+        for why, names in list(whys.items())[:most]:
+            self._line("later", "dim", f"{some_of(names, 4)}: {why}")
 
     def show_outdated(self, whys: Mapping[str, str]) -> None:
         names = defaultdict(list)

@@ -1,25 +1,27 @@
-"""One `qualify`: discover the nodes, run the rounds, aggregate them, report, and label."""
+"""One `qualify`: discover the nodes, run the rounds, aggregate them, mark, report and label."""
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from meshproof import __version__
 from meshproof.analysis.compare import compare
-from meshproof.analysis.fleet import labels, previous
+from meshproof.analysis.fleet import idle, labels, previous
 from meshproof.analysis.fleet.aggregate import aggregate_fleet, in_sequence
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND, GroupRun
 from meshproof.analysis.fleet.votes import with_fleet_vote
 from meshproof.analysis.record_set import RecordSet
 from meshproof.config import nodes_file
-from meshproof.config.settings import Settings, WorldSettings
+from meshproof.config.settings import FleetSettings, Settings
 from meshproof.core import expectations
 from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.options import flag_of
 from meshproof.core.records import (
+    RUNNER,
     End,
+    Entry,
     NodesDiscovered,
     NodeUnavailable,
     QualificationStarted,
@@ -33,13 +35,14 @@ from meshproof.launchers.interface import Capacity, Launcher
 from meshproof.launchers.registry import offering
 from meshproof.qualify import planner
 from meshproof.qualify.dispatch import Dispatcher
+from meshproof.qualify.earlier import load_previous, require_same_device
+from meshproof.qualify.marking import Marking
 from meshproof.qualify.progress import Progress
 from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.run.execution import run_name
 from meshproof.run.interrupts import Interrupted, Interrupts
 from meshproof.run.recorder import Recorder
-from meshproof.store import loading
 from meshproof.store.baseline import load_baseline
 from meshproof.store.folder import Folder
 
@@ -53,15 +56,20 @@ class Qualification:
         self._name = run_name(settings.output)
         if len(self._name) > _LONGEST_NAME:
             raise UsageError(f"for qualify, --name takes up to {_LONGEST_NAME} characters.")
+        _require_switches(settings.fleet)
         on = settings.world.on
         no_fleet = f"there is no fleet, and `meshproof run --on {on}` gives one world's verdict"
         launcher = offering(Launcher.node_pool, on, no_fleet)
         self._pool = launcher.node_pool(settings, self._name)
+        most = settings.fleet.max_quarantine
+        self._marking = Marking(self._pool.marks(), most) if settings.fleet.quarantine else None
+        # With --idle, the pass of a node that is not tested stands.
+        self._retest = settings.fleet.retest and not settings.fleet.idle
         file = settings.fleet.nodes_file
         listed = nodes_file.read(file, settings.launcher.node_name) if file else ()
         self._named = list(dict.fromkeys([*settings.launcher.node, *listed]))
         earlier = settings.fleet.previous
-        self._earlier = _load_previous(earlier) if earlier else None
+        self._earlier = load_previous(earlier) if earlier else None
         self._started = round(time.time(), 3)
         self._asked = coverage_of(settings, self._started)
         self._labels: Mapping[str, labels.Label] | None = {}  # as they were at the start
@@ -86,7 +94,11 @@ class Qualification:
         with folder.held(), self._interrupts, contextlib.closing(self._progress):
             folder.clear(unless_it_holds=given, for_fleet=True)
             end, old = self._attempt(folder, recorder), self._baseline
-            recorder.finish(end, (lambda new: compare(old, self._aggregate(new))) if old else None)
+            self._mark(recorder, end)
+            band = settings.cases.band
+            recorder.finish(
+                end, (lambda new: compare(old, self._aggregate(new), band)) if old else None
+            )
             results = self._aggregate(recorder.record_set)
             folder.write(results)
             if self._settings.fleet.label:
@@ -110,12 +122,30 @@ class Qualification:
             recorder.write(discovered)
             self._progress.show_fleet(f"run {self._name}", discovered)
             self._progress.show_outdated(self._outdated())
-            self._run_rounds(discovered, capacity, folder, recorder)
+            with self._admitted(first):
+                self._run_rounds(discovered, capacity, folder, recorder)
         except LaunchError as error:
             return End(str(error))
         except Interrupted:
             return self._interrupts.as_end()
         return End()
+
+    def _admitted(self, groups: Sequence[planner.Group]) -> contextlib.AbstractContextManager[None]:
+        if not self._marking:
+            return contextlib.nullcontext()
+        names = {name for group in groups for name in group.nodes}
+        return self._marking.admitted(names, self._terminal.warn)
+
+    def _mark(self, recorder: Recorder, end: End) -> None:
+        """Before the log ends, so that the reports can say what was done."""
+        record_set = recorder.record_set
+        discovered = record_set.first(NodesDiscovered, RUNNER)
+        if not (self._marking and discovered) or self._interrupts.signal:
+            return
+        with record_set.supposing(Entry(self._name, RUNNER, record_set.record_count(), end)):
+            results = self._aggregate(record_set)
+        members = {member.name for member in discovered.members}
+        recorder.write(self._marking.apply(results, members, previous.known(self._earlier)))
 
     def _begin(self, folder: Folder, recorder: Recorder, caveats: tuple[str, ...]) -> None:
         settings, cases = self._settings, self._settings.cases
@@ -123,26 +153,40 @@ class Qualification:
         how = (settings.world.on, 0, self._started, run_again(settings, of_fleet=True))
         recorder.write(RunStarted(__version__, *how, waivers=cases.waivers, coverage=self._asked))
         shared = tuple(each for each in cases.expect if expectations.parse(each).between_nodes)
-        earlier, retest = previous.pack(self._earlier), settings.fleet.retest
+        basis = (previous.pack(self._earlier), self._retest)
         recorder.write(
-            QualificationStarted(cases.duration or 0.0, shared, earlier, retest, caveats)
+            QualificationStarted(
+                cases.duration or 0.0, shared, *basis, caveats, settings.fleet.idle
+            )
         )
         recorder.add_digests_of(self._baseline, self._earlier)
 
     def _discover(self) -> tuple[NodesDiscovered, Capacity]:
-        if self._earlier or self._settings.fleet.label:
+        fleet = self._settings.fleet
+        marks = self._marking.begin(may_change=not fleet.plan) if self._marking else {}
+        if self._earlier or fleet.label or fleet.idle:
             self._labels = self._pool.read_labels()
         stored, known = self._labels or {}, previous.known(self._earlier)
-        self._earlier = labels.heeded(self._earlier, stored, known)
+        self._heed(known, stored, marks)
         standing = previous.standing(self._earlier, self._outdated())
         discovered, capacity = self._pool.discover(self._named, standing)
-        _require_same_device(self._earlier, self._pool.settings.world)
-        new = (member.name for member in discovered.members if member.name not in known)
-        self._earlier = labels.heeded(self._earlier, stored, new)
-        return discovered, capacity
+        require_same_device(self._earlier, self._pool.settings.world)
+        self._heed([m.name for m in discovered.members if m.name not in known], stored, marks)
+        if not fleet.idle:
+            members = tuple(replace(member, deferred=None) for member in discovered.members)
+            return replace(discovered, members=members), capacity
+        labelled = filter(None, (labels.read(name, label) for name, label in stored.items()))
+        turns = idle.last_turns(previous.known(self._earlier).values(), labelled)
+        links = previous.bad_links(self._earlier)
+        members = idle.choose(discovered.members, turns, fleet.max_nodes, links)
+        return replace(discovered, members=members), capacity
+
+    def _heed(self, names: Collection[str], *on_nodes: Mapping[str, labels.Label]) -> None:
+        for each in on_nodes:
+            self._earlier = labels.heeded(self._earlier, each, names)
 
     def _outdated(self) -> dict[str, str]:
-        return previous.outdated(self._earlier, self._asked, self._settings.fleet.retest)
+        return previous.outdated(self._earlier, self._asked, self._retest)
 
     def _caveats(self, first: Sequence[planner.Group], capacity: Capacity) -> tuple[str, ...]:
         caveats = []
@@ -172,8 +216,10 @@ class Qualification:
                 if number > 1:
                     planned = {name for group in groups for name in group.nodes}
                     left_out = sorted(planned & capacity.away.keys())
-                    for name in left_out if number == LAST_ROUND else ():
-                        recorder.write(NodeUnavailable(name, capacity.away[name]))
+                    yields = self._settings.fleet.idle
+                    for name in left_out if number == LAST_ROUND or yields else ():
+                        deferred = capacity.deferred.get(name) if yields else None
+                        recorder.write(NodeUnavailable(name, capacity.away[name], deferred))
                     groups = planner.plan(number, evidence, self._rules(capacity), capacity.away)
                 if groups:
                     self._progress.begin_round(number, groups)
@@ -210,25 +256,7 @@ class Qualification:
             self._terminal.warn(f"{counted(len(errors), 'node')} kept an old label: {errors[0]}")
 
 
-def _load_previous(path: Path) -> Results:
-    try:
-        earlier = loading.read([str(path)])
-    except UsageError as error:
-        raise UsageError(f"--previous: {error}") from None
-    if earlier.selftest:
-        raise UsageError(f"--previous {path} is a selftest's, which says nothing of the nodes.")
-    nodes = tuple(node for node in earlier.nodes if not node.unnamed)
-    if not nodes:
-        raise UsageError(f"--previous {path} names no node. Leave it out.")
-    return previous.completed(replace(earlier, nodes=nodes))
-
-
-def _require_same_device(earlier: Results | None, world: WorldSettings) -> None:
-    """Or nodes would be signed off whose accelerators are untouched, or were found bad."""
-    if not earlier or not earlier.ranks:
-        return
-    on_cpus = all(rank.device.startswith("cpu") for rank in earlier.ranks)
-    if not on_cpus and world.device == "cpu":
-        raise UsageError("--previous tested accelerators, and this run would not. Leave it out.")
-    if on_cpus and world.device != "cpu":
-        raise UsageError("--previous tested no accelerator. Leave it out, or add --device cpu.")
+def _require_switches(fleet: FleetSettings) -> None:
+    for bound, switch in (("max_nodes", "idle"), ("max_quarantine", "quarantine")):
+        if getattr(fleet, bound) is not None and not getattr(fleet, switch):
+            raise UsageError(f"{flag_of(bound)} has no use without {flag_of(switch)}. Add that.")

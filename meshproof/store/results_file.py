@@ -55,8 +55,10 @@ def _contradictions(results: Results) -> Iterator[str]:
     if results.verdict is Verdict.PASS:
         yield from (f"it claims a pass, but {why}" for why in _against_a_pass(results))
     qualified = {node.name for node in results.nodes if node.verdict is NodeVerdict.QUALIFIED}
+    due = {node.name: Status.SKIPPED for node in results.nodes if node.deferred}
+    of_nodes = (case for case in results.cases if case.kind is CaseKind.NODE)
     against = {
-        *(c.name for c in results.cases if c.kind is CaseKind.NODE and c.status != Status.PASSED),
+        *(case.name for case in of_nodes if case.status is not due.get(case.name, Status.PASSED)),
         *(node.name for node in results.nodes if results.of_fleet and node.name not in qualified),
     }
     for name in sorted(qualified & against):
@@ -64,13 +66,14 @@ def _contradictions(results: Results) -> Iterator[str]:
 
 
 def _against_a_pass(results: Results) -> Iterator[str]:
-    if not results.count(Status.PASSED):
+    stands = any(n.deferred and n.verdict is NodeVerdict.QUALIFIED for n in results.nodes)
+    if not (results.count(Status.PASSED) or stands):
         yield "no case passed"
     for case in results.cases:
         if case.status.is_failure or case.status is Status.NOT_RUN:
             yield f"{case.id} is {case.status.value}"
     for node in results.nodes:
-        untested = node.verdict is NodeVerdict.UNTESTED and not results.selftest
+        untested = node.verdict is NodeVerdict.UNTESTED and not (results.selftest or node.deferred)
         if untested or node.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT):
             yield f"{node.name} is {node.verdict.value}"
     if results.problems and not results.of_fleet:  # where other jobs make up for a lost one

@@ -7,7 +7,7 @@ from dataclasses import replace
 from meshproof.analysis import coverage, waivers
 from meshproof.analysis.aggregate import aggregate, hardware_caveats
 from meshproof.analysis.baseline import with_comparison
-from meshproof.analysis.fleet import merge, previous
+from meshproof.analysis.fleet import idle, merge, previous, quarantine
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import GroupRun, brief
 from meshproof.analysis.fleet.merge import FleetRanks
@@ -27,6 +27,7 @@ from meshproof.core.records import (
     NodesDiscovered,
     NodeUnavailable,
     QualificationStarted,
+    QuarantineApplied,
 )
 from meshproof.core.results import Case, CaseKind, Node, NodeVerdict, Rank, Results, Status, Verdict
 from meshproof.core.text import counted, in_order, one_line, some_of
@@ -58,7 +59,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     runs = [run for run in runs if run.nodes and known.issuperset(run.nodes)]
     evidence = FleetEvidence(discovered.members, with_fleet_vote(in_sequence(runs), record_set))
     cut_short = next(_flaws_of_the_log(record_set), "")
-    unavailable = {each.node: each.why for each in record_set.of(NodeUnavailable, RUNNER)}
+    unavailable = {each.node: each for each in record_set.of(NodeUnavailable, RUNNER)}
     earlier = previous.unpack(asked.previous)
     origin = _origin(record_set, evidence.group_runs)
     stale = _on_other_software(earlier, evidence)
@@ -68,16 +69,30 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     retest = RetestRequirements(earlier, origin.coverage, evidence, away)
     classifier = NodeClassifier(evidence, asked, unavailable, cut_short, retest, stale, origin)
     judged = {name: node for name in evidence.of if (node := classifier.verdict(name))}
+    deferred = {name: classifier.deferral(name) for name in evidence.of}
+    for name in previous.proven(earlier) - stale.keys():
+        if deferred.get(name) and not evidence.of[name].member.obstacle:
+            del judged[name]  # it gave way, so its pass stands
     passed = {name for name, node in evidence.of.items() if node.passes}
     every = [
         _with_failures(classifier.as_partner(node) if _is_qualified(node) else node, retest)
         for node in previous.merged(judged, earlier, stale, passed).values()
     ]
+    applied = record_set.first(QuarantineApplied, RUNNER) or QuarantineApplied()
+    every = [quarantine.with_marks(replace(node, deferred=None), applied) for node in every]
+    if asked.idle:
+        old = previous.known(earlier)
+        every = [
+            idle.with_turn(
+                n, evidence.of.get(n.name), deferred.get(n.name), old.get(n.name), origin
+            )
+            for n in every
+        ]
     nodes = _with_facts((node for node in every if node.name not in away), evidence)
     ranks = FleetRanks([node.name for node in nodes], evidence.group_runs, earlier)
 
     cases = list(merge.cases(evidence.group_runs, ranks))
-    verdict, reason = _verdict(nodes, cases, evidence, cut_short)
+    verdict, reason = _verdict(nodes, cases, evidence, cut_short, asked.idle)
     if verdict is Verdict.PASS:  # what a lost group left out, others have made up for
         cases = [case for case in cases if case.status is not Status.NOT_RUN]
     fresh = [node.name for node in judged.values() if _is_qualified(node)]
@@ -86,6 +101,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     carried = [node for node in nodes if node.name not in settled]
     longest = list(_longest_runs(fresh, evidence))
     caveats = (
+        *quarantine.caveats(applied),
         *discovered.caveats,
         *asked.caveats,
         *_of_departures(discovered.departed, earlier),
@@ -94,7 +110,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
         *hardware_caveats(ranks.ranks, nodes),
         *waivers.caveats(cases, origin.waivers, origin.started[:10]),
         *previous.caveats(carried),
-        *[_NOTHING_TESTED] * (verdict is Verdict.PASS and not evidence.group_runs),
+        *[_NOTHING_TESTED] * (verdict is Verdict.PASS and not (evidence.group_runs or asked.idle)),
     )
     results = replace(
         origin,
@@ -107,6 +123,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
         problems=tuple(_problems(cut_short, evidence.group_runs)),
         caveats=tuple(dict.fromkeys(caveats)),
         departed=tuple(node for node in every if node.name in away and node.open_failures),
+        left=discovered.departed,
         sweeps=merge.sweeps(evidence.group_runs),
         curves=merge.curves(evidence.group_runs),
         seconds_tested=min((each.seconds_tested for each in longest), default=0.0),
@@ -190,20 +207,35 @@ def _with_facts(nodes: Iterable[Node], evidence: FleetEvidence) -> list[Node]:
 def _case_of(node: Node) -> Case:
     must_pass = (legacy.MUST_PASS + each for each in node.must_pass)
     qualified = node.verdict is NodeVerdict.QUALIFIED
+    status, message = (
+        _STATUSES[node.verdict],
+        "" if qualified else f"{node.verdict.value}: {node.why}",
+    )
+    if node.deferred and not previous.is_bad(node):
+        stands = f"not tested ({idle.WORDS[node.deferred]}); it had qualified on {node.tested[:10]}"
+        status, message = Status.SKIPPED, message or stands
     return Case(
         f"nodes::{node.name}",
-        _STATUSES[node.verdict],
-        message="" if qualified else f"{node.verdict.value}: {node.why}",
+        status,
+        message=message,
         notes=(*((node.caveat,) if node.caveat else must_pass), *node.warnings),
         kind=CaseKind.NODE,
     )
 
 
 def _verdict(
-    nodes: Sequence[Node], cases: Sequence[Case], evidence: FleetEvidence, cut_short: str
+    nodes: Sequence[Node],
+    cases: Sequence[Case],
+    evidence: FleetEvidence,
+    cut_short: str,
+    of_idle: bool,
 ) -> tuple[Verdict, str]:
-    names = {each: [node.name for node in nodes if node.verdict is each] for each in NodeVerdict}
+    due = [node for node in nodes if previous.is_bad(node) or not node.deferred]
+    names = {each: [node.name for node in due if node.verdict is each] for each in NodeVerdict}
     parts = [f"{len(names.pop(NodeVerdict.QUALIFIED))} of {counted(len(nodes), 'node')} qualified"]
+    if of_idle:
+        tested = any(not node.deferred for node in nodes)
+        parts = [f"{parts[0]} in this run" if tested else "no node was tested in this run"]
     parts += [f"{each.value}: {some_of(found, 4)}" for each, found in names.items() if found]
     if evidence.common:
         run, symptom = next(iter(evidence.common.items()))
@@ -211,14 +243,15 @@ def _verdict(
             f"the nodes all fail {symptom.name} alike, so blame the software or the settings: "
             f"{run.why}"
         )
-    elif untested := [node for node in nodes if node.verdict is NodeVerdict.UNTESTED]:
+    elif untested := [node for node in due if node.verdict is NodeVerdict.UNTESTED]:
         parts[-1] = f"untested: {_by_reason(untested, cut_short)}"
     elif cut_short:
         parts = [*(parts if nodes else ()), cut_short]
+    parts += idle.summary(nodes)
     failed = any(case.status.is_failure for case in cases)
     if failed or names[NodeVerdict.FAILED] or names[NodeVerdict.SUSPECT]:
         return Verdict.FAIL, "; ".join(parts)
-    whole = nodes and not names[NodeVerdict.UNTESTED] and not cut_short
+    whole = any(map(_is_qualified, nodes)) and not names[NodeVerdict.UNTESTED] and not cut_short
     return Verdict.PASS if whole else Verdict.INCOMPLETE, "; ".join(parts)
 
 

@@ -13,8 +13,10 @@ from meshproof.core.coverage import Coverage
 from meshproof.core.records import (
     RUNNER,
     CaseEnded,
+    Deferral,
     End,
     GroupFinished,
+    NodeExited,
     NodeStarted,
     Scope,
     StartFailed,
@@ -114,6 +116,16 @@ class GroupRun:
     def passed(self) -> bool:
         qualified = self._with_verdict(NodeVerdict.QUALIFIED)
         return self.whole and self.results.verdict is Verdict.PASS and qualified == self.nodes
+
+    @cached_property
+    def yielded(self) -> Deferral | None:
+        """Whether it gave way to other work, with nothing wrong until then."""
+        if self.passed or self.symptoms or not self.whole:
+            return None
+        if any(each.preempted for each in self.record_set.of(NodeExited, RUNNER)):
+            return Deferral.PREEMPTED
+        end = self.record_set.first(End, RUNNER)
+        return Deferral.BUSY if end and end.nodes_taken else None
 
     @cached_property
     def has_waived(self) -> bool:

@@ -21,16 +21,25 @@ class Label:
     verdict: str
     record: str = ""  # JSON. A label of the first release, or one set by hand, has none
 
+    @classmethod
+    def of_record(cls, record: str) -> "Label | None":
+        """None unless it is the whole record of a bad node."""
+        with contextlib.suppress(ValueError, RecursionError):
+            if previous.is_bad(node := from_data(Node, json.loads(record))):
+                return cls(node.verdict.value, record)
+        return None
+
 
 def label_of(node: Node) -> Label:
     why = node.carried_from.why if node.carried_from else node.why
     kept = to_data(replace(node, why=why))
-    fields = ("name", "verdict", "why", "run", "tested", "open_failures")
+    fields: tuple[str, ...] = ("name", "verdict", "why", "run", "tested", "open_failures")
+    fields += ("tried",) * bool(node.tried)
     record = json.dumps({name: kept[name] for name in fields}, separators=(",", ":"))
     return Label(node.verdict.value, record)
 
 
-def _read(name: str, label: Label | None) -> Node | None:
+def read(name: str, label: Label | None) -> Node | None:
     """A record counts only while the label says the same, so changing the label overrides it."""
     verdict = next((each for each in NodeVerdict if label and each.value == label.verdict), None)
     if not label or not verdict:
@@ -52,7 +61,7 @@ def heeded(
     """The earlier results, with what the labels of these nodes hold against them."""
     known, news = previous.known(earlier), {}
     for name in names:
-        stored, filed = _read(name, labels.get(name)), known.get(name)
+        stored, filed = read(name, labels.get(name)), known.get(name)
         if stored and _is_against(stored) and not (filed and _knows_of(filed, stored)):
             news[name] = _both(filed, stored) if filed else stored
     if not news:
@@ -77,6 +86,7 @@ def _both(filed: Node, stored: Node) -> Node:
     return replace(
         counts,
         facts=filed.facts,
+        tried=max(filed.tried, stored.tried),
         coverage=counts.coverage if previous.is_bad(counts) else None,
         history=previous.remembered(filed.history, previous.as_earlier(other)),
         open_failures=tuple(dict.fromkeys((*filed.open_failures, *stored.open_failures))),
@@ -96,12 +106,14 @@ def due(
     for node in sorted(results.nodes, key=lambda node: node.verdict is NodeVerdict.QUALIFIED):
         name, fresh = node.name, previous.is_fresh(node, results)
         current = (now or {}).get(name)
-        stored = _read(name, current)
+        stored = read(name, current)
         if fresh and previous.is_bad(node):
             may = True
             if stored and current != (before or {}).get(name):
                 failures = dict.fromkeys((*stored.open_failures, *node.open_failures))
                 node = replace(node, open_failures=tuple(failures))
+        elif node.deferred and node.verdict is NodeVerdict.UNTESTED:
+            may = False
         elif now is None:
             may = fresh
         elif not stored:
@@ -111,7 +123,8 @@ def due(
         elif node.verdict is NodeVerdict.UNTESTED:
             may = name in ran and not _is_against(stored)
         else:
-            may = fresh or "" < stored.tested < node.tested
+            tried_since = stored.tested == node.tested and stored.tried < node.tried
+            may = fresh or tried_since or "" < stored.tested < node.tested
         if may and (label := label_of(node)) != current:
             found[name] = label
     return found

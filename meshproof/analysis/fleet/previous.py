@@ -144,7 +144,9 @@ def merged(
         return nodes
     for name, old in known(earlier).items():
         last = as_earlier(old, earlier.run if old.verdict is NodeVerdict.UNTESTED else "")
-        history = remembered(old.history, last)
+        # Nights on which a node was busy would push its verdicts out.
+        skipped = old.deferred and old.verdict is NodeVerdict.UNTESTED
+        history = old.history if skipped else remembered(old.history, last)
         new = judged.get(name)
         if new and new.verdict is NodeVerdict.UNTESTED and is_bad(old):
             found = old.carried_from or last

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
+from meshproof.analysis.fleet import idle
 from meshproof.analysis.fleet.evidence import FleetEvidence, NodeEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND, GroupRun, brief
 from meshproof.analysis.fleet.retest import RetestRequirements
 from meshproof.analysis.open_failures import waiver_caveat
 from meshproof.core.coverage import Coverage
-from meshproof.core.records import QualificationStarted
+from meshproof.core.records import Deferral, NodeUnavailable, QualificationStarted
 from meshproof.core.results import Node, NodeVerdict, Results, Status
 from meshproof.core.text import counted, some_of
 
@@ -19,7 +20,7 @@ ALONE = "ran only alone, so network and speed were not judged"
 class NodeClassifier:
     evidence: FleetEvidence
     asked: QualificationStarted
-    unavailable: Mapping[str, str]  # from the last round, and why
+    unavailable: Mapping[str, NodeUnavailable]
     cut_short: str  # why the rounds were not all run, if they were not
     retest: RetestRequirements
     stale: Collection[str]  # the nodes whose earlier pass does not stand
@@ -43,6 +44,23 @@ class NodeClassifier:
                 why += f"; the failure in round {run.round} is explained by {others}"
         qualified = Node(name, NodeVerdict.QUALIFIED, why=why, coverage=self._coverage(node))
         return self._dated(self._with_caveats(qualified))
+
+    def deferral(self, name: str) -> Deferral | None:
+        """With --idle, why a node that nothing speaks against was left without a new verdict."""
+        node, away = self.evidence.of[name], self.unavailable.get(name)
+        if not self.asked.idle or node.member.defect or self.evidence.fault_of(name):
+            return None
+        if node.member.obstacle:
+            return node.member.deferred
+        in_doubt = node.slow or any(run in self.evidence.common for run in node.group_runs)
+        if in_doubt or self.cut_short or (away and not away.deferred):
+            return None
+        lacks_a_peer = self.asked.needs_peers and node.passes and not node.passed_in_company
+        if node.passes and node.has_endured(self.asked.duration) and not lacks_a_peer:
+            return None
+        return idle.gave_way(
+            node, away.deferred if away else Deferral.BUSY if lacks_a_peer else None
+        )
 
     def as_partner(self, carried: Node) -> Node:
         """A node that had qualified alone has now met another."""
@@ -93,9 +111,11 @@ class NodeClassifier:
             return passed + brief(self.cut_short)
         if not node.passes:
             return _no_result(name, runs[-1]) if runs else "it was in no group"
-        if name in self.unavailable:
-            return f"{self.unavailable[name]} before the last round"
+        if (away := self.unavailable.get(name)) and not away.deferred:
+            return f"{away.why} before the last round"
         for run in _failed_last_rounds(node):
+            if self.asked.idle and run.yielded:
+                continue
             if name in run.causes or not (run.causes and node.passed_in_company):
                 return _no_result(name, run)
         if node.slow:

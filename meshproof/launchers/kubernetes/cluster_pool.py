@@ -1,4 +1,4 @@
-"""A fleet on Kubernetes. Its nodes are listed once a round, and only `--label` changes them."""
+"""A fleet on Kubernetes. Its nodes are listed once a round."""
 
 import difflib
 import re
@@ -10,22 +10,25 @@ from http import HTTPStatus
 
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.labels import Label
+from meshproof.analysis.fleet.quarantine import TAINT
 from meshproof.analysis.rerun_placement import CORDON
 from meshproof.core import job_names, open_files
 from meshproof.core.errors import LaunchError, UsageError
-from meshproof.core.records import FleetNode, NodesDiscovered
+from meshproof.core.records import Deferral, FleetNode, NodesDiscovered
 from meshproof.core.results import Results
 from meshproof.core.text import counted, in_order
-from meshproof.launchers.interface import Capacity, Launch, NodePool
+from meshproof.launchers.interface import Capacity, Launch, Marks, NodePool, keeps_to_earlier_nodes
 from meshproof.launchers.kubernetes import (
     accelerators,
     conditions,
     findings,
+    idle_priority,
     kinds,
     node_listing,
     occupancy,
     preflight,
     quotas,
+    taints,
     verdict_labels,
 )
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
@@ -33,7 +36,7 @@ from meshproof.launchers.kubernetes.flavors import ResourceGroup
 from meshproof.launchers.kubernetes.inventory import Inventory
 from meshproof.launchers.kubernetes.launch import KubernetesLaunch, Shared
 from meshproof.launchers.kubernetes.node_listing import NodeListing
-from meshproof.launchers.kubernetes.nodes import Node
+from meshproof.launchers.kubernetes.nodes import Node, Reason
 from meshproof.launchers.kubernetes.options import ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import Request
 from meshproof.launchers.kubernetes.resources import NODES, QUOTAS, Manifest, dig
@@ -41,6 +44,7 @@ from meshproof.launchers.kubernetes.resources import NODES, QUOTAS, Manifest, di
 _BIND = "Bind the ClusterRole in k8s/node-{}.yaml"
 _UNLISTED = "you may not list nodes, so neither their conditions nor missing devices were seen"
 _CLASS_UNREAD = "you may not list priority classes, so busy nodes were tested as if they gave way"
+_PODS_UNREAD = "you may not list everyone's pods, so only the scheduler told which nodes are free"
 _GONE = "the cluster has no such node"
 _MOST_GUESSES = 5
 _DESCRIPTORS = 8192  # each job that runs needs two, and macOS starts a process with 256
@@ -52,6 +56,7 @@ class ClusterPool(NodePool[KubernetesOptions]):
         self._given, self._run = settings, run
         options, fleet = settings.launcher, settings.fleet
         tolerated = (*options.tolerate, *[CORDON] * fleet.include_cordoned)
+        tolerated += (TAINT,) * fleet.quarantine
         self.settings = settings.updated(node=(), nodes=1, tolerate=tolerated)
         shown = options.image or (preflight.NO_IMAGE if fleet.plan else None)
         self._request = Request.of(self.settings.updated(image=shown), run)
@@ -59,6 +64,7 @@ class ClusterPool(NodePool[KubernetesOptions]):
         open_files.raise_limit(_DESCRIPTORS)
         self._cluster = Cluster(options.context, options.namespace)
         self._nodes: dict[str, Node] | None = None
+        self._held: set[str] = set()  # by a cordon, or by a taint like ours
         self._kinds: dict[str, list[str]] = defaultdict(list)
         self._ours: set[str] = set()
         self._has_quota = False
@@ -71,9 +77,11 @@ class ClusterPool(NodePool[KubernetesOptions]):
     ) -> tuple[NodesDiscovered, Capacity]:
         self._list_nodes()
         self._require_rights()
+        if self._given.fleet.idle:
+            self._lower_priority()
         options, proven = self.settings.launcher, previous.proven(earlier)
         gone = () if self._nodes is None else previous.absent(earlier, {*self._nodes, *named})
-        if earlier and not named and not options.selector:
+        if earlier and keeps_to_earlier_nodes(self._given) and not (named or options.selector):
             gone = gone if len(gone) < len(earlier.nodes) else ()  # it is another cluster
             named = [node.name for node in earlier.nodes if node.name not in gone]
         proven.difference_update(gone)
@@ -89,6 +97,8 @@ class ClusterPool(NodePool[KubernetesOptions]):
         wanted = stock.should_have_accelerators
         named = named or [name for name in chosen if options.selector or wanted(chosen[name])]
         self._require_count(named)
+        if self._given.fleet.idle:  # it takes no partner from outside
+            proven.intersection_update(named)
         sound = {n.name for n in nodes if n.name in proven and n.ready and not stock.defect(n)}
         names = sorted({*named, *(proven - sound), *(proven & chosen.keys())}, key=in_order)
         strangers = self._strangers(names, chosen)
@@ -104,9 +114,15 @@ class ClusterPool(NodePool[KubernetesOptions]):
             if not (member.obstacle or member.defect):
                 self._kinds[member.kind].append(member.name)
         capacity = self._capacity()
-        placed = (replace(m, obstacle=capacity.away.get(m.name, m.obstacle)) for m in members)
-        told = tuple(map(self._with_sickness, placed))
+        told = tuple(self._with_sickness(capacity.placed(member)) for member in members)
         return NodesDiscovered(told, self._caveats(names), gone), capacity
+
+    def _lower_priority(self) -> None:
+        name, caveat = idle_priority.choose(self._cluster, self._request)
+        self._remarks += filter(None, [caveat])
+        self.settings = self.settings.updated(priority_class=name)
+        of_request = self._request.settings.updated(priority_class=name)
+        self._request = replace(self._request, settings=of_request)
 
     def _sickness(self, name: str) -> str:
         node = (self._nodes or {}).get(name)
@@ -134,11 +150,16 @@ class ClusterPool(NodePool[KubernetesOptions]):
         held = [name for group in self._flavor_groups for name in group.holding(node)]
         kind = ", ".join(filter(None, [stock.kind(node), *(f"flavor {name}" for name in held)]))
         member = FleetNode(node.name, kind, domain)
+        cordoned = node.cordoned and not self._given.fleet.include_cordoned
+        set_aside = Deferral.SET_ASIDE if cordoned else None
         if not node.ready:
-            return replace(member, obstacle="not ready")
-        if node.cordoned and not self._given.fleet.include_cordoned:
+            return replace(member, obstacle="not ready", deferred=set_aside)
+        if cordoned:
             hint = "" if self._sickness(node.name) else "; --include-cordoned would test it"
-            return replace(member, obstacle=f"cordoned{hint}")
+            return replace(member, obstacle=f"cordoned{hint}", deferred=set_aside)
+        if self._given.fleet.quarantine and node.name in self._held and not node.cordoned:
+            why = f"tainted {taints.KEY} by someone else"
+            return replace(member, obstacle=why, deferred=Deferral.SET_ASIDE)
         return replace(member, defect=stock.defect(node))
 
     def _strangers(self, names: Sequence[str], chosen: Collection[str]) -> dict[str, FleetNode]:
@@ -159,6 +180,8 @@ class ClusterPool(NodePool[KubernetesOptions]):
             other = "leave out --topology-key" if named else "name them with --node or --nodes-file"
             raise LaunchError(f"you may not list nodes. {_BIND.format('reader')}, or {other}.")
         self._require_count(named)
+        if self._given.fleet.idle:
+            proven.intersection_update(named)
         self._kinds[""] = names = sorted({*named, *proven}, key=in_order)
         self._ours = set(names)
         members = tuple(FleetNode(name, proven=name in proven) for name in names)
@@ -196,7 +219,9 @@ class ClusterPool(NodePool[KubernetesOptions]):
 
     def _list_nodes(self) -> None:
         try:
-            self._nodes = {node.name: node for node in map(Node.of, self._cluster.items(NODES))}
+            listed = self._cluster.items(NODES)
+            self._nodes = {node.name: node for node in map(Node.of, listed)}
+            self._held = {n["metadata"]["name"] for n in listed if taints.standing(n).held}
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN or "system:anonymous" in error.why:
                 raise
@@ -209,37 +234,56 @@ class ClusterPool(NodePool[KubernetesOptions]):
         capacity = self._capacity()
         # The load of a round is what brings many a fault out.
         sick = {name: why for name in self._ours if (why := self._sickness(name))}
-        return replace(capacity, away={**capacity.away, **sick})
+        deferred = {name: why for name, why in capacity.deferred.items() if name not in sick}
+        return replace(capacity, away={**capacity.away, **sick}, deferred=deferred)
 
     def _capacity(self) -> Capacity:
         away: dict[str, str] = {}
-        listings = []
+        listings, deferred = [], {}
         for names in self._kinds.values():
             listings.append(each := node_listing.fitted(self._request, self._listed(names)))
             if self._nodes is not None:
                 away |= {name: _GONE for name in names if name not in self._nodes}
-            unfit = ((node.name, each.obstacle(node)) for node in each.nodes or ())
-            away |= {name: str(why) for name, why in unfit if why}
-        away = dict.fromkeys(self._busy(listings), occupancy.BUSY) | away
+            for node in each.nodes or ():
+                if why := each.obstacle(node):
+                    away[node.name] = str(why)
+                    if why.reason in (Reason.CORDONED, Reason.TAINTED):
+                        deferred[node.name] = Deferral.SET_ASIDE
+        busy = [name for name in self._busy(listings) if name not in away]
+        away |= dict.fromkeys(busy, occupancy.BUSY)
+        deferred |= dict.fromkeys(busy, Deferral.BUSY)
         found = self._quotas()
         usable = [each for each in listings if each.nodes is None or each.fitting]
         limits = list(filter(None, (quotas.pods_within(each, found) for each in usable)))
         self._has_quota = bool(limits)
         if self.settings.fleet.plan:  # in a run, each job gives its own
             self._remarks += filter(None, (each.request.caveat for each in usable if each.nodes))
-        return Capacity(away, min(limits, default=None))
+        return Capacity(away, min(limits, default=None), deferred)
 
     def _busy(self, listings: Sequence[NodeListing]) -> list[str]:
         """In a queue the pods are meant to wait, and with a priority to preempt what they can."""
+        if self._given.fleet.idle:
+            return self._not_idle(listings)
         asking = [each for each in listings if each.nodes and occupancy.can_be_busy(each)]
         if not asking or self.settings.launcher.queue:
             return []
-        ours = re.compile(job_names.runs_of(self._run))
-        others = [p for p in occupancy.holders(self._cluster) or () if not ours.fullmatch(p.run)]
+        others = self._other_pods() or []
         below = occupancy.preempts_below(self._cluster, asking[0].spec)
         if below == occupancy.UNKNOWN and any(occupancy.busy(each, others) for each in asking):
             self._remarks.append(_CLASS_UNREAD)
         return [name for each in asking for name in occupancy.busy(each, others, below)]
+
+    def _not_idle(self, listings: Sequence[NodeListing]) -> list[str]:
+        if (others := self._other_pods()) is None:
+            self._remarks.append(_PODS_UNREAD)
+            return []
+        devices = {*accelerators.KNOWN, *accelerators.candidates(self.settings)}
+        full = (name for each in listings for name in occupancy.busy(each, others))
+        return sorted(occupancy.in_use(others, devices).union(full) & self._ours)
+
+    def _other_pods(self) -> list[occupancy.Holder] | None:
+        ours, pods = re.compile(job_names.runs_of(self._run)), occupancy.holders(self._cluster)
+        return None if pods is None else [pod for pod in pods if not ours.fullmatch(pod.run)]
 
     def _quotas(self) -> list[Manifest]:
         try:
@@ -256,6 +300,9 @@ class ClusterPool(NodePool[KubernetesOptions]):
     def launch(self, settings: ClusterSettings, run: str, nodes: Sequence[str]) -> Launch:
         shared = Shared(self._cluster, self._listed(nodes), self._request.flavors)
         return KubernetesLaunch(settings, run, shared=shared)
+
+    def marks(self) -> Marks:
+        return taints.Taints(self._cluster)
 
     def read_labels(self) -> Mapping[str, Label] | None:
         return verdict_labels.read(self._cluster)

@@ -1,7 +1,7 @@
 """Which nodes other pods hold, and whether the run's priority class could take them over."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from math import inf
@@ -10,6 +10,7 @@ from meshproof.launchers.container import RUN_LABEL
 from meshproof.launchers.interface import Outage
 from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
 from meshproof.launchers.kubernetes.demand import Amounts, amount, requested
+from meshproof.launchers.kubernetes.gpu_modes import SLICE
 from meshproof.launchers.kubernetes.node_listing import NodeListing
 from meshproof.launchers.kubernetes.resources import PODS, PRIORITY_CLASSES, Manifest, dig
 
@@ -60,6 +61,15 @@ def preempts_below(cluster: Cluster, spec: Manifest) -> float:
             raise
         return UNKNOWN
     return found["value"] if found and found.get("preemptionPolicy") != "Never" else NONE
+
+
+def in_use(others: Iterable[Holder], accelerators: Collection[str]) -> set[str]:
+    """The nodes on which a pod has any accelerator, however many are left."""
+    return {
+        pod.node
+        for pod in others
+        if any(held and (n in accelerators or n.startswith(SLICE)) for n, held in pod.holds.items())
+    }
 
 
 def busy(listing: NodeListing, others: Iterable[Holder], below: float = NONE) -> list[str]:

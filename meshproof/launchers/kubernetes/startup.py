@@ -4,16 +4,19 @@ import time
 from collections.abc import Callable, Sequence
 
 from meshproof.core.errors import LaunchError
-from meshproof.launchers.interface import QuotaFull
+from meshproof.launchers.interface import NodesTaken, QuotaFull
 from meshproof.launchers.kubernetes import kueue, waiting
 from meshproof.launchers.kubernetes.cluster import Cluster
 from meshproof.launchers.kubernetes.kinds import KINDS
 from meshproof.launchers.kubernetes.options import ClusterSettings
+from meshproof.launchers.kubernetes.pod import GRACE_SECONDS
 from meshproof.launchers.kubernetes.resources import Manifest
 from meshproof.launchers.kubernetes.waiting import Cause
 from meshproof.launchers.kubernetes.workload import other_scheduler
 
 _OPERATOR_SECONDS = 60  # enough for one that is restarting
+# With --idle. The pods of the round before may hold their nodes while they are stopped.
+_IDLE_SECONDS, _IDLE_QUEUE_SECONDS = GRACE_SECONDS + 10, 60
 
 
 class Startup:
@@ -45,6 +48,10 @@ class Startup:
             limit = settings.launcher.queue_timeout
             if queue.no_operator:
                 limit = min(limit, _OPERATOR_SECONDS)
+            elif settings.fleet.idle:
+                given = "queue_timeout" in settings.launcher.given
+                if self._queued_for > (limit if given else _IDLE_QUEUE_SECONDS):
+                    raise NodesTaken(f"gave way to other work: {queue.why}")
             if self._queued_for > limit:
                 fix = queue.fix or "Raise --queue-timeout, or ask for less."
                 raise LaunchError(f"still queued after {limit:g} s: {queue.why.rstrip('.')}. {fix}")
@@ -60,6 +67,9 @@ class Startup:
         limit = settings.limits.start_timeout
         if cause.no_operator:
             limit = min(limit, _OPERATOR_SECONDS)
+        patience = min(limit, _IDLE_SECONDS)
+        if settings.fleet.idle and cause.nodes_taken and self._starting_for > patience:
+            raise NodesTaken(f"gave way to other work: {cause.why}")
         if self._starting_for > limit:
             raise failure(f"{pods} had not started after {limit:g} s: {whole}")
         self._say(f"waiting: {cause.why}")

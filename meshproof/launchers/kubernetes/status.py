@@ -11,6 +11,8 @@ from meshproof.launchers.kubernetes.resources import Manifest, condition, dig, w
 _STOPPED = (128 + 9, 128 + 15)  # by SIGKILL or SIGTERM
 # No label tells that a device plugin is set to refuse them.
 _REFUSED_REPLICAS = re.compile("request size for shared resources|request for sharing GPU")
+# Of DisruptionTarget, or of a kubelet that had no room. A dead node's pods go for other reasons.
+_MADE_ROOM = re.compile(r"PreemptionByScheduler|EvictionByEvictionAPI|Preempting|OutOf.*")
 _ONE_REPLICA = ". Turn the sharing of GPUs off, or test one with --ranks-per-node 1"
 
 
@@ -77,12 +79,15 @@ def ending(node: int, pod: Manifest, deleted_because: str | None) -> NodeExited:
     if terminated and terminated.get("reason") == "OOMKilled":
         return _out_of_memory(node, pod, terminated["exitCode"])
     if disruption := condition(pod, "DisruptionTarget"):
-        return NodeExited(node, f"lost its pod: {words(disruption)}", removed=True)
+        made_room = _made_room(disruption) or _made_room(status)
+        why = f"lost its pod: {words(disruption)}"
+        return NodeExited(node, why, removed=True, preempted=made_room)
     if deleted_because is not None:
         return deleted(node, deleted_because)
     if status.get("reason"):  # evicted by its kubelet, refused by it, or past its deadline
         fix = _ONE_REPLICA if _REFUSED_REPLICAS.search(words(status)) else ""
-        return NodeExited(node, f"lost its pod: {words(status)}{fix}", removed=True)
+        why = f"lost its pod: {words(status)}{fix}"
+        return NodeExited(node, why, removed=True, preempted=_made_room(status))
     if not terminated or not has_started(pod):
         return NodeExited(
             node, f"could not start its container: {_failed_init(pod) or 'it failed'}"
@@ -90,6 +95,10 @@ def ending(node: int, pod: Manifest, deleted_because: str | None) -> NodeExited:
     if terminated.get("reason") in ("StartError", "ContainerCannotRun"):
         return NodeExited(node, f"could not start its container: {words(terminated)}")
     return exited(node, terminated["exitCode"])
+
+
+def _made_room(said: Manifest) -> bool:
+    return bool(_MADE_ROOM.fullmatch(said.get("reason") or ""))
 
 
 def _out_of_memory(node: int, pod: Manifest, code: int) -> NodeExited:

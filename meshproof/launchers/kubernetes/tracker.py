@@ -6,6 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from meshproof.core.errors import LaunchError
 from meshproof.core.records import NodeExited
@@ -170,6 +171,8 @@ class Tracker:
         self._leaving.pop(node, None)
         pod = self._pods[node]
         ending = status.ending(node, pod, self._why_deleted(current()) if deleted else None)
+        if deleted and ending.removed and (found := current()) and self._kind.is_suspended(found):
+            ending = replace(ending, preempted=True)
         if node in self._started:
             self._logs.end(ending)
         else:

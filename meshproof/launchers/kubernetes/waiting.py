@@ -32,6 +32,7 @@ _HICCUP = (
     r"|etcdserver|Operation cannot be fulfilled|status unknown for quota"
     r'|serviceaccount "default" not found'  # in a namespace that is new
 )
+_TAKEN = r"^Unschedulable: .*(Insufficient |Too many pods|were unschedulable)"
 _CHECK_PLACEMENT = "Check --node and --selector."
 _AT_ONCE, _NEVER = 1, math.inf
 _MOUNTS_UNSAID = 5  # the kubelet makes so many attempts in about ten seconds
@@ -75,6 +76,11 @@ class Cause:
     fix: str = ""
     quota_full: bool = False
     no_operator: bool = False
+
+    @property
+    def nodes_taken(self) -> bool:
+        """By other pods, or by a cordon."""
+        return bool(re.search(_TAKEN, self.why))
 
 
 def cause(why: str, failures: int = 1) -> Cause:

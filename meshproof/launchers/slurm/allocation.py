@@ -1,9 +1,12 @@
 """The allocation that the runner is in, if salloc or sbatch has started it."""
 
 import os
+import re
 from dataclasses import dataclass
 
 from meshproof.core import host_lists
+
+_OF_THE_JOB = re.compile(r"SLURMD?_(?!CONF|JWT|CLUSTERS).*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,13 @@ def current() -> Allocation | None:
     terms = ("partition", "account", "reservation")
     values = {term: os.environ.get(f"SLURM_JOB_{term.upper()}", "") for term in terms}
     return Allocation(job, expanded(nodes), values)
+
+
+def leave() -> None:
+    """Forget it, so that new jobs neither become its steps nor inherit its size as options."""
+    for name in list(os.environ) if current() else ():
+        if _OF_THE_JOB.fullmatch(name):
+            del os.environ[name]
 
 
 def expanded(host_list: str) -> tuple[str, ...]:

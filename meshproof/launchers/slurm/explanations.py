@@ -25,6 +25,7 @@ _MEANINGS = {
     "Resources": "other jobs hold the nodes",
     "Priority": "other jobs come first",
 }
+_TAKEN = re.compile(r"Resources|Priority|ReqNodeNotAvail.*|Nodes required for job .*")
 _FIXES = {
     "TIMEOUT": _MORE_TIME,
     "PREEMPTED": "Run it again, under a reservation or a QOS that is not preempted.",
@@ -42,6 +43,10 @@ _MOST_LINES = 3
 def waiting(job: Job) -> str:
     meaning = _MEANINGS.get(job.reason)
     return f"job {job.id} is {_state(job)}" + (f": {meaning}" if meaning else "")
+
+
+def are_nodes_taken(job: Job) -> bool:
+    return bool(_TAKEN.fullmatch(job.reason))
 
 
 def fix_if_hopeless(job: Job) -> str | None:

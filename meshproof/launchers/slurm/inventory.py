@@ -43,6 +43,16 @@ class Node:
         return self.is_dead or self.state.startswith(_OUT_OF_SERVICE)
 
     @property
+    def is_drained(self) -> bool:
+        """Or draining. A node that is also down shows as this."""
+        return self.state.startswith(("drain", "fail"))
+
+    @property
+    def is_planned(self) -> bool:
+        """It is kept empty for a job that waits for more nodes."""
+        return self.state.startswith("planned") or self.state.endswith("-")
+
+    @property
     def is_busy(self) -> bool:
         return self.state.startswith(_IN_USE)
 
@@ -127,6 +137,17 @@ def reserved(reservation: str) -> tuple[str, ...]:
     if not (lists := re.findall(r"(?<!\S)Nodes=(\S+)", shown)):
         raise LaunchError(f"Slurm has no reservation {reservation}.")
     return expanded(",".join(lists))
+
+
+def active_reservations() -> dict[str, tuple[str, ...]]:
+    """Each with its nodes."""
+    lines = client.call("scontrol", "--oneliner", "show", "reservation").splitlines()
+    listed = (dict(reversed(re.findall(r"(\w+)=(\S+)", line))) for line in lines)
+    return {
+        each["ReservationName"]: expanded(each["Nodes"])
+        for each in listed
+        if each.get("State") == "ACTIVE" and each.get("Nodes", "(null)") != "(null)"
+    }
 
 
 def switches() -> dict[str, str]:

@@ -1,17 +1,19 @@
 """A fleet on Slurm: a partition, a reservation, an allocation, or the nodes that are named."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from meshproof.analysis.fleet import previous
 from meshproof.core import job_names
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.options import flag_of
-from meshproof.core.records import FleetNode, NodesDiscovered
+from meshproof.core.records import Deferral, FleetNode, NodesDiscovered
 from meshproof.core.results import Results
 from meshproof.core.text import counted, in_order, some_of
-from meshproof.launchers.interface import Capacity, Launch, NodePool
+from meshproof.launchers.interface import Capacity, Launch, Marks, NodePool, keeps_to_earlier_nodes
 from meshproof.launchers.slurm import allocation, inventory, preflight, script
+from meshproof.launchers.slurm.drains import Drains
+from meshproof.launchers.slurm.inventory import Node
 from meshproof.launchers.slurm.jobs import Queue
 from meshproof.launchers.slurm.launch import SlurmLaunch, require_new_name
 from meshproof.launchers.slurm.options import SlurmOptions, SlurmSettings
@@ -31,13 +33,15 @@ class SlurmPool(NodePool[SlurmOptions]):
         for option, why in _WITHOUT_USE.items():
             if getattr(settings.fleet, option):
                 raise UsageError(f"{flag_of(option)} has no use with --on slurm: {why}.")
+        if settings.fleet.idle:  # scrontab starts the runner in a job of its own
+            allocation.leave()
         self._given, self.settings = settings, settings.updated(node=(), nodes=1)
         self._request = (Request.of if settings.fleet.plan else Request.to_start)(
             self.settings, run
         )
         self._request = replace(self._request, held=allocation.current())
         script.render(self._request)  # a path that cannot be mounted is wrong usage
-        self._queue = Queue()
+        self._queue, self._drains = Queue(), Drains(run)
         self._names: list[str] = []
 
     def discover(
@@ -52,25 +56,29 @@ class SlurmPool(NodePool[SlurmOptions]):
         gone = previous.absent(earlier, {*request.known.nodes, *named})
         if not request.known.nodes or (len(gone) == len(before) and not named):
             gone = ()  # Slurm shows no nodes, or it is another cluster
-        chosen = named or [name for name in before if name not in gone]
+        kept = before if keeps_to_earlier_nodes(self._given) else []
+        chosen = named or [name for name in kept if name not in gone]
         fleet = list(chosen or self._whole_fleet())
         self._require_count(fleet)
         known, proven = request.known.nodes, previous.proven(earlier).difference(gone)
         sound = {n for n in proven if not known or (n in known and not known[n].is_out_of_service)}
+        if self._given.fleet.idle:  # it takes no partner from outside
+            proven.intersection_update(fleet)
         self._names = sorted({*fleet, *proven}, key=in_order)
-        away, switches = self._away(), inventory.switches()
+        capacity, switches = self._capacity(self._testable()), inventory.switches()
         members = tuple(
-            FleetNode(
-                name,
-                self._kind(name),
-                switches.get(name, ""),
-                away.get(name, ""),
-                "",
-                name in sound,
+            capacity.placed(
+                FleetNode(name, self._kind(name), switches.get(name, ""), proven=name in sound)
             )
             for name in self._names
         )
-        return NodesDiscovered(members, tuple(self._caveats(bool(chosen))), gone), Capacity(away)
+        return NodesDiscovered(members, tuple(self._caveats(bool(chosen))), gone), capacity
+
+    def _testable(self) -> set[str]:
+        """Of the nodes in quarantine. They need a reservation, and a job can have only one."""
+        request = self._request
+        may = self._given.fleet.quarantine and not (request.held or request.reservation)
+        return self._drains.testable() if may else set()
 
     def _whole_fleet(self) -> Sequence[str]:
         request = self._request
@@ -133,11 +141,13 @@ class SlurmPool(NodePool[SlurmOptions]):
     def _partitions(self) -> list[str]:
         return self._request.asked_partitions
 
-    def _away(self) -> dict[str, str]:
+    def _capacity(self, on_trial: Collection[str]) -> Capacity:
+        """The nodes `on_trial` are out of service only for their quarantine."""
         request, needs_gpus = self._request, self._needs_gpus
         known, reserved = request.known, set(request.reserved)
         held = set(request.held.nodes if request.held else ())
         away: dict[str, str] = {}
+        deferred: dict[str, Deferral] = {}
         for name in self._names:
             node = known.nodes.get(name)
             if held:  # its job goes on while a node drains
@@ -147,27 +157,42 @@ class SlurmPool(NodePool[SlurmOptions]):
                 if known.nodes:
                     guess = preflight.guess(name, known) if len(away) < _MOST_GUESSES else ""
                     away[name] = f"Slurm has no such node{guess}"
-            elif node.is_out_of_service:
+            elif node.is_out_of_service and name not in on_trial:
                 away[name] = node.condition
-            elif node.is_busy:
-                away[name] = f"busy: other jobs run on it ({node.state})"
+                if node.is_drained:
+                    deferred[name] = Deferral.SET_ASIDE
+            elif busy := self._why_busy(node):
+                away[name], deferred[name] = busy, Deferral.BUSY
             elif reserved and name not in reserved:
                 away[name] = "it is not in the reservation"
-            elif node.is_reserved and not reserved:
+            elif node.is_reserved and not reserved and name not in on_trial:
                 away[name] = f"{node.condition}; --reservation would test it"
+                deferred[name] = Deferral.SET_ASIDE
             elif not (partition := known.partition_of([name], self._partitions)):
                 away[name] = f"it is not in --partition, but in {', '.join(node.partitions)}"
             elif (state := known.partitions[partition].state) != "up":
                 away[name] = f"its partition {partition} is {state}"
             elif needs_gpus and not node.gpus:
                 away[name] = "Slurm lists no GPU on it"
-        return away
+        return Capacity(away, deferred=deferred)
+
+    def _why_busy(self, node: Node) -> str:
+        if node.is_planned and self._given.fleet.idle:
+            return f"busy: it is kept for a job that waits ({node.state})"
+        return f"busy: other jobs run on it ({node.state})" * node.is_busy
 
     def look_again(self) -> Capacity:
         self._request = self._request.informed()
-        return Capacity(self._away())
+        known = self._request.known.nodes
+        up = [n for n in self._drains.admitted if n in known and not known[n].is_out_of_service]
+        return self._capacity(up)
+
+    def marks(self) -> Marks:
+        return self._drains
 
     def launch(self, settings: SlurmSettings, run: str, nodes: Sequence[str]) -> Launch:
+        if not self._drains.admitted.isdisjoint(nodes):
+            settings = settings.updated(reservation=self._drains.reservation)
         request = replace(self._request, settings=settings, run=run)
         if len(self._partitions) > 1:
             partition = request.known.partition_of(nodes, self._partitions)

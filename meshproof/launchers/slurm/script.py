@@ -16,6 +16,7 @@ from meshproof.launchers.slurm.job_folder import JobFolder
 from meshproof.launchers.slurm.request import Request
 
 _FOR_PYXIS = ("--container-", "--no-container-")  # sbatch would put the script in the container
+_LAST_IN_LINE = 1_000_000_000
 # What a job exports for its own tasks, and srun would take as options for ours.
 _OF_OTHER_TASKS = (
     "SLURM_{LABELIO,UNBUFFEREDIO,DISTRIBUTION,HINT,THREADS_PER_CORE,EXACT,EXCLUSIVE}",
@@ -47,6 +48,7 @@ def _sbatch_options(request: Request) -> list[str]:
         "gpus-per-node": request.gpus,
         "time": "time" not in passed and request.minutes,
         "mem": not passed & {"mem", "mem-per-cpu", "mem-per-gpu"} and "0",
+        "nice": settings.fleet.idle and "nice" not in passed and _LAST_IN_LINE,
         "chdir": request.workdir,
         "output": "/dev/null",
         "error": "/dev/null",

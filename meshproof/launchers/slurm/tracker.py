@@ -13,7 +13,7 @@ from dataclasses import replace
 from meshproof.core.errors import LaunchError
 from meshproof.core.records import NodeExited, NodePlaced
 from meshproof.launchers.events import Behind, Event, Line, Progress, RunProblem, exited
-from meshproof.launchers.interface import Outage
+from meshproof.launchers.interface import NodesTaken, Outage
 from meshproof.launchers.slurm import explanations, inventory, job_folder, jobs
 from meshproof.launchers.slurm.inventory import Node
 from meshproof.launchers.slurm.job_folder import JobFolder, NodeLogs
@@ -25,6 +25,8 @@ _LONGEST_PAUSE = 15  # between two questions to Slurm
 _FILE_DELAY = 3  # until a shared folder shows what a node wrote last
 _SECONDS_TO_COMPLETE = 15  # a job with a dead node stays COMPLETING for minutes
 _SECONDS_TO_NOTICE = 90  # for Slurm to find that a silent node is dead
+_IDLE_SECONDS = 90  # with --idle. A job that is last in line may start only by backfill
+_GAVE_WAY = ("PREEMPTED", "SUSPENDED")
 _NOT_STARTED, _SIGNALLED = (126, 127), range(129, 193)  # exit codes of the shell
 
 
@@ -137,7 +139,11 @@ class Tracker:
         options, limits = self._settings.launcher, self._settings.limits
         hurried = "start_timeout" in limits.given and "queue_timeout" not in options.given
         limit = limits.start_timeout if hurried else options.queue_timeout
-        if self._lasted("waiting") > limit:
+        if self._settings.fleet.idle and explanations.are_nodes_taken(job):
+            patience = limit if "queue_timeout" in options.given else min(limit, _IDLE_SECONDS)
+            if self._lasted("waiting") > patience:
+                raise NodesTaken(f"gave way to other work: {waiting}")
+        elif self._lasted("waiting") > limit:
             raise LaunchError(
                 f"after {limit:g} s, {waiting}. Raise --queue-timeout, or ask for less."
             )
@@ -203,7 +209,9 @@ class Tracker:
             if self._name(node) in dead and node not in self._logs.exit_codes:
                 self._end(NodeExited(node, f"was lost. {why}", crashed=True))
             else:
-                self._end(NodeExited(node, f"was stopped with job {job.id}", removed=True))
+                stopped = NodeExited(node, f"was stopped with job {job.id}", removed=True)
+                gave_way = job.preempted or job.state in _GAVE_WAY
+                self._end(replace(stopped, preempted=gave_way and not dead))
 
     def _unfit(self, names: tuple[str, ...]) -> list[Node]:
         """Those that are out of service. A job whose Prolog has failed may have lost its nodes."""

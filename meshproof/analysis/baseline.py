@@ -2,11 +2,16 @@
 
 from dataclasses import replace
 
-from meshproof.core.records import Change, Comparison
+from meshproof.analysis import units
+from meshproof.core.records import Change, ComparedFigure, Comparison
 from meshproof.core.results import Case, CaseKind, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, printable
 
 CASE = "baseline::no_regression"
+HEADS = ("figure", "before", "after", "unit", "change", "band")
+SAME_ENVIRONMENT = "nothing changed in the environment: the same versions and settings"
+
+_ABSENT = "-"
 
 
 def verdict_of(compared: Comparison) -> Verdict:
@@ -25,6 +30,18 @@ def comparison_line(compared: Comparison) -> str:
 
 def change_line(change: Change) -> str:
     return f"{change.subject}: {change.old} -> {change.new}"
+
+
+def cells(figure: ComparedFigure) -> tuple[str, ...]:
+    """One for each of HEADS."""
+    old, new = figure.old, figure.new
+    return (
+        one_line(figure.subject, 80),
+        *(_ABSENT if value is None else units.amount(value) for value in (old, new)),
+        one_line(figure.unit),
+        f"{new / old - 1:+.1%}" if old and new is not None else _ABSENT,
+        "not judged" if figure.band is None else f"{figure.band * 100:g}%",
+    )
 
 
 def with_comparison(results: Results, compared: Comparison) -> Results:

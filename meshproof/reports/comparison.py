@@ -1,4 +1,4 @@
-"""A comparison of two runs, as the terminal shows it and as rows for other reports."""
+"""A comparison of two runs, as the terminal shows it."""
 
 from collections.abc import Iterator
 
@@ -6,16 +6,19 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from meshproof.analysis import units
-from meshproof.analysis.baseline import change_line, comparison_line, verdict_of
+from meshproof.analysis.baseline import (
+    HEADS,
+    SAME_ENVIRONMENT,
+    cells,
+    change_line,
+    comparison_line,
+    verdict_of,
+)
 from meshproof.analysis.compare.setups import ENVIRONMENT
 from meshproof.analysis.compare.speeds import SPEED
-from meshproof.core.records import ComparedFigure, Comparison
+from meshproof.core.records import Comparison
 from meshproof.core.results import Results, Verdict
 from meshproof.core.text import counted, one_line
-
-HEADS = ("figure", "before", "after", "unit", "change", "band")
-SAME_ENVIRONMENT = "nothing changed in the environment: the same versions and settings"
 
 VERDICT_STYLES = {
     Verdict.PASS: "bold green",
@@ -25,19 +28,6 @@ VERDICT_STYLES = {
 
 _MOST_CASES = 30
 _LEFT_ALIGNED = ("figure", "unit")
-_ABSENT = "-"
-
-
-def cells(figure: ComparedFigure) -> tuple[str, ...]:
-    """One for each of HEADS."""
-    old, new = figure.old, figure.new
-    return (
-        one_line(figure.subject, 80),
-        *(_ABSENT if value is None else units.amount(value) for value in (old, new)),
-        one_line(figure.unit),
-        f"{new / old - 1:+.1%}" if old and new is not None else _ABSENT,
-        "not judged" if figure.band is None else f"{figure.band * 100:g}%",
-    )
 
 
 def lines(compared: Comparison, most: int, rest_in: str) -> Iterator[Text]:

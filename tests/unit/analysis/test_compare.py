@@ -3,7 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from meshproof.analysis.baseline import change_line, verdict_of, with_comparison
+from meshproof.analysis.baseline import (
+    SAME_ENVIRONMENT,
+    cells,
+    change_line,
+    verdict_of,
+    with_comparison,
+)
 from meshproof.analysis.compare import compare
 from meshproof.core import measurements
 from meshproof.core.errors import UsageError
@@ -218,7 +224,7 @@ def test_every_figure_is_shown_with_its_change_however_small():
     rows = [" ".join(line.split()) for line in shown(old, new)]
     assert rows[1] == "matmul throughput 700 679 TFLOP/s -3.0% 10%"
     assert len(rows) == 1 + len(measurements.METRICS) + len(OLD.curves) + 2
-    assert rows[-1] == comparison.SAME_ENVIRONMENT
+    assert rows[-1] == SAME_ENVIRONMENT
 
 
 @pytest.mark.parametrize(
@@ -229,7 +235,7 @@ def test_every_figure_is_shown_with_its_change_however_small():
 def test_a_figure_that_cannot_be_judged_is_shown_as_such(other):
     figure = compare(scaled(OLD, MATMUL, 2), other).figures[0]
     assert (figure.band, figure.regression) == (None, False)
-    assert comparison.cells(figure)[::5] == ("matmul throughput", "not judged")
+    assert cells(figure)[::5] == ("matmul throughput", "not judged")
 
 
 def test_a_fleet_whose_nodes_all_fail_still_fits_a_screen():

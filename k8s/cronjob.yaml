@@ -1,5 +1,18 @@
-# A run every night, with the runner inside the cluster under the rights of rbac.yaml.
-# Its Job fails unless the verdict is a pass. Set both images, and the run's options.
+# Tests the idle nodes every night. Its Job fails unless the verdict is a pass.
+# 1. Have an administrator apply idle-priority.yaml, and apply and bind node-reader.yaml as it says.
+#    For --quarantine, node-labeler.yaml too.
+# 2. Set both images and the options below, and run: kubectl apply -n NAMESPACE -k k8s
+# 3. To copy the reports and the history out, see results-reader.yaml.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: meshproof-nightly
+  labels: {app.kubernetes.io/name: meshproof}
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 10Gi}
+---
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -27,16 +40,21 @@ spec:
           restartPolicy: Never
           securityContext:
             runAsNonRoot: true
+            fsGroup: 65532 # so that it may write the claim
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: runner
               image: registry.example.com/meshproof-runner:v1 # from runner.Dockerfile
               args:
-                - run
+                - qualify
                 - --on=k8s
                 - --image=registry.example.com/meshproof:v1 # from `meshproof build`
-                - --nodes=2
-                - --out=/results
+                - --idle
+                - --max-nodes=64
+                - --history=/data/history.db
+                - --out=/data/results
+                # - --quarantine
+                # - --push-metrics=http://pushgateway.monitoring:9091
               resources:
                 requests: {cpu: 100m, memory: 256Mi}
                 limits: {memory: 2Gi}
@@ -45,7 +63,7 @@ spec:
                 readOnlyRootFilesystem: true
                 capabilities: {drop: [ALL]}
               volumeMounts:
-                - {name: results, mountPath: /results}
+                - {name: data, mountPath: /data}
           volumes:
-            # The verdict is in the pod's log. To keep the reports too, put a claim here.
-            - {name: results, emptyDir: {}}
+            - name: data
+              persistentVolumeClaim: {claimName: meshproof-nightly}

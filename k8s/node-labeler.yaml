@@ -1,5 +1,5 @@
-# Optional, for `meshproof qualify --label`. RBAC cannot limit a patch to labels: whoever holds this
-# role can also cordon and taint any node. Bind it only to those who may.
+# Optional, for `meshproof qualify --label` and `--quarantine`. RBAC cannot limit a patch: whoever
+# holds this role can cordon and taint any node. Bind it only to those who may.
 #   kubectl apply -f k8s/node-labeler.yaml
 #   kubectl create clusterrolebinding meshproof-node-labeler \
 #     --clusterrole meshproof-node-labeler --serviceaccount NAMESPACE:meshproof

@@ -10,10 +10,10 @@ metadata:
   labels: {app.kubernetes.io/name: meshproof}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
-  # Only so that preflight can count free accelerators. It shows every pod's spec, with its
-  # variables, so drop it where that is too much.
+  # To know which nodes are free. It shows every pod's spec, with its variables, so drop it
+  # where that is too much.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
-  # To know which busy nodes --priority-class can take over.
+  # To know which busy nodes --priority-class can take over, and to find the class of --idle.
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
   # To have --queue admit a run for the nodes that it is meant for.
   - apiGroups: [kueue.x-k8s.io]

@@ -1,12 +1,14 @@
-"""The main job and the nightly one, under `restricted` Pod Security with only the shipped Role."""
+"""The main job and the nightly one, under `restricted` Pod Security with only the shipped roles."""
 
+import json
 import os
 import subprocess
 
+import pytest
 import yaml
 
 from tests.cluster.runs import ONE_CASE, SMALL, eventually
-from tests.support import ROOT, Ran
+from tests.support import ROOT, Ran, meshproof
 
 
 def test_make_conformance_passes_on_two_nodes_and_leaves_nothing(namespace, image, tmp_path):
@@ -29,7 +31,28 @@ def test_make_conformance_passes_on_two_nodes_and_leaves_nothing(namespace, imag
     assert not list((tmp_path / "venv").glob("lib/*/site-packages/torch"))
 
 
-def test_the_cronjobs_pod_runs_a_passing_suite(namespace, image):
+@pytest.fixture
+def volume(namespace, kubectl, tmp_path):
+    """A folder of this machine, for the CronJob's claim."""
+    folder = tmp_path / "volume"
+    folder.mkdir()
+    folder.chmod(0o777)
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "10Gi"},
+        "hostPath": {"path": str(folder)},
+        "claimRef": {"namespace": namespace.name, "name": "meshproof-nightly"},
+    }
+    made = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name}}
+    kubectl("create", "--filename=-", stdin=json.dumps(made | {"spec": spec}))
+    yield folder
+    kubectl("delete", "persistentvolume", namespace.name, "--wait=false")
+
+
+@pytest.mark.usefixtures("node_reader")
+def test_the_cronjob_tests_idle_nodes_and_its_results_outlive_it(
+    namespace, image, volume, on_two_nodes
+):
     runner = f"{image}-runner"
     recipe = ("--file", ROOT / "k8s/runner.Dockerfile", f"--tag={runner}", ROOT)
     base = f"--build-arg=BASE={os.environ['TEST_BASE_IMAGE']}"
@@ -42,7 +65,7 @@ def test_the_cronjobs_pod_runs_a_passing_suite(namespace, image):
     (nightly,) = (each for each in shipped if each["kind"] == "CronJob")
     (container,) = nightly["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
     container["image"] = runner
-    container["args"] += [f"--image={image}", *SMALL, *ONE_CASE]
+    container["args"] += [f"--image={image}", on_two_nodes, *SMALL, *ONE_CASE]
     strictly = ("--validate=strict", "--warnings-as-errors")
     namespace.kubectl("apply", *strictly, "--filename=-", stdin=yaml.safe_dump_all(shipped))
     namespace.kubectl("create", "job", "tonight", "--from=cronjob/meshproof-nightly")
@@ -56,5 +79,11 @@ def test_the_cronjobs_pod_runs_a_passing_suite(namespace, image):
         namespace.kubectl("logs", "job/tonight"),
     )
     assert outcome == {"succeeded"}, log
-    assert log.splitlines()[-1].startswith("PASS ")
+    assert log.splitlines()[-1].startswith("PASS 2 of 2 nodes qualified in this run")
     namespace.assert_nothing_left()
+    namespace.kubectl("delete", "job/tonight")
+    kept = meshproof(
+        "history", f"--history={volume / 'history.db'}", "--json", folder=volume.parent
+    )
+    assert [node["verdict"] for node in json.loads(kept.output)["nodes"]] == ["qualified"] * 2
+    assert (volume / "results" / "report.html").exists()

@@ -42,15 +42,16 @@ class Slurm:
                     return free
         return None
 
-    def start(self, *command, folder=None, env=None):
+    def start(self, *command, folder=None, env=None, as_admin=False):
         """As the user, by default in `self.folder`, with the installation's commands on PATH."""
         folder = folder or self.folder
         folder.mkdir(exist_ok=True)
         variables = {"PATH": f"{self.python.parent}:/usr/bin:/bin", "HOME": self.folder}
-        variables |= {"USER": USER.pw_name, "LANG": "C.UTF-8", **(env or {})}
+        user = pwd.getpwuid(0) if as_admin else USER
+        variables |= {"USER": user.pw_name, "LANG": "C.UTF-8", **(env or {})}
         login = [
             *(self.lab, "enter", "control", "setpriv", "--clear-groups"),
-            *(f"--reuid={USER.pw_uid}", f"--regid={USER.pw_gid}", "env", "-i"),
+            *(f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "env", "-i"),
             *(f"{name}={value}" for name, value in variables.items()),
         ]
         self._started.append(Running(command, self._users(folder), command=login))

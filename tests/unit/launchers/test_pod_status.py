@@ -97,3 +97,18 @@ def test_the_one_pod_in_trouble_is_shown_among_many_that_only_take_their_time():
     slow = pod({"waiting": {"reason": "ContainerCreating"}})
     stuck = pod({"waiting": {"reason": "ErrImagePull", "message": "disk is full"}})
     assert waiting.most_telling([slow] * 60 + [stuck]) is stuck
+
+
+@pytest.mark.parametrize(
+    ("found", "preempted"),
+    [
+        (ended(137, **disrupted("PreemptionByScheduler")), True),
+        (pod(phase="Failed", reason="OutOfnvidia.com/gpu"), True),
+        (ended(137, **disrupted("DeletionByTaintManager")), False),
+        (ended(137, **disrupted("DeletionByPodGC")), False),
+        (pod(phase="Failed", reason="Evicted"), False),
+        (pod(phase="Failed", reason="UnexpectedAdmissionError"), False),
+    ],
+)
+def test_the_pod_of_a_node_in_trouble_was_not_preempted(found, preempted):
+    assert status.ending(0, found, None).preempted == preempted

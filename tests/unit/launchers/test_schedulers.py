@@ -5,6 +5,7 @@ import json
 import pytest
 
 from meshproof.core.errors import LaunchError
+from meshproof.launchers.interface import NodesTaken
 from meshproof.launchers.kubernetes import kinds, startup, status, waiting
 from meshproof.launchers.kubernetes.nodes import HOSTNAME, REQUIRED, Node
 from tests.unit.launchers.listed_cluster import GPU, ListedCluster, named, node
@@ -174,3 +175,13 @@ def test_the_checks_may_come_a_moment_after_their_pod(volume, count, told):
     message = f'MountVolume.SetUp failed for volume "{volume}" : not found'
     event = {"type": "Warning", "reason": "FailedMount", "message": message, "count": count}
     assert (message in waiting.of_pod({"spec": {"nodeName": "a"}}, [event]).why) == told
+
+
+def test_an_idle_run_gives_way_and_does_not_wait():
+    pod = unscheduled(f"0/2 nodes are available: 1 Insufficient {GPU}")
+    pod["status"]["conditions"][0]["reason"] = "Unschedulable"
+    assert waits(with_kueue(), [pod], suspended=False).startswith("waiting")
+    with pytest.raises(NodesTaken, match="Insufficient"):
+        waits(with_kueue(), [pod], suspended=False, idle=True)
+    with pytest.raises(NodesTaken, match="in team"):
+        waits(with_kueue(workloads=[named("w")]), queue="team", idle=True)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from meshproof.core.errors import LaunchError
 from meshproof.core.records import NodeExited, NodePlaced
 from meshproof.launchers.events import Behind, Line, Progress, RunProblem
-from meshproof.launchers.interface import Outage
+from meshproof.launchers.interface import NodesTaken, Outage
 from meshproof.launchers.slurm.job_folder import JobFolder, NodeLogs
 from meshproof.launchers.slurm.jobs import Queue
 from meshproof.launchers.slurm.tracker import Tracker
@@ -227,3 +227,18 @@ def test_one_question_serves_all_the_jobs_of_a_fleet(slurm):
     slurm.wait(1)
     assert [queue.job(each, slurm.now).has_ended for each in ids] == [False] * 49 + [True]
     assert len(slurm.calls) == 1
+
+
+@pytest.mark.parametrize("state", ["PREEMPTED", "SUSPENDED", "TIMEOUT", "NODE_FAIL", "CANCELLED"])
+def test_only_a_job_that_made_room_was_preempted(job, slurm, state):
+    job.begin(0, 1)
+    slurm.job(state)
+    job.look(30)
+    assert {each.preempted for each in job.of(NodeExited)} == {state in ("PREEMPTED", "SUSPENDED")}
+
+
+def test_an_idle_job_does_not_wait_for_nodes_that_were_taken(slurm, tmp_path):
+    slurm.job("PENDING", "Resources")
+    Followed(slurm, tmp_path).look(120)
+    with pytest.raises(NodesTaken, match="other jobs hold the nodes"):
+        Followed(slurm, tmp_path, idle=True).look(120)

@@ -94,6 +94,7 @@ class Fleet:
     labels: dict[str, Label] | None = None  # on the nodes, if they are to be read and written
     departed: tuple[str, ...] = ()
     reported: tuple[str, ...] = ()  # what the cluster says of its nodes today
+    serials: Mapping[str, str] = field(default_factory=dict)  # of each node's first device
     logs: list[RecordSet] = field(default_factory=list)  # of the last `qualify`, the runner's last
     group_runs: list[GroupRun] = field(default_factory=list)
 
@@ -161,7 +162,7 @@ class _World:
 
     def __init__(self, fleet: Fleet, number: int, group: Group, rules: Rules) -> None:
         self._names, self._nodes = group.nodes, range(len(group.nodes))
-        self._cases = fleet.cases
+        self._cases, self._serials = fleet.cases, fleet.serials
         started = fleet.started(len(group.nodes), rules.duration if group.timed else 0.0)
         self._asked = started.coverage or ASKED
         self._seconds = max(_SECONDS, rules.duration if group.timed else 0)
@@ -212,7 +213,10 @@ class _World:
         ranks, gone = _ranks_of(node), self._with["crash"] | self._with["evicted"]
         scopes = tuple(SCOPES.get(case, Scope.TRAINING) for case in self._cases)
         yield from (NodeSetup("cuda", _RANKS), Plan(self._cases, scopes=scopes))
-        yield from (RankReady(rank, f"cuda:{rank % _RANKS}") for rank in ranks)
+        serial = self._serials.get(self._names[node])
+        for rank in ranks:
+            ready = RankReady(rank, f"cuda:{rank % _RANKS}")
+            yield replace(ready, facts={"serial": serial}) if serial and rank == ranks[0] else ready
         if gone:
             yield CaseBegun(DEVICE)
             if node not in gone:

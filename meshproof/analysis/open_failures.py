@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from meshproof.analysis import coverage, waivers
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.records import Scope, Waiver
-from meshproof.core.results import Case, CaseKind, Rank, Results, SuspectKind, check_of
+from meshproof.core.results import Case, CaseKind, Rank, Results, Status, SuspectKind, check_of
 from meshproof.core.text import some_of
 
 _OF_ONE_NODE = (Scope.DEVICE, Scope.HEALTH)
@@ -109,6 +109,12 @@ def name_of_check(case: Case) -> str:
     if case.kind is CaseKind.EXPECTATION:
         return re.split("[<=>]", case.id)[0]
     return case.id if case.scope in _OF_ONE_NODE else check_of(case.id)
+
+
+def checks_run(results: Results) -> frozenset[str]:
+    """Ids count too, since a check may have had another scope before."""
+    ran = (case for case in results.check_cases if case.status is not Status.SKIPPED)
+    return frozenset(n for case in ran for n in (name_of_check(case), case.id, check_of(case.id)))
 
 
 def is_waived(failure: OpenFailure, asked: Coverage | None) -> bool:

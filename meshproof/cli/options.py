@@ -126,6 +126,8 @@ def _remove_old_reports(given: dict[str, Any]) -> None:
     if not all(map(str.strip, paths.values())):
         return  # an unset variable may have been meant to name these very reports
     out, *inputs = (at_home(Path(path)) for path in paths.values())
+    if Path(str(given.get("history"))).name in {report.file_name for report in REPORTS}:
+        inputs.append(at_home(Path(given["history"])))  # it was taken for --previous
     if "previous" in paths and not at_home(Path(paths["previous"])).exists():
         return  # likewise, and they are all the history that the fleet has
     with contextlib.suppress(UsageError, OSError):  # the wrong option is the news

@@ -20,6 +20,7 @@ MUST_PASS = "to be cleared, it must pass "  # still written, since that release 
 _UNNAMED = "node rank "
 _NOT_TESTED_AGAIN = re.compile(r"(\S+): (.*?); not tested again: ", re.DOTALL)
 _CARRIED = "had qualified by"
+_CARRIED_PASSES = re.compile(rf"(\d{{1,9}}) nodes? {_CARRIED}")
 _ON_OTHER_TERMS = " under "
 _ODD_VERSION = re.compile(r"(torch|driver|nccl) is .* on .*, but .* on the rest")
 
@@ -46,6 +47,11 @@ def upgrade_results(results: Data) -> Data:
         _fill(node, _node_fields(node, cases.get(f"nodes::{_text(node, 'name')}", {})))
         _fill(node, {"setup_caveats": of_setup if node.get("verdict") == "qualified" else []})
     return results
+
+
+def carried_passes(caveats: tuple[str, ...]) -> int:
+    """How many of a fleet's passes were those of --previous. Its nodes do not say which."""
+    return sum(int(found[1]) for found in map(_CARRIED_PASSES.match, caveats) if found)
 
 
 def _case_fields(case: Data, results: Data) -> Data:

@@ -221,7 +221,7 @@ class Results:
     signal: int = 0  # that interrupted the run
     coverage: Coverage | None = None  # that was asked for
     departed: tuple[Node, ...] = ()  # left the fleet with open failures, and may come back
-    faulty_devices: tuple[FaultyDevice, ...] = ()  # those of earlier runs that are not cleared
+    faulty_devices: tuple[FaultyDevice, ...] = ()  # of `qualify`, with those of earlier runs
     drifts: tuple[Drift, ...] = ()  # with --history; the greatest loss first
     left: tuple[str, ...] = ()  # the nodes of the earlier results that the cluster no longer has
 

@@ -1,16 +1,22 @@
 """One run: start the nodes, keep what they print, aggregate it, report, and clean up."""
 
+import contextlib
 import secrets
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timezone
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from meshproof.analysis.aggregate import aggregate
 from meshproof.analysis.compare import compare
+from meshproof.analysis.fleet import previous
 from meshproof.config.settings import OutputSettings, Settings
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import End
-from meshproof.core.results import Results
+from meshproof.core.results import NodeVerdict, Results
+from meshproof.core.text import some_of
 from meshproof.launchers.command import follow_up
 from meshproof.launchers.interface import Launch, Launcher
 from meshproof.launchers.registry import LAUNCHERS, offering
@@ -22,6 +28,9 @@ from meshproof.run.monitor import RunMonitor
 from meshproof.run.recorder import Recorder, for_followed_nodes
 from meshproof.store.baseline import load_baseline
 from meshproof.store.folder import Folder
+
+if TYPE_CHECKING:
+    from meshproof.store.history import History
 
 
 def run_name(output: OutputSettings) -> str:
@@ -61,6 +70,8 @@ class _Run:
             with self._folder.held():
                 self._folder.clear(unless_it_holds=[settings.cases.baseline])
             raise
+        path = settings.output.history
+        self._history = _prepared(path) if path else None
         self._recorder = Recorder(name, settings, self._folder, terminal)
         self._interrupts = Interrupts()
         self._monitor = RunMonitor(
@@ -109,13 +120,34 @@ class _Run:
                 end = replace(end, problem=f"{end.problem}. To finish the run: {how}")
             if old := self._baseline:
                 self._recorder.add_digests_of(old)
-            self._recorder.finish(end, (lambda new: compare(old, aggregate(new))) if old else None)
+            # A run that goes on is kept by the `attach` that finishes it.
+            history, bands = None if self._goes_on else self._history, self._settings.cases.band
+            self._recorder.finish(
+                end,
+                (lambda new: compare(old, aggregate(new), bands)) if old else None,
+                (lambda new: history.keep(aggregate(new))) if history else None,
+            )
             results = aggregate(self._recorder.record_set)
             self._folder.write(results)
         finally:
             self._stop()
+        if history:
+            self._warn_of_open_failures(history, results)
         self._terminal.conclude(results, self._folder.path)
         return results
+
+    def _warn_of_open_failures(self, history: "History", results: Results) -> None:
+        """The verdict is that of this run alone, and must not be taken for the node's."""
+        passed = {node.name for node in results.nodes if node.verdict is NodeVerdict.QUALIFIED}
+        with contextlib.suppress(UsageError):  # the results have said so
+            nodes = previous.known(history.earlier() if passed else None).values()
+            if bad := [
+                node.name for node in nodes if node.name in passed and previous.is_bad(node)
+            ]:
+                how = shlex.join(["meshproof", "history", bad[0], f"--history={history.path}"])
+                self._terminal.warn(
+                    f"this test does not clear an earlier failure of {some_of(bad)}. See: {how}"
+                )
 
     @property
     def _goes_on(self) -> bool:
@@ -133,4 +165,15 @@ class _Run:
             self._terminal.progress(f"the run is kept. To remove it: {self._next('cleanup')}")
 
     def _next(self, command: str) -> str:
-        return follow_up(command, self._settings, self._name)
+        told = follow_up(command, self._settings, self._name)
+        if command == "attach" and self._history:
+            told += " " + shlex.quote(f"--history={self._history.path.absolute()}")
+        return told
+
+
+def _prepared(path: Path) -> "History":
+    from meshproof.store.history import History  # few runs need SQLite
+
+    history = History(path)
+    history.prepare()
+    return history

@@ -7,7 +7,7 @@ from dataclasses import replace
 from meshproof.analysis import coverage, waivers
 from meshproof.analysis.aggregate import aggregate, hardware_caveats
 from meshproof.analysis.baseline import with_comparison
-from meshproof.analysis.fleet import idle, merge, previous, quarantine
+from meshproof.analysis.fleet import devices, idle, merge, previous, quarantine
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import GroupRun, brief
 from meshproof.analysis.fleet.merge import FleetRanks
@@ -62,7 +62,8 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     unavailable = {each.node: each for each in record_set.of(NodeUnavailable, RUNNER)}
     earlier = previous.unpack(asked.previous)
     origin = _origin(record_set, evidence.group_runs)
-    stale = _on_other_software(earlier, evidence)
+    earlier, stale = _with_devices_seen(earlier, evidence)
+    stale |= _on_other_software(earlier, evidence)
     stale |= previous.outdated(earlier, origin.coverage, asked.retest)
     away = {*discovered.departed, *(node.name for node in (earlier.departed if earlier else ()))}
     away -= known
@@ -129,6 +130,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
         seconds_tested=min((each.seconds_tested for each in longest), default=0.0),
         repeats=min((each.repeats for each in longest), default=0),
     )
+    results = replace(results, faulty_devices=devices.still_faulty(earlier, results))
     compared = record_set.first(Comparison, RUNNER)
     return with_history(with_comparison(results, compared) if compared else results, record_set)
 
@@ -156,6 +158,19 @@ def _problems(cut_short: str, runs: Sequence[GroupRun]) -> list[str]:
             groups[brief(run.results.problems[0]) if run.whole else run.why].append(run.run)
     listed = [f"{some_of(runs, 2)}: {why}" for why, runs in groups.items() if why != cut_short]
     return [*filter(None, [cut_short]), *listed[:_MOST_CAVEATS]]
+
+
+def _with_devices_seen(
+    earlier: Results | None, evidence: FleetEvidence
+) -> tuple[Results | None, dict[str, str]]:
+    """Only a job shows which devices a node has now. Also gives the passes that do not stand."""
+    if not earlier:
+        return None, {}
+    seen = {name: ranks for run in evidence.group_runs for name, ranks in run.ranks.items()}
+    now = devices.with_faulty_devices(earlier, seen)
+    overruled = previous.proven(earlier) - previous.proven(now)
+    stale = dict.fromkeys(overruled, "it has a device that failed in another node")
+    return now, stale | devices.with_other_parts(earlier, seen)
 
 
 def _on_other_software(earlier: Results | None, evidence: FleetEvidence) -> dict[str, str]:

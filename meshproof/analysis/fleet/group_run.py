@@ -7,7 +7,7 @@ from functools import cached_property
 from meshproof.analysis import coverage, health, metrics
 from meshproof.analysis.aggregate import aggregate, setup_caveats
 from meshproof.analysis.incidents import MOST_LINKS, incidents
-from meshproof.analysis.open_failures import name_of_check, ranks_by_node
+from meshproof.analysis.open_failures import checks_run, ranks_by_node
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.coverage import Coverage
 from meshproof.core.records import (
@@ -25,7 +25,6 @@ from meshproof.core.results import (
     NodeVerdict,
     Rank,
     Results,
-    Status,
     SuspectKind,
     Verdict,
     check_of,
@@ -137,11 +136,7 @@ class GroupRun:
 
     @cached_property
     def checks(self) -> frozenset[str]:
-        """Those that ran. Ids count too, since a check may have had another scope before."""
-        ran = (case for case in self.results.cases if case.status is not Status.SKIPPED)
-        return frozenset(
-            n for case in ran for n in (name_of_check(case), case.id, check_of(case.id))
-        )
+        return checks_run(self.results)
 
     def coverage_of(self, name: str) -> Coverage:
         asked = self.results.coverage or coverage.presumed(self.results)

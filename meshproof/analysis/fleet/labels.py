@@ -66,10 +66,7 @@ def heeded(
             news[name] = _both(filed, stored) if filed else stored
     if not news:
         return earlier
-    earlier = earlier or Results(SCHEMA, "", Verdict.FAIL, "")
-    departed = tuple(news.pop(node.name, node) for node in earlier.departed)
-    nodes = tuple(news.pop(node.name, node) for node in earlier.nodes)
-    return replace(earlier, nodes=(*nodes, *news.values()), departed=departed)
+    return previous.with_nodes(earlier or Results(SCHEMA, "", Verdict.FAIL, ""), news)
 
 
 def _knows_of(filed: Node, stored: Node) -> bool:

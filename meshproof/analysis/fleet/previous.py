@@ -82,13 +82,13 @@ def outdated(earlier: Results | None, asked: Coverage | None, retest: bool) -> d
     for node in earlier.nodes:
         if node.verdict is NodeVerdict.QUALIFIED:
             own = ranks.get(node.name, ())
-            trusted = node if _is_borne_out(node, own, earlier) else replace(node, coverage=None)
+            trusted = node if is_borne_out(node, own, earlier) else replace(node, coverage=None)
             why = why_not_covered(trusted, own, asked)
             found[node.name] = why or "it had qualified, and --retest asks for a new test" * retest
     return {name: why for name, why in found.items() if why}
 
 
-def _is_borne_out(node: Node, ranks: Sequence[Rank], results: Results) -> bool:
+def is_borne_out(node: Node, ranks: Sequence[Rank], results: Results) -> bool:
     """Whether the rest of the file agrees with the node's own account of its test."""
     done = node.coverage or Coverage()
     pairs = [(done.torch, rank.facts.get("torch")) for rank in ranks]
@@ -114,6 +114,26 @@ def _untested(node: Node, why: str) -> Node:
 def known(earlier: Results | None) -> dict[str, Node]:
     """By name, with those that had left the fleet."""
     return {node.name: node for node in (*earlier.departed, *earlier.nodes)} if earlier else {}
+
+
+def with_nodes(earlier: Results, nodes: Mapping[str, Node]) -> Results:
+    """With these in place of those of their names, or added."""
+    news = dict(nodes)
+    departed = tuple(news.pop(node.name, node) for node in earlier.departed)
+    listed = tuple(news.pop(node.name, node) for node in earlier.nodes)
+    return replace(earlier, nodes=(*listed, *news.values()), departed=departed)
+
+
+def overruled(node: Node, bad: EarlierVerdict) -> Node:
+    """The node with a bad verdict that its own test did not clear."""
+    return Node(
+        *(node.name, bad.verdict, node.facts, bad.why),
+        history=(as_earlier(node), *node.history) if node.run else node.history,
+        run=bad.run,
+        tested=bad.tested,
+        open_failures=node.open_failures,
+        tried=max(node.tried, node.tested),
+    )
 
 
 def proven(earlier: Results | None) -> set[str]:

@@ -1,22 +1,14 @@
 """Which of a node's open failures a run clears, and which it adds."""
 
 import functools
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from meshproof.analysis import coverage
-from meshproof.analysis.fleet import previous, speeds
+from meshproof.analysis.fleet import clearing, previous, speeds
 from meshproof.analysis.fleet.evidence import FleetEvidence
-from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.analysis.open_failures import RunFailures, is_waived, ranks_by_node
 from meshproof.core.coverage import Coverage, OpenFailure
-from meshproof.core.measurements import METRICS, PAIR
-from meshproof.core.results import NodeVerdict, Results, SuspectKind, check_of
-from meshproof.core.text import some_of
-
-_NOT_RUN = "was not run on it. Choose that too, or waive it"
-_AVOIDS_A_PATH = re.compile(r"[NR]CCL_(\w+_DISABLE=0*[1-9]|\w+_ENABLE=0|NET=socket)", re.IGNORECASE)
+from meshproof.core.results import NodeVerdict, Results, SuspectKind
 
 
 class RetestRequirements:
@@ -42,12 +34,7 @@ class RetestRequirements:
             lapsed = not all(is_waived(each, asked) for each in failures)
             # One that was slow once is `untested`.
             if lapsed or (node.verdict is not NodeVerdict.QUALIFIED and not failures):
-                metrics = list(self._baseline.shortfalls(ranks.get(name, ())))
-                # Two ends by themselves have no other link to compare theirs with.
-                if any(each.peer for each in failures) and self._baseline.knows(PAIR):
-                    metrics.append(PAIR)
-                listed = {check for each in failures for check in each.checks}
-                failures += (OpenFailure((m,), Coverage()) for m in metrics if m not in listed)
+                failures += clearing.of_speeds(failures, ranks.get(name, ()), self._baseline)
 
     def unmet(self, name: str) -> str:
         """A run that is easier than the one that the node failed says nothing of its repair."""
@@ -86,18 +73,9 @@ class RetestRequirements:
                 yield from self._failures_in(run).common(name)
 
     def _lack(self, name: str, failure: OpenFailure) -> str:
-        """What the node's passes lack to clear the failure. Empty if they clear it."""
-        passes = self._evidence.of[name].passes
-        if failure.peer and not self._is_left_to_peer(name, failure.peer):
-            passes = [run for run in passes if failure.peer in run.nodes]
-            if not passes:
-                return f"it has not passed with {failure.peer}, the other end of its link"
-        for check in failure.checks or ("",):
-            lacks = [self._lack_in(run, name, check, failure) for run in passes]
-            if all(lacks):  # the most telling is that of a run which had the check
-                lacks.sort(key=lambda lack: lack.endswith(_NOT_RUN))
-                return lacks[0] if lacks else "it has not passed since"
-        return ""
+        if failure.peer and self._is_left_to_peer(name, failure.peer):
+            failure = replace(failure, peer="")
+        return clearing.lack(name, failure, self._evidence.of[name].passes, self._baseline)
 
     def _is_left_to_peer(self, name: str, peer: str) -> bool:
         """A fault of the other end may explain the link. That end then has to pass with this."""
@@ -105,30 +83,3 @@ class RetestRequirements:
             return True
         answers_for_it = any(each.peer == name for each in self._open.get(peer, ()))
         return answers_for_it and peer in self._evidence.of and bool(self._evidence.fault_of(peer))
-
-    def _lack_in(self, run: GroupRun, name: str, check: str, failure: OpenFailure) -> str:
-        ranks = measured = run.ranks.get(name, [])
-        done, needs = run.coverage_of(name), replace(failure.needs, variables=None)
-        # Another selection will do if it has the very cases. Ids may differ with the world's size.
-        if run.checks.issuperset(each for each in failure.cases if check_of(each) == check):
-            needs = replace(needs, selection=None)
-        if check in METRICS:
-            if not (measured := [rank for rank in ranks if check in rank.figures]):
-                return f"the check of its {METRICS[check].title} {_NOT_RUN}"
-            if check in run.waived_metrics:
-                needs = replace(needs, expect=())
-            elif slow := self._baseline.shortfalls(ranks).get(check):
-                return f"it has not passed at full speed: {slow}"
-        elif check and check not in run.checks:
-            return f"{check} {_NOT_RUN}"
-        gap = coverage.shortfall(done, needs, measured) or _detours(done, failure.needs)
-        return gap and f"it has not passed {gap}, as a test must to clear it"
-
-
-def _detours(done: Coverage, needs: Coverage) -> str:
-    """Tuning may be the repair. But a bad NIC also passes once InfiniBand is turned off."""
-    if needs.variables is None:
-        return ""
-    added = (each for each in done.variables or () if each not in needs.variables)
-    avoiding = list(filter(_AVOIDS_A_PATH.match, added))
-    return f"without {some_of(avoiding)}" if avoiding else ""

@@ -1,0 +1,119 @@
+"""Devices by their serials: a failure follows one to another node, and a pass is for its parts."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from meshproof.analysis.fleet import previous
+from meshproof.analysis.open_failures import ranks_by_node
+from meshproof.core.measurements import MATMUL, MEMORY
+from meshproof.core.records import Scope
+from meshproof.core.results import FaultyDevice, Node, NodeVerdict, Rank, Results
+
+_OF_NO_DEVICE = ("", "unknown", "n/a", "[n/a]", "none")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Only the health checks read a serial, so the same device may be seen without one."""
+
+    serial: str
+    uuid: str
+
+    def __bool__(self) -> bool:
+        return bool(self.serial or self.uuid)
+
+    def is_same(self, other: "Identity | FaultyDevice") -> bool:
+        if self.serial and other.serial:
+            return self.serial == other.serial
+        return bool(self.uuid) and self.uuid == other.uuid
+
+    def __str__(self) -> str:
+        return f"serial {self.serial}" if self.serial else f"UUID {self.uuid}"
+
+
+def identity_of(rank: Rank) -> Identity:
+    """torch gives a UUID without the prefix that NVML gives it."""
+    serial, uuid = rank.facts.get("serial", ""), rank.facts.get("device_uuid", "")
+    return Identity(_if_real(serial), _if_real(uuid.removeprefix("GPU-")))
+
+
+def _if_real(text: str) -> str:
+    return "" if text.strip("0- ").lower() in _OF_NO_DEVICE else text
+
+
+def holds(ranks: Iterable[Rank], device: Identity | FaultyDevice) -> bool:
+    return any(identity_of(rank).is_same(device) for rank in ranks)
+
+
+def found_faulty(results: Results) -> Iterator[FaultyDevice]:
+    """The devices that failed in this very run on evidence of their own."""
+    own = [c for c in results.cases if c.is_of_devices or c.scope is Scope.HEALTH]
+    culprits = {c.id: c.culprits for c in own if c.status.is_failure and not c.relayed}
+    ranks = ranks_by_node(results)
+    for node in results.nodes:
+        if node.verdict is not NodeVerdict.FAILED or not previous.is_fresh(node, results):
+            continue
+        for failure in node.open_failures:
+            numbers = {rank for case in failure.cases for rank in culprits.get(case, ())}
+            blamed = [rank for rank in ranks.get(node.name, ()) if rank.rank in numbers]
+            for metric in {MATMUL, MEMORY}.intersection(failure.checks):
+                measured = [rank for rank in ranks.get(node.name, ()) if metric in rank.figures]
+                blamed += sorted(measured, key=lambda rank: rank.figures[metric])[:1]
+            for each in filter(None, dict.fromkeys(map(identity_of, blamed))):
+                found = previous.as_earlier(node)
+                yield FaultyDevice(each.serial, each.uuid, found, replace(failure, peer=""))
+
+
+def still_faulty(earlier: Results | None, results: Results) -> tuple[FaultyDevice, ...]:
+    """The earlier ones that no node has passed with in this run, and this run's own."""
+    ranks, found = ranks_by_node(results), list(found_faulty(results))
+    passed = [
+        node
+        for node in results.nodes
+        if node.verdict is NodeVerdict.QUALIFIED and previous.is_fresh(node, results)
+    ]
+
+    def is_settled(old: FaultyDevice) -> bool:
+        again = any(replace(new, found=old.found) == old for new in found)
+        return again or any(
+            old.failure not in node.open_failures and holds(ranks.get(node.name, ()), old)
+            for node in passed
+        )
+
+    kept = (each for each in (earlier.faulty_devices if earlier else ()) if not is_settled(each))
+    return (*kept, *found)
+
+
+def with_faulty_devices(earlier: Results, seen: Mapping[str, Sequence[Rank]]) -> Results:
+    """A node that is seen to hold a faulty device has that device's failure as its own."""
+    known, news = previous.known(earlier), dict[str, Node]()
+    for name, ranks in seen.items() if earlier.faulty_devices else ():
+        for identity in map(identity_of, ranks):
+            for device in filter(identity.is_same, earlier.faulty_devices):
+                node = news.get(name) or known.get(name) or Node(name, NodeVerdict.UNTESTED)
+                news[name] = _holding(node, device)
+    return previous.with_nodes(earlier, news)
+
+
+def _holding(node: Node, device: FaultyDevice) -> Node:
+    found = device.found
+    node = replace(node, history=(*(each for each in node.history if each != found), found))
+    if device.failure in node.open_failures:
+        return node
+    node = replace(node, open_failures=(*node.open_failures, device.failure))
+    if previous.is_bad(node):
+        return node
+    checks = ", ".join(device.failure.checks)
+    why = f"its device with {Identity(device.serial, device.uuid)} failed {checks} in another node"
+    return previous.overruled(node, replace(found, why=why))
+
+
+def with_other_parts(earlier: Results, seen: Mapping[str, Sequence[Rank]]) -> dict[str, str]:
+    """The nodes whose pass was not for the devices that they are seen to have, and why."""
+    before, found = ranks_by_node(earlier), {}
+    for name in previous.proven(earlier) & seen.keys():
+        old = list(filter(None, map(identity_of, before.get(name, ()))))
+        for new in filter(None, map(identity_of, seen[name] if old else ())):
+            if not any(map(new.is_same, old)):
+                found[name] = f"it had qualified, but not with the device that has {new}"
+    return found

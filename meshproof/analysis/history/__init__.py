@@ -1,0 +1,1 @@
+"""What many runs say together: each node's standing, and the devices that drift."""

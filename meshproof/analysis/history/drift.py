@@ -1,0 +1,108 @@
+"""Finds the devices that have lost speed, against both their own past and their peers.
+
+Each reading is taken as a share of what like devices had at that time with the same software, so
+an upgrade that moves the whole fleet is no device's drift.
+"""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from meshproof.core.measurements import HOST, MATMUL, MEMORY, PAIR, PEER
+
+# The other metrics are those of a whole node or world.
+OF_THE_DEVICE, OF_ITS_SLOT = (MATMUL, MEMORY), (HOST, PEER, PAIR)
+WINDOW = 5  # readings, at the start and at the end
+LEAST_LOSS = 0.05
+
+_OF_PEERS_SCATTER = 5 * 1.4826  # five standard deviations, in median absolute deviations
+_OF_OWN_SCATTER = 3.0  # in median steps from one reading to the next
+_ENOUGH_NODES = 3  # to be peers by themselves
+_NEAR = 3 * 86400
+
+
+@dataclass(frozen=True)
+class Level:
+    """What the like devices of one run measured."""
+
+    time: float
+    nodes: int
+    medians: Mapping[str, float]
+
+
+class Reading(NamedTuple):
+    time: str
+    conditions: int  # the same for the same software and length of test
+    value: float
+    peers: float
+
+
+class Series(NamedTuple):
+    """One metric of one device, in like tests."""
+
+    node: str
+    local_rank: int
+    metric: str
+    work: int  # the same for the same model, profile and sizes
+    readings: Sequence[Reading]  # the oldest first. All but those at both ends may be left out
+
+
+def peers_of(levels: Sequence[Level]) -> list[Mapping[str, float]]:
+    """For each of these like runs. One of a node or two borrows the peers of the days around it."""
+    by_day = defaultdict(list)
+    for level in levels:
+        by_day[level.time // _NEAR].append(level)
+
+    def pooled(level: Level) -> Mapping[str, float]:
+        around = (each for step in (-1, 0, 1) for each in by_day[level.time // _NEAR + step])
+        near = [each for each in around if abs(each.time - level.time) <= _NEAR]
+        return {metric: _weighted_median(metric, near) for metric in level.medians}
+
+    return [each.medians if each.nodes >= _ENOUGH_NODES else pooled(each) for each in levels]
+
+
+def _weighted_median(metric: str, levels: Iterable[Level]) -> float:
+    measured = (level for level in levels if metric in level.medians)
+    return statistics.median(v for each in measured for v in [each.medians[metric]] * each.nodes)
+
+
+def drifting(every: Iterable[Series]) -> Iterator[tuple[Series, float]]:
+    """Each with its loss."""
+    alike = defaultdict(list)
+    for series in every:
+        if len(series.readings) >= 2 * WINDOW:
+            first, last = _shares(series.readings[:WINDOW]), _shares(series.readings[-WINDOW:])
+            if (before := _middle(first)) > 0:
+                alike[series.work, series.metric].append((series, 1 - _middle(last) / before))
+    for found in alike.values():
+        usual = statistics.median_low(loss for _, loss in found)
+        scatter = statistics.median_low(abs(loss - usual) for _, loss in found)
+        least = max(LEAST_LOSS, usual + _OF_PEERS_SCATTER * scatter)
+        yield from (each for each in found if each[1] > least and _is_no_noise(*each))
+
+
+def ends(series: Series) -> tuple[float, float]:
+    """What it measured at first, and of late."""
+    values = [each.value for each in series.readings]
+    return _middle(values[:WINDOW]), _middle(values[-WINDOW:])
+
+
+def _is_no_noise(series: Series, loss: float) -> bool:
+    first, last = series.readings[:WINDOW], series.readings[-WINDOW:]
+    before, now = ends(series)
+    # Peers that only seem faster, as when other nodes happen to be tested, prove nothing.
+    if len({each.conditions for each in (*first, *last)}) == 1 and now > before * (1 - loss / 2):
+        return False
+    steps = [abs(a - b) for window in (first, last) for a, b in pairwise(_shares(window))]
+    return loss * _middle(_shares(first)) > _OF_OWN_SCATTER * statistics.median(steps)
+
+
+def _shares(readings: Sequence[Reading]) -> list[float]:
+    return [value / peers for _, _, value, peers in readings]
+
+
+def _middle(values: Iterable[float]) -> float:
+    return sorted(values)[WINDOW // 2]

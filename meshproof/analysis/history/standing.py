@@ -1,0 +1,88 @@
+"""What holds for each node now, from its latest verdict and the failures that are still open."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from meshproof.analysis.fleet import devices, previous
+from meshproof.core.coverage import OpenFailure
+from meshproof.core.results import (
+    SCHEMA,
+    EarlierVerdict,
+    FaultyDevice,
+    Node,
+    NodeVerdict,
+    Rank,
+    Results,
+    Verdict,
+)
+
+
+@dataclass(frozen=True)
+class NodeFailure:
+    node: str
+    found: EarlierVerdict
+    failure: OpenFailure
+
+
+@dataclass(frozen=True)
+class Latest:
+    node: Node
+    ranks: tuple[Rank, ...]
+    seen: str  # when it had these ranks
+
+
+def standing(
+    latest: Sequence[Latest], failures: Iterable[NodeFailure], faulty: Iterable[FaultyDevice]
+) -> Results:
+    """In the form of the results that --previous names."""
+    against = defaultdict(list)
+    for each in failures:
+        against[each.node].append(each)
+    lost = _lost_devices(latest)
+    nodes = (_node(each.node, against[each.node.name], lost) for each in latest)
+    ranks = (rank for each in latest for rank in each.ranks)
+    results = Results(
+        *(SCHEMA, "", Verdict.INCOMPLETE, ""),
+        ranks=tuple(replace(rank, rank=number) for number, rank in enumerate(ranks)),
+        nodes=tuple(nodes),
+        of_fleet=True,
+        faulty_devices=tuple(faulty),
+    )
+    return devices.with_faulty_devices(results, {each.node.name: each.ranks for each in latest})
+
+
+def _node(node: Node, against: Sequence[NodeFailure], lost: Mapping[str, str]) -> Node:
+    """Its history ends with the runs of its failures, which shows a later run to know of them."""
+    found = list(dict.fromkeys(each.found for each in against))
+    others = [each for each in found if (each.run, each.tested) != (node.run, node.tested)]
+    node = replace(
+        node,
+        open_failures=tuple(dict.fromkeys(each.failure for each in against)),
+        history=(*(each for each in node.history if each not in others), *others),
+    )
+    if previous.is_bad(node):
+        return node
+    if bad := [each for each in found if each.verdict in previous.BAD]:
+        gravest = max(bad, key=lambda each: (each.verdict is NodeVerdict.FAILED, each.tested))
+        return previous.overruled(node, gravest)
+    doubts = [each.why for each in found if each.verdict is NodeVerdict.UNTESTED]
+    doubts += [lost[node.name]] if node.name in lost else []
+    if not doubts or node.verdict is NodeVerdict.UNTESTED:
+        return node
+    untested = previous.overruled(node, EarlierVerdict("", NodeVerdict.UNTESTED, doubts[-1]))
+    return replace(untested, warnings=node.warnings)
+
+
+def _lost_devices(latest: Sequence[Latest]) -> dict[str, str]:
+    """The nodes with a device that has since been seen in another."""
+    held = [(each, devices.identity_of(rank)) for each in latest for rank in each.ranks]
+    last_seen: dict[str, str] = {}
+    for each, identity in held:
+        for key in filter(None, (identity.serial, identity.uuid)):
+            last_seen[key] = max(each.seen, last_seen.get(key, ""))
+    return {
+        each.node.name: f"it had qualified, but its device with {identity} is now in another node"
+        for each, identity in held
+        if any(last_seen.get(key, "") > each.seen for key in (identity.serial, identity.uuid))
+    }

@@ -1,0 +1,213 @@
+"""The failures of nodes and of devices, which stay open until a test has cleared them.
+
+A run closes one in two ways alone. Either it knew of the failure and found it cleared, as `qualify`
+does. Or it began after the failing run had ended, and its pass meets the same rule.
+"""
+
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from meshproof.analysis.fleet import clearing, previous
+from meshproof.analysis.fleet.devices import Identity, found_faulty, holds
+from meshproof.analysis.fleet.speeds import SpeedBaseline
+from meshproof.analysis.history.standing import NodeFailure
+from meshproof.core.coverage import Coverage, OpenFailure
+from meshproof.core.results import EarlierVerdict, FaultyDevice, Node, NodeVerdict, Rank, Results
+from meshproof.store.history import nodes
+from meshproof.store.history.database import Database, dumped, inserted, loaded
+from meshproof.store.history.devices import Devices
+
+_ANY_PASS_CLEARS = OpenFailure((), Coverage())
+
+
+@dataclass(frozen=True)
+class _Open:
+    id: int
+    node: str
+    device: int | None
+    found: EarlierVerdict
+    ended: str
+    failure: OpenFailure
+
+
+@dataclass(frozen=True)
+class _StoredPass:
+    run: int
+    started: str
+    nodes: frozenset[str]
+    ranks: Mapping[str, Sequence[Rank]]
+    checks: frozenset[str]
+    reached: Coverage
+    waived_metrics: frozenset[str] = frozenset()
+
+    def coverage_of(self, name: str) -> Coverage:
+        return self.reached
+
+
+def _open(database: Database) -> list[_Open]:
+    rows = database.execute(
+        "SELECT id, node, device, run, verdict, why, tested, ended, failure FROM failures"
+        " WHERE closed IS NULL ORDER BY id"
+    )
+    return [
+        _Open(
+            *(number, node, device, EarlierVerdict(run, NodeVerdict(verdict), why, tested)),
+            *(ended, loaded(OpenFailure, failure)),
+        )
+        for number, node, device, run, verdict, why, tested, ended, failure in rows
+    ]
+
+
+def still_open(database: Database) -> tuple[list[NodeFailure], list[FaultyDevice]]:
+    every, names = _open(database), Devices(database).identities
+    return (
+        [NodeFailure(each.node, each.found, each.failure) for each in every if not each.device],
+        [
+            FaultyDevice(name.serial, name.uuid, each.found, each.failure)
+            for each in every
+            if each.device and (name := names[each.device])
+        ],
+    )
+
+
+class Update:
+    """What one run opens and closes. Its nodes must have been stored."""
+
+    def __init__(
+        self,
+        database: Database,
+        run: int,
+        results: Results,
+        ranks: Mapping[str, Sequence[Rank]],
+        devices: Devices,
+    ) -> None:
+        self._database, self._run, self._results = database, run, results
+        self._ranks, self._devices = ranks, devices
+        self._before: dict[tuple[str, int | None], list[_Open]] = defaultdict(list)
+        for each in _open(database):
+            self._before[each.node, each.device].append(each)
+
+    def apply(self, ended: str) -> None:
+        results = self._results
+        for node in (*results.nodes, *results.departed):
+            self._close_known(node)
+            found = node.carried_from or previous.as_earlier(node)
+            if not node.run:
+                found = EarlierVerdict(results.run, node.verdict, node.why, results.started)
+            is_new = previous.is_fresh(node, results)
+            for failure in self._failures_of(node):
+                self._add(node.name, None, found, failure, ended if is_new else "")
+        own = list(found_faulty(results))
+        for each in dict.fromkeys((*own, *results.faulty_devices)):
+            device = self._devices.add(Identity(each.serial, each.uuid))
+            self._add("", device, each.found, each.failure, ended if each in own else "")
+        self._close_covered()
+
+    def _failures_of(self, node: Node) -> list[OpenFailure]:
+        failures = list(node.open_failures)
+        if previous.is_bad(node) and previous.is_fresh(node, self._results):
+            # Now, since a later short test will replace the ranks that show what was slow.
+            failures += clearing.of_speeds(failures, self._ranks.get(node.name, ()), self._baseline)
+        return failures or [_ANY_PASS_CLEARS] * previous.is_bad(node)
+
+    def _add(
+        self, node: str, device: int | None, found: EarlierVerdict, failure: OpenFailure, ended: str
+    ) -> None:
+        """`ended` is empty if the run only carries the failure over."""
+        alike = [each for each in self._before[node, device] if each.failure == failure]
+        if not ended and (alike or self._was_stored(node, device, found, failure)):
+            return
+        if found.verdict in previous.BAD:
+            self._close(*(each for each in alike if each.ended <= ended))
+        else:  # it is waived now
+            self._close(*(each for each in alike if each.ended <= found.tested))
+        row = {"node": node, "device": device, "failure": dumped(failure), "run": found.run}
+        row |= {"tested": found.tested, "verdict": found.verdict.value, "why": found.why}
+        ended = ended or found.tested or self._results.started
+        inserted(self._database, "failures", **row, ended=ended)
+
+    def _was_stored(
+        self, node: str, device: int | None, found: EarlierVerdict, failure: OpenFailure
+    ) -> bool:
+        rows = self._database.execute(
+            "SELECT failure FROM failures"
+            " WHERE run = ? AND tested = ? AND node = ? AND device IS ?",
+            (found.run, found.tested, node, device),
+        )
+        return any(loaded(OpenFailure, text) == failure for (text,) in rows)
+
+    def _close_known(self, node: Node) -> None:
+        ranks = self._ranks.get(node.name, ())
+        if not node.history or not nodes.took_part(node, self._results, ranks):
+            return
+        knew = {(each.run, each.tested, each.verdict) for each in node.history}
+        against = list(self._before[node.name, None])
+        if node.verdict is NodeVerdict.QUALIFIED:
+            for device in set(filter(None, nodes.numbers_of(ranks, self._devices))):
+                against += self._before.get(("", device), ())
+        for each in against:
+            known = (each.found.run, each.found.tested, each.found.verdict) in knew
+            # A node that has qualified with the failure has a waiver, and gives it anew.
+            waived = not each.device and node.verdict is NodeVerdict.QUALIFIED
+            if known and (waived or each.failure not in node.open_failures):
+                self._close(each)
+
+    def _close_covered(self) -> None:
+        """By each node's latest pass, which for results that come late is not this run's."""
+        for each in self._after:
+            for name in [each.node] if each.node else self._holders(each):
+                passed = self._pass_of(name)
+                if not passed or passed.started < each.ended:
+                    continue
+                if not clearing.lack(name, each.failure, [passed], self._baseline):
+                    self._close(each, by=passed.run)
+
+    def _holders(self, failure: _Open) -> Iterator[str]:
+        identity = self._devices.identities[failure.device or 0]
+        statement = "SELECT name, ranks FROM nodes WHERE instr(ranks, ?) OR instr(ranks, ?)"
+        names = [json.dumps(name)[1:] for name in (identity.serial, identity.uuid) if name]
+        for name, ranks in self._database.execute(statement, (names[0], names[-1])).fetchall():
+            if holds(nodes.ranks_in(ranks), identity):
+                yield name
+
+    def _pass_of(self, name: str) -> _StoredPass | None:
+        row = self._database.execute(
+            "SELECT runs.id, started, worlds, ranks, checks, reached"
+            " FROM nodes JOIN runs ON runs.id = passed WHERE nodes.name = ?",
+            (name,),
+        ).fetchone()
+        if not row:
+            return None
+        run, started, worlds, ranks, checks, reached = row
+        met = frozenset(each for world in json.loads(worlds) if name in world for each in world)
+        waived = {
+            check
+            for each in self._after
+            if (each.node, each.found.tested) == (name, started)
+            for check in each.failure.checks
+        }
+        return _StoredPass(
+            *(run, started, met, {name: nodes.ranks_in(ranks)}),
+            *(frozenset(json.loads(checks)) - waived, loaded(Coverage, reached)),
+        )
+
+    @functools.cached_property
+    def _after(self) -> list[_Open]:
+        """Once this run's own have been added."""
+        return _open(self._database)
+
+    @functools.cached_property
+    def _baseline(self) -> SpeedBaseline:
+        against = {
+            each.node for each in _open(self._database) if each.found.verdict in previous.BAD
+        }
+        latest = nodes.latest(self._database)
+        sound = (e for e in latest if e.node.name not in against and not previous.is_bad(e.node))
+        return SpeedBaseline(rank for each in sound for rank in each.ranks)
+
+    def _close(self, *failures: _Open, by: int = 0) -> None:
+        statement = "UPDATE failures SET closed = ? WHERE id = ?"
+        self._database.executemany(statement, [(by or self._run, each.id) for each in failures])

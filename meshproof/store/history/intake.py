@@ -1,0 +1,83 @@
+"""Adds one run's results."""
+
+import hashlib
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+
+from meshproof.analysis.fleet import previous
+from meshproof.analysis.open_failures import checks_run, ranks_by_node
+from meshproof.core import legacy
+from meshproof.core.results import Node, NodeVerdict, Results
+from meshproof.store.history import failures, figures, nodes
+from meshproof.store.history.database import Database, dumped, found, inserted, loaded
+from meshproof.store.history.devices import Devices
+
+
+def why_not_kept(results: Results) -> str:
+    if results.selftest:
+        return "is a selftest's, which says nothing of the nodes"
+    if all(node.unnamed for node in results.nodes):
+        return "names no node"
+    try:
+        is_dated = _stamp(datetime.fromisoformat(results.started)) == results.started
+    except (ValueError, OverflowError):
+        is_dated = False
+    return "" if is_dated else "does not say when it started, as in 2026-12-25T08:00:00+00:00"
+
+
+def add(database: Database, results: Results, ended: datetime | None) -> bool:
+    """Whether the run is new. Stored results do not say when it `ended`."""
+    named = {node.name: node for node in results.nodes if not node.unnamed}
+    verdicts = [(n.name, n.verdict.value, n.run, n.tested) for n in named.values()]
+    digest = hashlib.sha256(dumped(verdicts).encode()).hexdigest()[:16]
+    key = {"name": results.run, "started": results.started, "digest": digest}
+    if found(database, "runs", **key):
+        return False
+    results = _dated(database, previous.completed(replace(results, nodes=tuple(named.values()))))
+    worlds = [each.nodes for each in results.sweeps] if results.of_fleet else [list(named)]
+    outcome = {"verdict": results.verdict.value, "reason": results.reason}
+    ran = {"checks": dumped(sorted(checks_run(results))), "worlds": dumped(worlds)}
+    run = inserted(database, "runs", **key, **outcome, **ran)
+    ranks, devices = ranks_by_node(results), Devices(database)
+    nodes.add(database, run, results, ranks, devices)
+    failures.Update(database, run, results, ranks, devices).apply(_end(results, ended))
+    measured = {n.name: ranks.get(n.name, ()) for n in results.nodes if _was_measured(n, results)}
+    figures.add(database, run, results, measured, devices)
+    return True
+
+
+def _was_measured(node: Node, results: Results) -> bool:
+    """A node that the cluster itself calls bad has an earlier run's ranks, and no coverage."""
+    ran = node.coverage or node.verdict is NodeVerdict.QUALIFIED
+    return not results.of_fleet or bool(ran and previous.is_fresh(node, results))
+
+
+def _end(results: Results, ended: datetime | None) -> str:
+    started = datetime.fromisoformat(results.started)
+    try:
+        least = started + timedelta(seconds=max(1, results.seconds_tested))
+    except OverflowError:
+        least = started
+    return _stamp(max(ended, started + timedelta(seconds=1)) if ended else least)
+
+
+def _stamp(time: datetime) -> str:
+    return time.astimezone(timezone.utc).isoformat(timespec="seconds")
+
+
+def _dated(database: Database, results: Results) -> Results:
+    """The first release did not date its verdicts, nor say which passes it had carried over."""
+    undated = [n for n in results.nodes if n.run and not n.tested]
+    passes = [node for node in undated if node.verdict is NodeVerdict.QUALIFIED]
+    carried = set()
+    if passes and (count := legacy.carried_passes(results.caveats)):
+        carried = {node.name for node in passes if _is_stored(database, node)}
+        carried = carried if len(carried) == count else {node.name for node in passes}
+    own = {n.name for n in undated if n.run == results.run and not n.carried_from} - carried
+    dated = (replace(n, tested=results.started) if n.name in own else n for n in results.nodes)
+    return replace(results, nodes=tuple(dated))
+
+
+def _is_stored(database: Database, node: Node) -> bool:
+    rows = database.execute("SELECT latest FROM nodes WHERE name = ?", (node.name,))
+    return any(loaded(Node, text).why == node.why for (text,) in rows)

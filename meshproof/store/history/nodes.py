@@ -1,0 +1,122 @@
+"""Each node's verdicts, and the latest of them with its ranks."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from meshproof.analysis import coverage
+from meshproof.analysis.fleet import previous
+from meshproof.analysis.fleet.devices import Identity, identity_of
+from meshproof.analysis.history.standing import Latest
+from meshproof.core.coverage import Coverage
+from meshproof.core.results import Node, NodeVerdict, Rank, Results
+from meshproof.core.text import in_order
+from meshproof.store.history.database import Database, dumped, id_of, inserted, loaded
+from meshproof.store.history.devices import Devices
+
+
+def latest(database: Database) -> list[Latest]:
+    rows = database.execute("SELECT latest, ranks, judged, tried FROM nodes")
+    found = (
+        Latest(replace(loaded(Node, node), tried=tried), ranks_in(ranks), judged)
+        for node, ranks, judged, tried in rows
+    )
+    return sorted(found, key=lambda each: in_order(each.node.name))
+
+
+def ranks_in(text: str) -> tuple[Rank, ...]:
+    return loaded(tuple[Rank, ...], text)
+
+
+def last_tested(database: Database) -> dict[str, str]:
+    return dict(database.execute("SELECT name, tested FROM nodes WHERE tested != ''"))
+
+
+def took_part(node: Node, results: Results, ranks: Sequence[Rank]) -> bool:
+    """A fleet's results also hold the verdicts and the ranks of earlier runs."""
+    if previous.is_fresh(node, results):
+        return True
+    if not results.of_fleet:
+        return bool(ranks)
+    was_due = node.verdict is NodeVerdict.UNTESTED and not node.deferred
+    return was_due or (node.tried == results.started and previous.is_bad(node))
+
+
+def add(
+    database: Database,
+    run: int,
+    results: Results,
+    ranks: Mapping[str, Sequence[Rank]],
+    devices: Devices,
+) -> None:
+    for node in results.nodes:
+        own = ranks.get(node.name, ())
+        if previous.is_fresh(node, results) or (own and not results.of_fleet):
+            why = "" if node.verdict is NodeVerdict.QUALIFIED else node.why
+            row = {"run": run, "node": node.name, "verdict": node.verdict.value, "why": why}
+            inserted(database, "verdicts", **row, inventory=_inventory(database, own, devices))
+        _update(database, run, results, node, own)
+    for node in results.departed:
+        _update(database, run, results, node, ())
+
+
+def _inventory(database: Database, ranks: Sequence[Rank], devices: Devices) -> int | None:
+    numbers = set(filter(None, numbers_of(ranks, devices)))
+    if not numbers:
+        return None
+    return id_of(database, "inventories", node=ranks[0].node, devices=dumped(sorted(numbers)))
+
+
+def numbers_of(ranks: Sequence[Rank], devices: Devices) -> Iterator[int | None]:
+    return (devices.add(identity_of(rank), rank.facts.get("device_name", "")) for rank in ranks)
+
+
+def _update(
+    database: Database, run: int, results: Results, node: Node, ranks: Sequence[Rank]
+) -> None:
+    """Runs may come in any order, and each may carry verdicts that are long out of date."""
+    statement = "SELECT judged, tested, tried, latest, ranks FROM nodes WHERE name = ?"
+    row = database.execute(statement, (node.name,)).fetchone()
+    judged, tested, tried, stored, stored_ranks = row or ("",) * 5
+    fresh, took = previous.is_fresh(node, results), took_part(node, results, ranks)
+    if not took and stored and node.verdict is not NodeVerdict.QUALIFIED:
+        took = not _devices_in(ranks) <= _devices_in(ranks_in(stored_ranks))
+    tested, tried = max(tested, node.tested), max(tried, node.tried)
+    when = results.started if took else node.tested
+    is_news = not stored or when > judged or (took and when == judged)
+    is_news = is_news or (fresh and _knew(node, loaded(Node, stored)))
+    if not is_news:
+        statement = "UPDATE nodes SET tested = ?, tried = ? WHERE name = ?"
+        database.execute(statement, (tested, tried, node.name))
+        return
+    if stored and not node.history:  # a `run` knows of no other
+        old = loaded(Node, stored)
+        node = replace(node, history=previous.remembered(old.history, previous.as_earlier(old)))
+    if not previous.is_borne_out(node, ranks, results):
+        node = replace(node, coverage=None)
+    passed = fresh and node.verdict is NodeVerdict.QUALIFIED
+    kept = replace(node, deferred=None, quarantined=False, open_failures=())
+    database.execute(
+        "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            *(node.name, dumped(kept), json.dumps([vars(rank) for rank in ranks])),
+            *(when, tested, tried),
+            *((run, dumped(_reached(node, results, ranks))) if passed else (None, None)),
+        ),
+    )
+
+
+def _devices_in(ranks: Sequence[Rank]) -> set[Identity]:
+    return set(map(identity_of, ranks))
+
+
+def _knew(node: Node, stored: Node) -> bool:
+    """Then it is the later of the two, whatever the runners' clocks said."""
+    return any((each.run, each.tested) == (stored.run, stored.tested) for each in node.history)
+
+
+def _reached(node: Node, results: Results, ranks: Sequence[Rank]) -> Coverage:
+    if node.coverage:
+        return node.coverage
+    presumed = coverage.reached(coverage.presumed(results), results, ranks)
+    return replace(presumed, with_peers=presumed.with_peers and not node.caveat)

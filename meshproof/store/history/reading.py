@@ -1,0 +1,61 @@
+"""What a history says, all from one transaction."""
+
+from functools import cached_property
+
+from meshproof.analysis.device_names import name_on_node
+from meshproof.analysis.fleet.devices import identity_of
+from meshproof.analysis.history import drift
+from meshproof.analysis.history.standing import standing
+from meshproof.core.drift import Drift
+from meshproof.core.results import Results
+from meshproof.core.stragglers import rounded
+from meshproof.store.history import failures, nodes
+from meshproof.store.history.database import Database
+from meshproof.store.history.devices import Devices
+from meshproof.store.history.figures import Figures
+
+
+class Reader:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._latest = {each.node.name: each for each in nodes.latest(database)}
+
+    @cached_property
+    def standing(self) -> Results:
+        return standing(list(self._latest.values()), *failures.still_open(self._database))
+
+    @cached_property
+    def devices(self) -> Devices:
+        return Devices(self._database)
+
+    @cached_property
+    def figures(self) -> Figures:
+        # A device that two nodes were last seen with is in the later one.
+        in_time = sorted(self._latest.items(), key=lambda item: item[1].seen)
+        places = {n: [self.devices.find(identity_of(r)) for r in e.ranks] for n, e in in_time}
+        return Figures(self._database, places)
+
+    @cached_property
+    def drifts(self) -> list[Drift]:
+        """A drift in one kind of test counts until another kind has enough newer readings."""
+        newest: dict[tuple[str, int, str], drift.Series] = {}
+        for series in self.figures.ends():
+            if len(series.readings) >= 2 * drift.WINDOW:
+                other = newest.setdefault(series[:3], series)
+                if other.readings[-1].time < series.readings[-1].time:
+                    newest[series[:3]] = series
+        found = (self._drift(*each) for each in drift.drifting(newest.values()))
+        return sorted(found, key=lambda each: -each.loss)
+
+    def part(self, node: str, local_rank: int) -> str:
+        return name_on_node(self._latest[node].ranks[local_rank], local_rank)
+
+    def _drift(self, series: drift.Series, loss: float) -> Drift:
+        node, local_rank = series.node, series.local_rank
+        facts = self._latest[node].ranks[local_rank].facts
+        serial = facts.get("serial") or facts.get("device_uuid", "")
+        before, now = map(rounded, drift.ends(series))
+        return Drift(
+            *(node, local_rank, self.part(node, local_rank), serial, series.metric),
+            *(round(loss, 3), before, now, series.readings[0].time),
+        )

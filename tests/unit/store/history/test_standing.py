@@ -1,0 +1,186 @@
+"""No order of runs lets a pass stand that has not cleared what is known against its node."""
+
+import itertools
+import random
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from benchmarks.simulation import CASES, DEVICE, SPEED, TRAINING, Fault
+from meshproof.core.records import Waiver
+from meshproof.store import loading
+from meshproof.store.history import History
+from tests.histories import BURN_IN, Nights, verdicts
+
+STORED = Path(__file__).parents[3] / "stored" / "1"
+WRONG = {"n1": Fault("wrong")}
+IN_BURN_IN = {"n1": Fault("wrong", needs=lambda asked: asked.profile == "burn-in")}
+EITHER = pytest.mark.parametrize("command", ["run", "qualify"])
+
+
+@pytest.fixture
+def nights(tmp_path):
+    return Nights(tmp_path / "history.db")
+
+
+def test_a_pass_stands_only_for_what_it_covers(nights):
+    assert nights.history.earlier() is None
+    nights.qualify()
+    assert nights.qualify().rounds == 0
+    assert nights.qualify(asked=BURN_IN).rounds > 0
+
+
+@EITHER
+@pytest.mark.parametrize("later", ["run", "qualify"])
+def test_only_as_hard_a_test_clears_a_failure(nights, command, later):
+    nights.qualify()
+    getattr(nights, command)(faults=IN_BURN_IN, asked=BURN_IN)
+    getattr(nights, later)(faults=IN_BURN_IN)
+    assert nights.verdict("n1") == "failed"
+    getattr(nights, later)(asked=BURN_IN, cases=(TRAINING,))
+    assert verdicts(nights.qualify(faults=IN_BURN_IN))["n1"] == "failed"
+    getattr(nights, later)(asked=BURN_IN)
+    assert nights.verdict("n1") == "qualified"
+    assert not nights.history.earlier().faulty_devices
+    assert nights.qualify().exit_code == 0
+
+
+@EITHER
+def test_runs_give_the_same_standing_in_any_order(tmp_path, command):
+    make = getattr(Nights(tmp_path / "none"), command)
+    runs = [make(False), make(False, faults=WRONG, asked=BURN_IN), make(False)]
+    repaired = make(False, asked=BURN_IN)
+    for kept, verdict in ((runs, "failed"), ([*runs[1:], repaired], "qualified")):
+        for number, order in enumerate(itertools.permutations(kept)):
+            nights = Nights(tmp_path / f"{verdict}{number}")
+            assert nights.history.add(order) == 3
+            assert nights.verdict("n1") == verdict
+            assert nights.history.last_tested()["n1"] == kept[-1].started
+
+
+def test_a_pass_that_ran_beside_the_failing_run_does_not_clear_it(nights):
+    failed, passed = nights.run(False, faults=WRONG), nights.run(False)
+    nights.history.add([failed], ended=datetime.fromisoformat(passed.started) + timedelta(hours=1))
+    nights.history.add([passed])
+    assert nights.verdict("n1") == "failed"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_failure_found_again_outlives_a_run_that_cleared_the_first(nights, order):
+    nights.qualify(faults=WRONG)
+    both = [nights.qualify(False, day=2), nights.run(False, day=2, faults=WRONG)]
+    assert verdicts(both[0])["n1"] == "qualified"
+    nights.history.add(both[::order])
+    assert nights.verdict("n1") == "failed"
+
+
+def test_a_run_that_only_carries_a_failure_does_not_bring_it_back(nights):
+    nights.qualify(faults=WRONG)
+    carrying = nights.qualify(False, day=3, cases=(TRAINING,))
+    nights.qualify(day=2)
+    nights.history.add([carrying])
+    assert nights.verdict("n1") == "qualified"
+
+
+def test_a_wrong_clock_does_not_keep_a_node_failed(nights):
+    nights.qualify(day=9000, faults=WRONG)
+    nights.qualify(day=1)
+    assert nights.verdict("n1") == "qualified"
+
+
+@EITHER
+def test_a_waiver_excuses_a_failure_only_while_it_holds(nights, command):
+    nights.qualify(faults=WRONG)
+    waivers = tuple(Waiver(case, "known") for case in CASES)
+    getattr(nights, command)(faults=WRONG, waivers=waivers)
+    assert nights.qualify(False, faults=WRONG, waivers=waivers).exit_code == 0
+    assert verdicts(nights.qualify(cases=(SPEED,)))["n1"] != "qualified"
+    assert nights.qualify().exit_code == 0
+    assert not nights.node("n1").open_failures
+
+
+def test_a_slow_node_is_not_cleared_by_a_run_whose_nodes_are_all_as_slow(tmp_path):
+    nights = Nights(tmp_path / "history.db", 8)
+    nights.qualify(faults={"n1": Fault("slow")})
+    nights.members = nights.members[:2]
+    assert nights.run(faults=dict.fromkeys(("n0", "n1"), Fault("slow"))).exit_code == 0
+    assert nights.verdict("n1") == "failed"
+    nights.run()
+    assert nights.verdict("n1") == "qualified"
+
+
+def test_a_link_is_cleared_only_by_its_two_ends_together(nights):
+    nights.qualify(links={("n0", "n3"): "corrupting"})
+    assert nights.verdict("n0") == "suspect"
+    every, nights.members = nights.members, nights.members[:2]
+    nights.run()
+    assert nights.verdict("n0") == "suspect"
+    nights.members = every
+    nights.run()
+    assert {nights.verdict("n0"), nights.verdict("n3")} == {"qualified"}
+
+
+@EITHER
+@pytest.mark.parametrize("first", ["run", "qualify"])
+def test_a_failure_follows_its_device_to_another_node(nights, first, command):
+    nights.qualify(asked=BURN_IN)
+    getattr(nights, first)(faults=WRONG, asked=BURN_IN, retest=True)
+    nights.serials["n1"] = "new"
+    assert nights.qualify(asked=BURN_IN).exit_code == 0
+    nights.serials["n2"] = "S-n1"
+    seen = getattr(nights, command)(retest=True)
+    assert command == "run" or verdicts(seen)["n2"] == "failed"
+    assert (nights.verdict("n1"), nights.verdict("n2")) == ("qualified", "failed")
+    assert f"serial S-n1 failed {DEVICE}" in nights.node("n2").why
+    assert nights.qualify(asked=BURN_IN).exit_code == 0
+    assert nights.verdict("n2") == "qualified"
+    assert not nights.history.earlier().faulty_devices
+
+
+def test_a_device_is_followed_through_previous_too(nights):
+    failed = nights.fleet(faults=WRONG, asked=BURN_IN).qualify()
+    nights.serials |= {"n1": "S-n2", "n2": "S-n1"}
+    assert verdicts(nights.fleet(retest=True).qualify(failed))["n2"] == "failed"
+
+
+def test_a_pass_does_not_stand_once_a_device_is_seen_elsewhere(nights):
+    nights.qualify()
+    nights.serials["n0"], nights.members = "S-n3", nights.members[:2]
+    nights.run()
+    assert (nights.verdict("n0"), nights.verdict("n3")) == ("qualified", "untested")
+    assert "S-n3 is now in another node" in nights.node("n3").why
+
+
+def test_a_partner_that_has_other_devices_is_judged_anew(nights):
+    nights.qualify(faults=WRONG, asked=BURN_IN)
+    nights.serials = {name: f"new-{name}" for name in nights.serials}
+    fleet = nights.fleet()
+    results = fleet.qualify(nights.history.earlier())
+    partners = {name for run in fleet.group_runs for name in run.nodes} - {"n1"}
+    assert partners
+    for node in (node for node in results.nodes if node.name in partners):
+        assert node.verdict.value != "qualified" or node.tested == results.started
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_node_stands_qualified_only_after_a_burn_in_since_its_last_failure(tmp_path, seed):
+    dice, nights, cleared = random.Random(seed), Nights(tmp_path / "history.db"), True
+    for _ in range(10):
+        hard, broken = dice.random() < 0.5, dice.random() < 0.4
+        command = getattr(nights, dice.choice(["run", "qualify"]))
+        command(
+            faults=IN_BURN_IN if broken else {}, retest=True, **{"asked": BURN_IN} if hard else {}
+        )
+        cleared = not broken if hard else cleared
+        assert (nights.verdict("n1") == "qualified") == cleared
+
+
+def test_the_first_releases_results_are_taken_in(tmp_path):
+    history, seen = History(tmp_path / "history.db"), []
+    for name in ("fleet-failed", "fleet-carried", "fleet-cleared"):
+        history.add([loading.read([str(STORED / name)])])
+        seen.append((verdicts(history.earlier())["node1"], history.last_tested()))
+    assert [verdict for verdict, _ in seen] == ["failed", "failed", "qualified"]
+    assert len({tested["node0"] for _, tested in seen}) == 1  # it was carried over
+    assert all(node.coverage is None for node in history.earlier().nodes)

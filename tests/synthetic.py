@@ -4,7 +4,9 @@ import random
 from dataclasses import replace
 
 from meshproof.core import measurements
-from meshproof.core.measurements import Curve
+from meshproof.core.measurements import Curve, Recurrence
+from meshproof.core.observations import FailureMode, Observation
+from meshproof.core.records import Location, Phase
 from meshproof.core.results import (
     Case,
     CaseKind,
@@ -95,11 +97,15 @@ def faulty(results):
     failed = {"status": Status.FAILED, "message": message, "culprits": (3,), "error": 0.031}
     results = with_case(results, 7, **failed, detail="rank 3\n  1 of 4096 values is wrong")
     results = with_case(results, 9, status=Status.SKIPPED, message="needs a compiler", error=None)
-    suspects = [Suspect(SuspectKind.RANK, (names[0],), (3,), message)]
+    at = Location(1, Phase.BACKWARD, operation="aten._scaled_dot_product_flash_attention_backward")
+    seen = Observation(FailureMode.WRONG_RESULT, (results.cases[7].id,), message)
+    seen = replace(seen, location=at, recurrence=Recurrence(4, 4))
+    suspects = [Suspect(SuspectKind.RANK, (names[0],), (3,), message, (seen,))]
     nodes = [Node(names[0], NodeVerdict.FAILED, why=message), *results.nodes[1:]]
     if len(names) > 2:
         why = "4.1 GB/s, where like links have 48"
-        suspects.append(Suspect(SuspectKind.LINK, tuple(names[-2:]), (), why))
+        slow = (Observation(FailureMode.SLOW_DATA),)
+        suspects.append(Suspect(SuspectKind.LINK, tuple(names[-2:]), (), why, slow))
         nodes[-2:] = (Node(name, NodeVerdict.SUSPECT, why=why) for name in names[-2:])
         rows = [list(row) for row in results.sweeps[0].bandwidths]
         rows[-1][-2] = rows[-2][-1] = 4.1

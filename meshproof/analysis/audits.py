@@ -25,7 +25,8 @@ def with_audit(case: Case, parts: Sequence[CaseEnded], world_size: int) -> Case:
     if result is AuditResult.WRONG_ON_PEER_TOO:
         case = replace(case, location=_located(case, first))
     cause, why = _cause(result, found, [outcome for part in parts for outcome in part.outcomes])
-    return replace(case, cause=cause, message=one_line(f"{case.message}; {why}"))
+    in_plan = cause is Cause.SOFTWARE and result is AuditResult.RIGHT and first.of_own_check
+    return replace(case, cause=cause, in_plan=in_plan, message=one_line(f"{case.message}; {why}"))
 
 
 def _cause(

@@ -11,6 +11,7 @@ from meshproof.core.results import Rank
 from meshproof.core.text import name_ranks, some_of
 
 _MOST_OF_A_NODE = 3
+_IN_BRACKETS = re.compile(r" \(ranks? \d[\d, -]*( and \d+ more)?\)")
 
 
 def noun_of(rank: Rank) -> str:
@@ -48,15 +49,14 @@ class DeviceNames:
         names = [f"{node}, {self._several(node, own)}" for node, own in by_node.items()]
         if unknown := set(ranks) - self.ranks.keys():
             names.append(name_ranks(unknown))
-        return "; ".join(names) if len(names) <= 2 else some_of(by_node)
+        return " and ".join(names) if len(names) <= 2 else some_of(by_node)
 
     def in_text(self, text: str, ranks: Iterable[int]) -> str:
         """A message about these ranks, fit to be read outside its own world."""
+        text = _IN_BRACKETS.sub("", text)
         if not (known := self.ranks.keys() & ranks):
             return text
         numbers = name_ranks(known)
-        for each in {numbers, *(name_ranks([rank]) for rank in known)}:
-            text = text.replace(f" ({each})", "")
         alone = rf"(?<!node )\b{re.escape(numbers)}(?![\d-]|, \d)"
         return re.sub(alone, lambda _: self.of(*known), text)
 

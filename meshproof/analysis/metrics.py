@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from meshproof.analysis.blame_ranks import Blame
 from meshproof.analysis.record_set import RecordSet
@@ -19,30 +19,41 @@ def readings(parts: Iterable[CaseEnded]) -> list[Reading]:
     return [reading for part in parts if part.measures for reading in part.measures.readings]
 
 
+@dataclass(frozen=True)
+class SlowRank:
+    metric: str
+    limit: float  # the least value that is not slow
+    text: str
+
+
 def slowness(parts: Sequence[CaseEnded]) -> Blame | None:
+    if not (slow := slow_ranks(parts)):
+        return None
+    message = f"slower than its peers: {slow[min(slow)].text} ({name_ranks(slow)})"
+    return Blame(Status.FAILED, message, tuple(sorted(slow)), slow=True)
+
+
+def slow_ranks(parts: Sequence[CaseEnded]) -> dict[int, SlowRank]:
     """Each metric is the best of several passes, so one that is slow was so in all of them."""
     kinds: dict[tuple[str, str], list[tuple[float, Reading]]] = defaultdict(list)
     for reading in readings(parts):
         for name, value in reading.figures.items():
             if reading.slow_below and name in METRICS:
                 kinds[name, reading.like].append((value, reading))
-    slow: dict[int, str] = {}
+    slow: dict[int, SlowRank] = {}
     for (name, _), found in kinds.items():
         values, metric = [value for value, _ in found], METRICS[name]
         limit, typical = (
             stragglers.slow_limit(values, found[0][1].slow_below),
             stragglers.typical(values),
         )
-        slow |= {
-            reading.rank: f"{metric.title} of {value:g} {metric.unit} at best, "
-            f"where they have {typical:g}{f': {reading.if_slow}' * bool(reading.if_slow)}"
-            for value, reading in found
-            if value < limit
-        }
-    if not slow:
-        return None
-    message = f"slower than its peers: {slow[min(slow)]} ({name_ranks(slow)})"
-    return Blame(Status.FAILED, message, tuple(sorted(slow)), slow=True)
+        for value, reading in found:
+            if value < limit:
+                hint = f": {reading.if_slow}" * bool(reading.if_slow)
+                own = f"{metric.title} of {value:g} {metric.unit} at best"
+                text = f"{own}, where they have {typical:g}{hint}"
+                slow[reading.rank] = SlowRank(name, limit, text)
+    return slow
 
 
 def with_readings(

@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from meshproof.analysis import observations
 from meshproof.analysis.blame_from_drivers import NamedPart, Reported
 from meshproof.analysis.blame_links import FaultLocation, Path, locate
 from meshproof.analysis.health import describe
 from meshproof.analysis.incidents import MOST_LINKS, Incident
 from meshproof.analysis.metrics import readings
 from meshproof.core.measurements import BadPaths, Defect, Finding
+from meshproof.core.observations import FailureMode, Observation, gravest
 from meshproof.core.records import CaseEnded, Scope
 from meshproof.core.results import Case, Cause, NodeVerdict, Status, Suspect, SuspectKind, Verdict
 from meshproof.core.text import counted, name_ranks, one_line
@@ -22,6 +24,11 @@ _DEFECTS = {
     Defect.UNREACHABLE: "no data gets through",
     Defect.WRONG: "data arrives wrong",
     Defect.SLOW: "slow",
+}
+_MODES = {
+    Defect.UNREACHABLE: FailureMode.UNREACHABLE,
+    Defect.WRONG: FailureMode.WRONG_DATA,
+    Defect.SLOW: FailureMode.SLOW_DATA,
 }
 _EXPLAINED = "not shown to be healthy: another node explains the failure"
 
@@ -68,7 +75,9 @@ class Diagnosis:
         for incident in found:
             if incident.kind:
                 sure = incident.kind is SuspectKind.NODE
-                self._add_suspect(incident.kind, incident.nodes, (), incident.why, sure)
+                mode = FailureMode.LOST if sure else FailureMode.UNREACHABLE
+                seen = Observation(mode, text=one_line(incident.why))
+                self._add_suspect(incident.kind, incident.nodes, (), incident.why, seen, sure)
 
     def _take_reported_parts(self, reported: Reported) -> None:
         """One suspect for each part, with all that is said of it."""
@@ -85,9 +94,15 @@ class Diagnosis:
                 culprits = case.culprits if faulty else ()
                 self._cases[case.id] = replace(case, culprits=culprits, faulty_nodes=faulty)
         for number, (part, found) in enumerate(said.items()):
-            why = f"{found[0][0]}: {describe([finding for _, finding in found])}"
-            listed = part.sure or number < MOST_LINKS
-            self._add_suspect(part.kind, part.nodes, part.ranks, why, part.sure, listed)
+            findings = [finding for _, finding in found]
+            seen = Observation(
+                FailureMode.HEALTH if part.sure else FailureMode.LIBRARY_ERROR,
+                tuple(dict.fromkeys(case for case, _ in found)),
+                one_line(describe(findings)),
+                permanent=any(finding.permanent for finding in findings),
+            )
+            why, listed = f"{found[0][0]}: {describe(findings)}", part.sure or number < MOST_LINKS
+            self._add_suspect(part.kind, part.nodes, part.ranks, why, seen, part.sure, listed)
 
     def _take_own_evidence(self) -> None:
         own = [case for case in self._open.values() if case.culprits and not case.relayed]
@@ -105,7 +120,8 @@ class Diagnosis:
             if case.disputed and case.status.is_failure:
                 self._open.pop(case.id, None)
                 nodes, why = self._nodes_of(case.disputed), f"{case.id}: {case.message}"
-                self._add_suspect(SuspectKind.NODE, nodes, (), why, False, not self._bad_node)
+                seen = Observation(FailureMode.TIED_VOTE, (case.id,), location=case.location)
+                self._add_suspect(SuspectKind.NODE, nodes, (), why, seen, False, not self._bad_node)
                 self._bad_node = True
 
     def _take_direct_paths(self) -> None:
@@ -129,8 +145,9 @@ class Diagnosis:
         for number, location in enumerate(locations):
             why = f"{case.id}: {_DEFECTS[defect]} {self._where(location)}"
             listed = location.kind is not SuspectKind.LINK or number < MOST_LINKS
+            seen, sure = Observation(_MODES[defect], (case.id,)), len(location.nodes) == 1
             self._add_suspect(
-                location.kind, location.nodes, location.ranks, why, len(location.nodes) == 1, listed
+                location.kind, location.nodes, location.ranks, why, seen, sure, listed
             )
         hubs = [s for s in locations if s.kind is not SuspectKind.LINK and len(s.nodes) == 1]
         known.update(rank for location in hubs for rank in location.ranks)
@@ -204,11 +221,21 @@ class Diagnosis:
         for ranks, (first, *others) in sorted(by_culprits.items(), key=lambda item: -len(item[1])):
             more = f", and {counted(len(others), 'more case')}" if others else ""
             why = f"{first.id}: {first.message}{more}"
-            nodes = self._nodes_of(ranks)
+            nodes, observed = self._nodes_of(ranks), self._observed([first, *others])
             self.suspects.append(
-                Suspect(SuspectKind.RANK, self._named(nodes), ranks, one_line(why))
+                Suspect(SuspectKind.RANK, self._named(nodes), ranks, one_line(why), observed)
             )
             self._set_verdict(nodes if sure else (), NodeVerdict.FAILED, why)
+
+    def _observed(self, cases: Sequence[Case]) -> tuple[Observation, ...]:
+        """For each of the culprits that these cases share, the failure that says the most."""
+        every = [observations.of_culprits(case, self._parts.get(case.id, ())) for case in cases]
+        found = []
+        for rank in cases[0].culprits:
+            node, local_rank = divmod(rank, self._ranks_per_node)
+            seen = gravest([each[rank] for each in every])
+            found += [replace(seen, node=n, local_rank=local_rank) for n in self._named([node])]
+        return tuple(found)
 
     def _add_suspect(
         self,
@@ -216,11 +243,12 @@ class Diagnosis:
         nodes: Sequence[int],
         ranks: tuple[int, ...],
         why: str,
+        seen: Observation,
         sure: bool,
         listed: bool = True,
     ) -> None:
         if listed:
-            self.suspects.append(Suspect(kind, self._named(nodes), ranks, one_line(why)))
+            self.suspects.append(Suspect(kind, self._named(nodes), ranks, one_line(why), (seen,)))
         self._set_verdict(nodes, NodeVerdict.FAILED if sure else NodeVerdict.SUSPECT, why)
 
     def _set_verdict(self, nodes: Iterable[int], verdict: NodeVerdict, why: str) -> None:

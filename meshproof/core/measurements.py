@@ -57,9 +57,18 @@ class Finding:
     fatal: bool = False  # it fails the node. Otherwise it is a warning, and a caveat of the node
     of_nic: bool = False  # the part is one of the node's NICs, and not the rank's device
     part: str = ""  # its name, unless the text has that
+    permanent: bool = False  # no reset mends it
 
     def __str__(self) -> str:
         return f"{self.part}: {self.text}" if self.part else self.text
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """How often a failure showed when its test was repeated. The first time counts too."""
+
+    failed: int
+    tried: int
 
 
 @dataclass(frozen=True)

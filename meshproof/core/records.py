@@ -16,7 +16,7 @@ from enum import Enum
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage
 from meshproof.core.drift import Drift
-from meshproof.core.measurements import Measurements
+from meshproof.core.measurements import Measurements, Recurrence
 from meshproof.core.serialization import from_data, to_data
 from meshproof.core.votes import Voters
 
@@ -107,6 +107,7 @@ class Outcome:
     over_nvlink: bool = False  # its error came from a link or a peer in its NVLink domain
     location: Location | None = None  # of the first mismatch
     order: int = 0  # of that location in its step's execution, which settles equal positions
+    recurrence: Recurrence | None = None  # of a device's wrong result
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.drift import Drift
 from meshproof.core.measurements import Curve
 from meshproof.core.module_errors import ModuleErrors
+from meshproof.core.observations import Observation
 from meshproof.core.records import Comparison, Deferral, InjectedFault, Location, Scope, Waiver
 from meshproof.core.serialization import from_data
 
@@ -116,6 +117,7 @@ class Case:
     reproducers: tuple[Reproducer, ...] = ()
     cause: Cause | None = None
     modules: ModuleErrors | None = None
+    in_plan: bool = False  # the software at fault is a user's own parallel plan
 
     @property
     def is_of_devices(self) -> bool:
@@ -138,6 +140,7 @@ class Suspect:
     nodes: tuple[str, ...]
     ranks: tuple[int, ...]
     why: str
+    observed: tuple[Observation, ...] = ()  # one, or one for each device
 
 
 @dataclass(frozen=True)

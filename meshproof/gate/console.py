@@ -2,17 +2,19 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from meshproof.analysis.device_names import DeviceNames
+from meshproof.analysis.findings import findings_of
 from meshproof.core.records import CaseBegun, NodeStarted, Plan, Record, decode, has_marker
-from meshproof.core.results import NodeVerdict, Results, Suspect, check_of
-from meshproof.core.text import counted, one_line, some_of
+from meshproof.core.results import Results, check_of
+from meshproof.core.text import counted, one_line
 from meshproof.reports import phrases
 
 TERMINATION_LOG = Path("/dev/termination-log")
 _TERMINATION_BYTES = 4096  # all that a kubelet reads
-_MOST_CASES, _MOST_SUSPECTS, _MOST_NODES = 3, 8, 16
+_MOST_CASES, _MOST_FINDINGS = 3, 8
 
 
 class Console:
@@ -60,30 +62,15 @@ def leave_termination_message(*lines: str) -> None:
         file.truncate()
 
 
-def findings(results: Results) -> Iterator[str]:
+def conclusion(results: Results, remarks: Sequence[str]) -> Iterator[str]:
+    """The last line names the bad nodes, since it is all that many will see."""
+    names = DeviceNames(results.ranks)
     failures = [case for case in results.cases if case.status.is_failure]
     for case in failures[:_MOST_CASES]:
-        yield one_line(f"{case.status.value}: {case.id}: {phrases.cause(case, results)}")
-    for suspect in results.suspects[:_MOST_SUSPECTS]:
-        name = phrases.suspect_name(suspect) + _devices_of(suspect, results)
-        yield one_line(f"suspect: {name}: {suspect.why}")
-    if (more := len(results.suspects) - _MOST_SUSPECTS) > 0:
-        yield f"({counted(more, 'more suspect')} in report.html)"
-
-
-def verdict_line(results: Results) -> str:
-    """It names the bad nodes, since a last line is all that many will see."""
-    parts = [f"{results.verdict.value.upper()} {phrases.verdict_line(results)}"]
-    for verdict, label in ((NodeVerdict.FAILED, "at fault"), (NodeVerdict.SUSPECT, "suspect")):
-        if names := [node.name for node in results.nodes if node.verdict is verdict]:
-            parts.append(one_line(f"{label}: {some_of(names, _MOST_NODES)}"))
-    return "; ".join(parts)
-
-
-def _devices_of(suspect: Suspect, results: Results) -> str:
-    devices = [
-        rank.device + f" with serial {rank.facts.get('serial')}" * ("serial" in rank.facts)
-        for rank in results.ranks
-        if rank.rank in suspect.ranks
-    ]
-    return f" ({some_of(dict.fromkeys(devices))})" if devices and len(suspect.nodes) == 1 else ""
+        yield one_line(f"{case.status.value}: {case.id}: {phrases.cause(case, names)}")
+    yield from remarks
+    listed, line = phrases.last_lines(results, findings_of(results))
+    yield from map(str, listed[:_MOST_FINDINGS])
+    if (more := len(listed) - _MOST_FINDINGS) > 0:
+        yield f"({counted(more, 'more finding')} in report.html)"
+    yield f"{results.verdict.value.upper()} {line}{phrases.bad_nodes(results)}"

@@ -76,11 +76,7 @@ class GateNode(Node):
         if not self._conclusion:
             self._record_as_a_runner()
             results = aggregate(self.coordinator.record_set)
-            lines = (
-                *console.findings(results),
-                *self._save(results),
-                console.verdict_line(results),
-            )
+            lines = tuple(console.conclusion(results, self._save(results)))
             failed = (
                 n for n, each in enumerate(results.nodes) if each.verdict is NodeVerdict.FAILED
             )

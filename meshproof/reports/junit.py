@@ -1,10 +1,13 @@
 """`junit.xml`: one test case per case, red whenever the run is not a pass."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
 
+from meshproof.analysis.device_names import DeviceNames
+from meshproof.analysis.findings import Finding, findings_of
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.results import Case, Results, Status, Verdict
 from meshproof.core.text import one_line, printable, shorten
@@ -12,19 +15,23 @@ from meshproof.reports import phrases
 from meshproof.store.report_file import Report
 
 _COUNTS = ("tests", "failures", "errors")
+_MOST_LEADS, _MOST_FINDINGS, _LONGEST_MESSAGE = 3, 50, 2000
 
 
 def render(results: Results) -> str:
     families, room = defaultdict(list), phrases.room_for_detail(results)
+    found, names = findings_of(results), DeviceNames(results.ranks)
+    leads = _leads(results, found)
     for case in results.cases:
-        families[case.family].append(_test_case(case, results, room))
+        message = _message(leads[case.id], phrases.cause(case, names)) or case.status.value
+        families[case.family].append(_test_case(case, message, results, room))
     shown = any(case.status.is_failure or case.status is Status.NOT_RUN for case in results.cases)
     if results.verdict is not Verdict.PASS and not shown:
         families["meshproof"].append(_whole_run(results))
 
     root = ElementTree.Element("testsuites", name="meshproof")
-    properties = _properties(results)
     for family, cases in families.items():
+        properties = _properties(results, found if len(root) == 0 else ())
         suite = TestSuite(
             one_line(family), cases, timestamp=one_line(results.started), properties=properties
         ).build_xml_doc()
@@ -41,10 +48,24 @@ def render(results: Results) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _test_case(case: Case, results: Results, room: int) -> TestCase:
+def _leads(results: Results, found: Sequence[Finding]) -> dict[str, list[Finding]]:
+    """For each failed case, the findings that it shows. Any other has followed from the first."""
+    grave, leads = [each for each in found if each.level.is_failure], defaultdict(list)
+    for each in grave:
+        for case in (*each.cases, *(f"nodes::{name}" for name in each.nodes)):
+            leads[case].append(each)
+    failed = (case.id for case in results.cases if case.status.is_failure)
+    return defaultdict(list, {case: leads[case] or grave[:1] for case in failed})
+
+
+def _message(leads: Sequence[Finding], cause: str) -> str:
+    lead = " ".join(map(str, leads[:_MOST_LEADS]))
+    return one_line(lead if cause in lead else f"{lead} {cause}", _LONGEST_MESSAGE)
+
+
+def _test_case(case: Case, message: str, results: Results, room: int) -> TestCase:
     remarks = printable("\n".join(filter(None, [phrases.margin(case), *case.notes])))
     test = TestCase(one_line(case.name), one_line(case.family), case.seconds, stdout=remarks)
-    message = phrases.cause(case, results) or case.status.value
     # GitLab shows only the text, and Jenkins leads with the message.
     again = rerun_command(case, results) if case.status.is_failure else ""
     lines = [message, shorten(case.detail, room), again and f"again: {again}"]
@@ -65,8 +86,9 @@ def _whole_run(results: Results) -> TestCase:
     return test
 
 
-def _properties(results: Results) -> dict[str, str]:
+def _properties(results: Results, found: Sequence[Finding]) -> dict[str, str]:
     properties = {
+        **{f"finding {n}": str(each) for n, each in enumerate(found[:_MOST_FINDINGS], 1)},
         "run": results.run,
         "verdict": results.verdict.value,
         "caveats": "; ".join(results.caveats),

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from meshproof.analysis import units
 from meshproof.analysis.baseline import comparison_line
+from meshproof.analysis.device_names import DeviceNames
+from meshproof.analysis.findings import Finding, Level, findings_of
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.measurements import METRICS
 from meshproof.core.results import Results, Status
@@ -20,17 +22,19 @@ _LONGEST_CELL = 400
 
 
 def render(results: Results) -> str:
+    found, names = findings_of(results), DeviceNames(results.ranks)
     failures = [case for case in results.check_cases if case.status.is_failure]
     others = [c for c in results.check_cases if c.status in (Status.KNOWN, Status.NOT_RUN)]
-    cases = ((c.id, c.status.value, phrases.cause(c, results)) for c in (*failures, *others))
-    nodes = ((n.name, n.verdict.value, n.why) for n in phrases.unqualified(results) if n.why)
+    cases = ((c.id, c.status.value, phrases.cause(c, names)) for c in (*failures, *others))
+    nodes = ((n.name, n.verdict.value, n.why) for n in phrases.unexplained(results, found))
     waivers = ((w.case, w.reason, phrases.waiver_effect(w, results)) for w in results.waivers)
     again = next(filter(None, (rerun_command(case, results) for case in failures)), "")
     parts = [
         f"## meshproof: {results.verdict.value.upper()}",
-        _literal(phrases.verdict_line(results), 1400),
+        _findings([each for each in found if each.level.is_failure]),
+        _literal(phrases.verdict_line(results, found), 1400),
+        _findings([each for each in found if not each.level.is_failure]),
         _totals(results),
-        _table(("suspect", "why"), ((phrases.suspect_name(s), s.why) for s in results.suspects)),
         _table(("node", "verdict", "why"), nodes),
         _table(("case", "status", "why"), cases),
         again and f"To run the first failure again:\n\n    {again}",
@@ -43,6 +47,17 @@ def render(results: Results) -> str:
         ),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _findings(found: Sequence[Finding]) -> str:
+    lines: list[str] = []
+    for each in found[:_MOST_ROWS]:
+        if sum(map(len, lines)) < _MOST_IN_A_TABLE:
+            warning = "Warning: " * (each.level is Level.WARNING)
+            lines.append(f"- {warning}{_literal(str(each), 1400)}")
+    if rest := len(found) - len(lines):
+        lines.append(f"- {rest} more in report.html.")
+    return "\n".join(lines)
 
 
 def _totals(results: Results) -> str:

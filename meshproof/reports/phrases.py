@@ -1,48 +1,66 @@
 """What several reports say in the same words."""
 
-from bisect import bisect_left
 from collections import Counter
-from operator import attrgetter
+from collections.abc import Sequence
 
 from meshproof.analysis import waivers
+from meshproof.analysis.device_names import DeviceNames
+from meshproof.analysis.findings import Finding, Level
 from meshproof.core.records import Waiver
-from meshproof.core.results import Case, Node, NodeVerdict, Results, Status, Suspect, SuspectKind
-from meshproof.core.text import name_ranks, one_line, some_of
+from meshproof.core.results import Case, Node, NodeVerdict, Results, Status, Verdict
+from meshproof.core.text import counted, one_line, some_of
 
 _ROOM_FOR_DETAILS = 600_000  # characters in one report. results.json has them whole
+_MOST_NODES = 16
 
 
-def verdict_line(results: Results) -> str:
+def reason(results: Results, found: Sequence[Finding]) -> str:
+    """The verdict's reason, without the cause where a finding gives that."""
+    levels = {finding.level for finding in found}
+    if results.verdict is not Verdict.FAIL or not any(level.is_failure for level in levels):
+        return results.reason
+    if results.of_fleet:
+        return f"nodes: {node_counts(results)}" if Level.NO_PART in levels else results.reason
+    failed, unrun = sum(c.status.is_failure for c in results.cases), results.count(Status.NOT_RUN)
+    return (
+        f"{failed} of {counted(len(results.cases), 'case')} failed"
+        + f", {unrun} not run" * bool(unrun)
+    )
+
+
+def verdict_line(results: Results, found: Sequence[Finding]) -> str:
     """The reason and the caveats, which follow the verdict on its line."""
-    return one_line("; ".join((results.reason, *results.caveats)), 1400)
+    return one_line("; ".join((reason(results, found), *results.caveats)), 1400)
 
 
-def suspect_name(suspect: Suspect) -> str:
-    ranks, nodes = name_ranks(suspect.ranks), some_of(suspect.nodes)
-    if suspect.kind is SuspectKind.LINK:
-        within = "within " * (len(suspect.nodes) == 1)
-        name = f"link {within}{' - '.join(suspect.nodes)}" + f" ({ranks})" * bool(suspect.ranks)
-    elif suspect.kind is SuspectKind.NIC and len(suspect.nodes) > 1:
-        name = f"the rail of {ranks} on {nodes}" if suspect.ranks else f"a rail of {nodes}"
-    elif suspect.kind is SuspectKind.NIC:
-        name = f"the NIC of {ranks} on {nodes}" if suspect.ranks else f"a NIC of {nodes}"
-    elif suspect.kind is SuspectKind.RANK and suspect.ranks:
-        name = f"{ranks} on {nodes}"
-    else:
-        name = f"node{'s' * (len(suspect.nodes) > 1)} {nodes}"
-    return one_line(name)
+def last_lines(results: Results, found: Sequence[Finding]) -> tuple[list[Finding], str]:
+    """The findings to list, and what follows the verdict after them.
+
+    A last line is all that many will see, so a failure's only finding goes there."""
+    line, grave = verdict_line(results, found), [f for f in found if f.level.is_failure]
+    if results.verdict is Verdict.FAIL and len(grave) == 1:
+        return [each for each in found if each is not grave[0]], f"{grave[0]} {line}"
+    return list(found), line
 
 
-def cause(case: Case, results: Results) -> str:
-    """The case's message, and the nodes of its culprits."""
-    of_culprits = (_node_of(rank, results) for rank in case.culprits)
-    nodes = dict.fromkeys(filter(None, (*of_culprits, *case.faulty_nodes)))
-    return one_line(case.message + (f" [on {some_of(nodes)}]" if nodes else ""), 1400)
+def bad_nodes(results: Results) -> str:
+    """Such as `; at fault: a, b; suspect: c`, to end a line."""
+    text = ""
+    for verdict, label in ((NodeVerdict.FAILED, "at fault"), (NodeVerdict.SUSPECT, "suspect")):
+        if names := [node.name for node in results.nodes if node.verdict is verdict]:
+            text += "; " + one_line(f"{label}: {some_of(names, _MOST_NODES)}")
+    return text
 
 
-def _node_of(rank: int, results: Results) -> str:
-    at = bisect_left(results.ranks, rank, key=attrgetter("rank"))
-    return next((found.node for found in results.ranks[at : at + 1] if found.rank == rank), "")
+def cause(case: Case, names: DeviceNames) -> str:
+    """The case's message, and the devices of its culprits."""
+    known = names.ranks.keys() & case.culprits
+    devices = names.of(*known)
+    others = set(case.faulty_nodes) - {names.ranks[rank].node for rank in known}
+    where = ", ".join(
+        filter(None, [devices * (devices not in case.message), some_of(sorted(others))])
+    )
+    return one_line(case.message + f" [on {where}]" * bool(where), 1400)
 
 
 def room_for_detail(results: Results) -> int:
@@ -56,9 +74,18 @@ def margin(case: Case) -> str:
 
 
 def unqualified(results: Results) -> list[Node]:
-    """The nodes that did not qualify, the worst first."""
+    """The nodes that did not qualify, the worst first. One that was only busy is no trouble."""
     worst_first = (NodeVerdict.FAILED, NodeVerdict.SUSPECT, NodeVerdict.UNTESTED)
-    return [node for verdict in worst_first for node in results.nodes if node.verdict is verdict]
+    nodes = [n for n in results.nodes if not (n.deferred and n.verdict is NodeVerdict.UNTESTED)]
+    return [node for verdict in worst_first for node in nodes if node.verdict is verdict]
+
+
+def unexplained(results: Results, found: Sequence[Finding]) -> list[Node]:
+    """The nodes that did not qualify, for a reason that neither a finding nor the verdict gives."""
+    told = {name for each in found if each.level.is_failure for name in each.nodes}
+    if not results.of_fleet or any(each.level is Level.NO_PART for each in found):
+        return []
+    return [node for node in unqualified(results) if node.why and node.name not in told]
 
 
 def node_counts(results: Results) -> str:

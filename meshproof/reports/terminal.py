@@ -1,6 +1,7 @@
 """Live progress and the verdict. Where the output is no terminal, they are plain lines."""
 
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -8,6 +9,8 @@ from rich.status import Status as Spinner
 from rich.text import Text
 
 from meshproof.analysis.baseline import change_line, comparison_line, verdict_of
+from meshproof.analysis.device_names import DeviceNames
+from meshproof.analysis.findings import Finding, Level, findings_of
 from meshproof.analysis.live import LiveCases
 from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.rerun_command import rerun_command
@@ -19,7 +22,7 @@ from meshproof.core.records import (
     Plan,
     RunStarted,
 )
-from meshproof.core.results import Case, NodeVerdict, Results, Status, Verdict
+from meshproof.core.results import Case, Node, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, printable
 from meshproof.reports import phrases
 from meshproof.store import results_file
@@ -41,11 +44,17 @@ _NODE_STYLES = {
     NodeVerdict.SUSPECT: "bold yellow",
     NodeVerdict.UNTESTED: "yellow",
 }
+_LEVEL_STYLES = {
+    Level.FAULT: "bold red",
+    Level.SUSPECT: "bold yellow",
+    Level.NO_PART: "bold red",
+    Level.UNTESTED: "yellow",
+    Level.WARNING: "yellow",
+}
 _INDENT = " " * 6
 _MOST_IN_FULL = 3
 _MOST_EVIDENCE_LINES = 14
-_MOST_LISTED = 5
-_MOST_CHANGES = _MOST_NODES = 12
+_MOST_CHANGES = _MOST_NODES = _MOST_FINDINGS = 12
 
 
 class Terminal:
@@ -97,26 +106,37 @@ class Terminal:
 
     def conclude(self, results: Results, folder: Path) -> None:
         self.close()
-        failures = [case for case in results.check_cases if case.status.is_failure]
+        found, names = findings_of(results), DeviceNames(results.ranks)
+        failures = _worth_explaining(results, found)
         for case in failures[:_MOST_IN_FULL]:
-            self._explain(case, results)
+            self._explain(case, results, names)
         self.console.print()
         if results.comparison:
             self._list_changes(results.comparison, _MOST_CHANGES)
         for waiver in results.waivers:
             self._say(f"waiver: {phrases.waiver_line(waiver, results)}", "yellow")
-        for suspect in results.suspects[:_MOST_LISTED]:
-            self._say(f"suspect: {phrases.suspect_name(suspect)}: {one_line(suspect.why)}")
-        self._mention_rest(len(results.suspects) - _MOST_LISTED, "more suspect")
-        if results.of_fleet:
-            self._list_nodes(results)
-        if failures:
+        self._list_nodes(phrases.unexplained(results, found))
+        if failures and not any(each.seen and not each.cases for each in found):
             for problem in results.problems[:1]:
                 self._say(f"cut short: {problem}")
         self._say(f"reports are in {folder}", "dim")
-        self._pronounce(results.verdict, phrases.verdict_line(results))
+        listed, line = phrases.last_lines(results, found)
+        if found:
+            self.console.print()
+        self.list_findings(listed)
+        if any(each.level is Level.FAULT for each in listed) and not results.of_fleet:
+            line += phrases.bad_nodes(results)
+        self._pronounce(results.verdict, line)
         if self._as_json:
             Console().out(results_file.render(results), end="", highlight=False)
+
+    def list_findings(self, found: Sequence[Finding]) -> None:
+        for each in found[:_MOST_FINDINGS]:
+            warning = "warning: " * (each.level is Level.WARNING)
+            part = (f"{warning}{one_line(each.part)}:", _LEVEL_STYLES[each.level])
+            step = (one_line(each.step), "bold")
+            self.console.print(Text.assemble(part, f" {each.problem} ", step))
+        self._mention_rest(len(found) - _MOST_FINDINGS, "more finding")
 
     def conclude_comparison(self, compared: Comparison, later: Results) -> None:
         self._list_changes(compared, len(compared.changes))
@@ -140,8 +160,7 @@ class Terminal:
             self.console.print(Text.assemble(label, one_line(change_line(change))))
         self._mention_rest(len(compared.changes) - most, "more change")
 
-    def _list_nodes(self, results: Results) -> None:
-        others = phrases.unqualified(results)
+    def _list_nodes(self, others: Sequence[Node]) -> None:
         for node in others[:_MOST_NODES]:
             label = (f"{node.verdict.value:<10}", _NODE_STYLES[node.verdict])
             self.console.print(Text.assemble(label, one_line(f"{node.name}: {node.why}", 300)))
@@ -151,7 +170,7 @@ class Terminal:
         if count > 0:
             self._say(f"({counted(count, noun)} in report.html)", "dim")
 
-    def _explain(self, case: Case, results: Results) -> None:
+    def _explain(self, case: Case, results: Results, names: DeviceNames) -> None:
         lines = case.detail.splitlines()
         if len(lines) > _MOST_EVIDENCE_LINES:
             lines[_MOST_EVIDENCE_LINES:] = ["(the rest is in report.html)"]
@@ -160,7 +179,16 @@ class Terminal:
         self.console.print()
         label, style = _LABELS[case.status]
         self.console.print(Text.assemble((f"{label:<6}", style), one_line(case.id)))
-        self._say(textwrap.indent("\n".join([phrases.cause(case, results), *lines]), _INDENT))
+        self._say(textwrap.indent("\n".join([phrases.cause(case, names), *lines]), _INDENT))
 
     def _say(self, text: str, style: str = "") -> None:
         self.console.print(Text(printable(text), style))
+
+
+def _worth_explaining(results: Results, found: Sequence[Finding]) -> list[Case]:
+    """One case shows a part's fault. Its others, and those that it spread to, add nothing."""
+    failures = {case.id: case for case in results.check_cases if case.status.is_failure}
+    firsts = [case for each in found for case in each.cases[:1]]
+    rest = [case for each in found if each.level is Level.NO_PART for case in each.cases]
+    chosen = [failures[case] for case in dict.fromkeys([*firsts, *rest]) if case in failures]
+    return chosen or list(failures.values())

@@ -42,7 +42,11 @@ def untested(results: Results) -> Iterator[str]:
     if len(results.nodes) == 1 and not results.of_fleet:
         yield "the network between nodes, since the world had one node"
     if results.of_fleet:
-        away = [node.name for node in results.nodes if node.verdict is NodeVerdict.UNTESTED]
+        away = [
+            node.name
+            for node in results.nodes
+            if node.verdict is NodeVerdict.UNTESTED or node.deferred
+        ]
         yield from [f"{counted(len(away), 'node')}: {some_of(away)}"] if away else ()
     cases = results.check_cases
     chosen = {case.scope for case in cases if case.kind is CaseKind.CHECK}

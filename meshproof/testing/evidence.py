@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from meshproof.core import stragglers
-from meshproof.core.measurements import BadPaths, Curve, Finding, Measurements, Reading
+from meshproof.core.measurements import BadPaths, Curve, Finding, Measurements, Reading, Recurrence
 from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.records import ErrorStats, InjectedFault, Location
 from meshproof.core.votes import Ballot
@@ -22,6 +22,7 @@ class Mismatch:
     own: bool = False  # it came about with no communication
     location: Location | None = None
     order: int = 0  # of that location in its step's execution, which settles equal positions
+    recurrence: Recurrence | None = None
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,15 @@ class Evidence:
         *,
         own: bool = False,
         location: Location | None = None,
+        recurrence: Recurrence | None = None,
     ) -> bool:
         """Like `assert`, but the check goes on and fails when it ends."""
         if isinstance(holds, str):
             raise TypeError("evidence.require takes the condition first, and then the message")
         self._position += 1
         if not holds:
-            self.mismatches.append(Mismatch(self._position, message, hint, own, location))
+            found = Mismatch(self._position, message, hint, own, location, recurrence=recurrence)
+            self.mismatches.append(found)
         return holds
 
     @property

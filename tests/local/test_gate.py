@@ -66,7 +66,7 @@ def test_a_corrupting_rank_stops_both_nodes_and_both_name_it(start):
     healthy, bad = (node.finish() for node in nodes)
     assert (healthy.code, bad.code) == (1, 4)
     assert last_lines(healthy, 4) == last_lines(bad, 4)
-    assert "suspect: rank 1 on gpu-1 (cpu): device::test_matmul" in bad.output
+    assert last_lines(bad)[0].startswith("FAIL gpu-1, CPU process 0: wrong arithmetic in a matrix")
     assert last_lines(bad)[0].endswith("at fault: gpu-1")
     assert (healthy.out / "bad-nodes.txt").read_text() == "gpu-1\n"
     assert not list(healthy.out.parent.parent.glob("*/trained"))

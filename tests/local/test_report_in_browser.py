@@ -44,9 +44,10 @@ def visible_cases(page):
     return page.locator(".cases tbody:visible code").all_inner_texts()
 
 
-def test_the_first_screen_has_the_verdict_the_suspects_and_what_was_not_tested(show):
-    page = show(replace(faulty(healthy()), reason=MARKUP))
-    for text in ("FAIL", MARKUP, "rank 3 on gpu-000", "link gpu-002 - gpu-003", "1 case skipped"):
+def test_the_first_screen_has_the_verdict_the_findings_and_what_was_not_tested(show):
+    page = show(replace(faulty(healthy()), caveats=(MARKUP,)))
+    parts = ("gpu-000, GPU 3", "Replace the GPU.", "link between gpu-002 and gpu-003")
+    for text in ("FAIL", MARKUP, *parts, "1 case skipped"):
         assert page.get_by_text(text).first.bounding_box()["y"] < page.viewport_size["height"]
     assert page.title() == "meshproof mp-gpu: fail"
 
@@ -70,7 +71,7 @@ def test_512_nodes_fit_the_window_and_each_is_drawn(show, width):
     page.set_viewport_size({"width": width, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator(".map li").count() == 512
-    assert page.locator(".map .named").get_attribute("title") == "rank 3, cuda:3"
+    assert page.locator(".map .named").get_attribute("title").startswith("GPU 3 (GPU-")
     assert page.locator(".picture img").evaluate("image => image.naturalWidth") == 512
     sign = "label => getComputedStyle(label, '::before').content"
     verdicts = ("qualified", "failed", "suspect")

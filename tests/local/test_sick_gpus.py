@@ -130,7 +130,9 @@ def test_a_driver_that_does_not_start_fails_its_node_and_never_makes_a_cpu_run(
     sysfs.write(machines / "node0", {"cuda_warning": ERROR_802})
     ran = on_standins("run", STAGED_NODE="node0")
     assert (ran.code, verdicts(ran), ran.results["ranks"]) == (1, ["failed"], []), ran.output
-    assert "Error 802: system not yet initialized [on node0]" in ran.output.splitlines()[-1]
+    last = ran.output.splitlines()[-1]
+    assert last.startswith("FAIL node0: ")
+    assert "Error 802: system not yet initialized. Read node0's kernel log" in last
 
 
 def test_a_device_that_is_listed_and_runs_nothing_fails_its_node(on_standins):

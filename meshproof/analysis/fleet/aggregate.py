@@ -92,7 +92,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     nodes = _with_facts((node for node in every if node.name not in away), evidence)
     ranks = FleetRanks([node.name for node in nodes], evidence.group_runs, earlier)
 
-    cases = list(merge.cases(evidence.group_runs, ranks))
+    cases = list(merge.cases(evidence.group_runs, ranks, evidence.common))
     verdict, reason = _verdict(nodes, cases, evidence, cut_short, asked.idle)
     if verdict is Verdict.PASS:  # what a lost group left out, others have made up for
         cases = [case for case in cases if case.status is not Status.NOT_RUN]

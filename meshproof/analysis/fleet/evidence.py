@@ -19,6 +19,8 @@ class NodeFault:
     why: str
     run: GroupRun | None = None
     shared: UnattributedFailure | None = None  # if other nodes are suspected of it too
+    slow: Straggler | None = None
+    with_anyone: bool = False  # it fails with every partner
 
 
 @dataclass
@@ -103,11 +105,13 @@ class FleetEvidence:
         node, own = self.of[name], self._own.get(name)
         slow = node.slow if node.slow and node.slow.confirmed else None
         if slow and not (own and own.verdict is NodeVerdict.FAILED):
-            return NodeFault(NodeVerdict.FAILED if slow.own else NodeVerdict.SUSPECT, slow.why)
+            verdict = NodeVerdict.FAILED if slow.own else NodeVerdict.SUSPECT
+            return NodeFault(verdict, slow.why, slow=slow)
         if own:
             return own
         for run, failure in self.unexplained(name):
-            why = f"{run.setting(name)}: {failure.why}{_later_pass_note(node, run)}"
+            told = run.names.in_text(failure.why, failure.ranks)
+            why = f"{run.setting(name)}: {told}{_later_pass_note(node, run)}"
             return NodeFault(NodeVerdict.SUSPECT, why, run, failure)
         return None
 
@@ -126,20 +130,22 @@ class FleetEvidence:
         if node.own_failures:
             failed = node.own_failures
             run = next((each for each in failed if name in each.with_bad_device), failed[-1])
-            why = f"{run.setting(name)}: {run.failed_nodes[name]}"
+            why = f"{run.setting(name)}: {_with_device_names(run, name)}"
             if node.is_proven_faulty:
                 return NodeFault(NodeVerdict.FAILED, why, run)
             return NodeFault(NodeVerdict.SUSPECT, why + _later_pass_note(node, run), run)
         for run, failure in node.unattributed:
             if run.alone and self._fails_alone_too(node, run):
-                why = f"{run.setting(name)}, as it did with others: {failure.why}"
+                told = run.names.in_text(failure.why, ())
+                why = f"{run.setting(name)}, as it did with others: {told}"
                 return NodeFault(NodeVerdict.FAILED, f"failed {why}", run)
         if node.fails_with_anyone:
             settings = " and ".join(run.setting(name) for run in node.group_runs if run.symptoms)
             run, failure = node.unattributed[-1]
             in_network = node.passes or node.is_end_of_a_bad_link
             hint = ", so look at its network" if in_network else ""
-            return NodeFault(NodeVerdict.SUSPECT, f"failed {settings}{hint}: {failure.why}", run)
+            why = f"failed {settings}{hint}: {run.names.in_text(failure.why, failure.ranks)}"
+            return NodeFault(NodeVerdict.SUSPECT, why, run, with_anyone=bool(in_network))
         return None
 
     def _fails_alone_too(self, node: NodeEvidence, alone: GroupRun) -> bool:
@@ -147,6 +153,20 @@ class FleetEvidence:
         again = any(not run.alone and run.symptoms & alone.symptoms for run, _ in node.unattributed)
         failing = alone.results.verdict is Verdict.FAIL
         return failing and again and node.member.kind in self._passing_kinds
+
+
+def _with_device_names(run: GroupRun, name: str) -> str:
+    """Its evidence speaks of ranks by the numbers that they had in their own world."""
+    why = run.failed_nodes[name]
+    suspect = next((each for each in run.results.suspects if name in each.nodes), None)
+    if not suspect:
+        return why
+    why = run.names.in_text(why, suspect.ranks)
+    own = [rank.rank for rank in run.ranks.get(name, ()) if rank.rank in suspect.ranks]
+    if len(own) == 1 and suspect.kind is SuspectKind.RANK:
+        device = run.names.on_node(own[0])
+        return why if device in why else f"{device}: {why}"
+    return why
 
 
 def _later_pass_note(node: NodeEvidence, run: GroupRun) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from meshproof.analysis import coverage, health, metrics
 from meshproof.analysis.aggregate import aggregate, setup_caveats
+from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.incidents import MOST_LINKS, incidents
 from meshproof.analysis.open_failures import checks_run, ranks_by_node
 from meshproof.analysis.record_set import RecordSet
@@ -133,6 +134,10 @@ class GroupRun:
     @cached_property
     def ranks(self) -> dict[str, list[Rank]]:
         return ranks_by_node(self.results)
+
+    @cached_property
+    def names(self) -> DeviceNames:
+        return DeviceNames(self.results.ranks)
 
     @cached_property
     def checks(self) -> frozenset[str]:

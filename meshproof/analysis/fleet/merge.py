@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from meshproof.analysis.fleet.group_run import GroupRun
+from meshproof.analysis.fleet.group_run import GroupRun, Symptom
 from meshproof.analysis.open_failures import ranks_by_node
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.measurements import Curve
-from meshproof.core.results import Case, Rank, Results, Status, Sweep
+from meshproof.core.results import Case, Cause, Rank, Results, Status, Sweep, check_of
 from meshproof.core.text import counted, name_ranks, one_line, some_of
 
 # Of a case's statuses in several runs, the first of these is the fleet's.
@@ -63,8 +63,10 @@ def _over(earlier: Rank | None, later: Rank) -> Rank:
     )
 
 
-def cases(runs: Sequence[GroupRun], ranks: FleetRanks) -> Iterator[Case]:
-    """One for each id, however many groups ran it."""
+def cases(
+    runs: Sequence[GroupRun], ranks: FleetRanks, common: Mapping[GroupRun, Symptom]
+) -> Iterator[Case]:
+    """One for each id, however many groups ran it. `common` is what all nodes fail alike."""
     by_id: dict[str, list[tuple[GroupRun, Case]]] = defaultdict(list)
     numbers = {
         run: ranks.renumbering(run.results) for run in runs if run.symptoms or run.has_waived
@@ -82,9 +84,12 @@ def cases(runs: Sequence[GroupRun], ranks: FleetRanks) -> Iterator[Case]:
                 f"in {len(failed)} of {counted(len(found), 'group')}; first " if found[1:] else ""
             )
             where = f"{count}in round {run.round} on {some_of(run.nodes, 3)}"
+            alike = run in common and common[run].name in (case.id, check_of(case.id))
+            told = run.names.in_text(case.message, case.culprits)
             yield replace(
                 case,
-                message=one_line(f"{where}: {case.message}"),
+                message=one_line(f"{where}: {told}"),
+                cause=Cause.SOFTWARE if alike else case.cause,
                 culprits=tuple(sorted(culprits)),
                 faulty_nodes=tuple(dict.fromkeys(n for _, c in failed for n in c.faulty_nodes)),
                 detail=_detail(run, case),

@@ -50,7 +50,13 @@ def _of_mismatches(rank: int, evidence: Evidence) -> Outcome:
         lines.append(f"and {len(later) - _MOST_MISMATCHES_SHOWN} more")
     message, detail = str(first.message), "\n".join(lines)
     failed = Outcome((rank,), RankStatus.FAILED, message, detail, location=first.location)
-    return replace(failed, position=first.position, own=first.own, order=first.order)
+    return replace(
+        failed,
+        position=first.position,
+        own=first.own,
+        order=first.order,
+        recurrence=first.recurrence,
+    )
 
 
 def of_exception(rank: int, error: BaseException) -> Outcome:

@@ -10,6 +10,8 @@ from markupsafe import Markup
 
 from meshproof.analysis import environment, units
 from meshproof.analysis.baseline import comparison_line
+from meshproof.analysis.device_names import DeviceNames
+from meshproof.analysis.findings import findings_of
 from meshproof.core import text
 from meshproof.core.results import Results
 from meshproof.reports import phrases, what_was_tested
@@ -46,18 +48,21 @@ def compiled() -> jinja2.Environment:
 def render(results: Results) -> str:
     templates = compiled()
     script = _LOADER.get_source(templates, "filter.js")[0]
+    found, names = findings_of(results), DeviceNames(results.ranks)
     return templates.get_template("page.jinja").render(
         results=results,
+        findings=found,
+        names=names,
         phrases=phrases,
         units=units,
         environment=environment,
         tested=list(what_was_tested.tested(results)),
         untested=list(what_was_tested.untested(results)),
-        fleet=devices.Fleet(results),
+        fleet=devices.Fleet(results, found),
         heatmaps=heatmap.of(results),
         charts=curves.of(results),
         modules=modules,
-        rows=cases.rows(results),
+        rows=cases.rows(results, names),
         script=Markup(script),
         # The page's policy lets no other script run, and nothing load.
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.results import Case, Results, Status
 from meshproof.core.text import shorten
@@ -34,14 +35,14 @@ class Row:
         return round(100 * (decades + _DECADES_BELOW) / (_DECADES_BELOW + _DECADES_ABOVE))
 
 
-def rows(results: Results) -> list[Row]:
+def rows(results: Results, names: DeviceNames) -> list[Row]:
     room = phrases.room_for_detail(results)
     ordered = sorted(results.check_cases, key=lambda case: _ORDER.index(case.status))
     drawn = [case.id for case in ordered if case.modules][:_MOST_PICTURES]
     return [
         Row(
             case,
-            phrases.cause(case, results),
+            phrases.cause(case, names),
             shorten(case.detail, room),
             rerun_command(case, results) if case.status.is_failure else "",
             modules.of(case) if case.id in drawn else None,

@@ -3,15 +3,16 @@
 import re
 import statistics
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from meshproof.analysis import environment
+from meshproof.analysis.findings import Finding, Level
 from meshproof.core.measurements import METRICS, Metric
-from meshproof.core.results import Node, NodeVerdict, Rank, Results, Suspect, SuspectKind
+from meshproof.core.results import Node, NodeVerdict, Rank, Results
 from meshproof.reports import phrases
 
-_IDENTITY = ("device_name", "serial", "device_uuid", "pci_address")
-_MOST_DESCRIBED = 4  # ranks of one suspect
+_IDENTITY = ("device_name", "pci_address")  # beyond what its name has
+_FOR_A_VENDOR = ("device_name", "device_uuid", "pci_address", "driver")
 _BINS = 50
 _MOST_LARGE_TILES = 48
 _LONGEST_LABEL = 9  # on a small tile
@@ -28,15 +29,14 @@ class Spread:
 
 
 class Fleet:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, found: Sequence[Finding]) -> None:
         self._ranks = {rank.rank: rank for rank in results.ranks}
         self.on_node: dict[str, list[Rank]] = defaultdict(list)
         for rank in results.ranks:
             self.on_node[rank.node].append(rank)
         self.dense = len(results.nodes) > _MOST_LARGE_TILES
-        self.explained = _explained(results)
-        own = (SuspectKind.RANK, SuspectKind.NIC)
-        self.named = {rank for s in results.suspects if s.kind in own for rank in s.ranks}
+        self.remarks = _remarks(results, found)
+        self.named = {rank for each in found if each.level is Level.FAULT for rank in each.ranks}
         self.identity = [n for n in _IDENTITY if any(n in rank.facts for rank in results.ranks)]
         self.spreads = {
             name: _spread(name, measured)
@@ -52,29 +52,27 @@ class Fleet:
         own = re.sub(r"\.[a-zA-Z].*", "", name) or name
         return own if len(own) <= _LONGEST_LABEL else "…" + own[1 - _LONGEST_LABEL :]
 
-    def described(self, suspect: Suspect) -> list[tuple[Rank, dict[str, str]]]:
-        """What tells a suspect's devices from the others, as a vendor will ask for it."""
-        if len(suspect.ranks) > _MOST_DESCRIBED:
-            return []
-        ranks = [self._ranks[number] for number in suspect.ranks if number in self._ranks]
-        shared = set(environment.RANK_FACTS) - set(_IDENTITY)
-        return [(r, {n: v for n, v in r.facts.items() if n not in shared}) for r in ranks]
+    def described(self, finding: Finding) -> list[dict[str, str]]:
+        """What else a vendor will ask of a finding's device."""
+        ranks = [self._ranks[number] for number in finding.ranks[:1] if not finding.ranks[1:]]
+        return [{n: r.facts[n] for n in _FOR_A_VENDOR if n in r.facts} for r in ranks]
 
 
-def _explained(results: Results) -> list[tuple[Node, list[str]]]:
-    """Each thing that there is to say of a node, and all the nodes that it is said of."""
+def _remarks(results: Results, found: Sequence[Finding]) -> list[tuple[Node, list[str]]]:
+    """What there is to say of nodes beyond the findings, with all the nodes that it is said of."""
     alike: dict[object, list[Node]] = defaultdict(list)
-    with_cause = (node for node in phrases.unqualified(results) if node.why)
-    for node in (*with_cause, *filter(_qualified_with_remarks, results.nodes)):
+    unexplained = {node.name: node for node in phrases.unexplained(results, found)}
+    others = (replace(node, why="") for node in results.nodes if node.name not in unexplained)
+    for node in (*unexplained.values(), *filter(_has_remarks, others)):
         alike[node.verdict, node.why, node.caveat, node.history, node.warnings].append(node)
     return [(nodes[0], [node.name for node in nodes]) for nodes in alike.values()]
 
 
-def _qualified_with_remarks(node: Node) -> bool:
-    troubled = any(past.verdict is not NodeVerdict.QUALIFIED for past in node.history)
-    return node.verdict is NodeVerdict.QUALIFIED and (
-        troubled or bool(node.caveat or node.warnings)
+def _has_remarks(node: Node) -> bool:
+    troubled = any(
+        past.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT) for past in node.history
     )
+    return troubled or bool(node.caveat or node.warnings)
 
 
 def _spread(name: str, ranks: list[Rank]) -> Spread:

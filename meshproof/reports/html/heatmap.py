@@ -1,4 +1,4 @@
-"""The bandwidth between each pair of nodes. Slower is darker, so it also reads in grey."""
+"""The bandwidth between each pair of nodes. Slower is darker, and only a suspect is red."""
 
 import base64
 import heapq
@@ -15,7 +15,7 @@ _MOST_PIXELS = 1024  # a side. Beyond it, a pixel shows the slowest of several p
 _MOST_LISTED = 8
 _LEVELS = 16  # few, so that noise does not fill the file
 _UNMEASURED = _LEVELS
-_DARK, _MIDDLE, _LIGHT = (52, 8, 60), (226, 92, 58), (206, 226, 240)
+_DARK, _MIDDLE, _LIGHT = (12, 38, 74), (128, 168, 206), (214, 230, 242)
 
 
 def _colour(level: int) -> tuple[int, ...]:

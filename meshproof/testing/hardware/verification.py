@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from meshproof.core.measurements import Recurrence
 from meshproof.core.records import ErrorStats
 from meshproof.testing import devices
 from meshproof.testing.evidence import Evidence
@@ -94,7 +95,8 @@ class DeviceVerifier:
                 again = sum(bool(flaw()) for _ in range(_RETRIES))
                 kind = {0: "transient", _RETRIES: "persistent"}.get(again, "intermittent")
                 message = f"{what}: {found}; {kind}, wrong in {again} of {_RETRIES} more runs"
-                return self._evidence.require(False, message, own=True)
+                recurrence = Recurrence(1 + again, 1 + _RETRIES)
+                return self._evidence.require(False, message, own=True, recurrence=recurrence)
         return True
 
     def best_seconds(self, work: Callable[[], object], samples: int) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from meshproof.core.measurements import Recurrence
 from meshproof.core.records import Location, Phase
 from meshproof.testing.sdc import differences, float64, reproducer
 from meshproof.testing.sdc.digest import weights_on
@@ -69,9 +70,14 @@ class Examination:
         phase = f"{_PHASES[at.phase]}, " if at.phase else ""
         return f"{at.operation} ({at.precision}, {shape}, {phase}{when})"
 
+    def recurrence(self, digest: int | None) -> Recurrence:
+        """How often it differed from the result that has this digest."""
+        again = sum(not self._gave(each, digest) for each in self._repeats)
+        return Recurrence(1 + again, 1 + _REPEATS)
+
     def compared_with(self, digest: int | None, other: Tensor | None) -> list[str]:
         """Says how it differs from the result that has this digest."""
-        own, again = self.values, sum(not self._gave(each, digest) for each in self._repeats)
+        own, again = self.values, self.recurrence(digest).failed - 1
         kind = {0: "transient", _REPEATS: "persistent"}.get(again, "intermittent")
         lines = ["the values are not at hand to be compared"]
         if own is not None and other is not None and own.shape == other.shape:

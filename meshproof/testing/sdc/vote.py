@@ -164,7 +164,8 @@ class Vote:
         first, *rest = examination.compared_with(digest, other)
         detail = "\n".join([f"{beside}, {first}", *rest])
         message = f"{examination.what()} {why}"
-        self._evidence.require(False, message, detail, own=True, location=examination.location)
+        at, times = examination.location, examination.recurrence(digest)
+        self._evidence.require(False, message, detail, own=True, location=at, recurrence=times)
         self._reproducer = examination.script(digest, self._facts)
 
     def _report(self, key: str) -> None:

@@ -20,7 +20,7 @@ NAMES = DeviceNames(
         ([0], "a, GPU 5 (serial 1654)"),
         ([1], "a, GPU 1 (GPU-2)"),
         ([3], "b, CPU process 1"),
-        ([3, 11, 12], "b, CPU process 1; c, GPU 1, GPU 2"),
+        ([3, 11, 12], "b, CPU process 1 and c, GPU 1, GPU 2"),
         (range(10, 18), "c, every GPU"),
         ([0, 2, 10], "a, b, c"),
         ([7], "rank 7"),

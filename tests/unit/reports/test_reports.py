@@ -157,23 +157,45 @@ def test_a_large_heat_map_keeps_one_slow_pair(monkeypatch):
     assert drawn.slowest()[0] == (4.1, "gpu-027", "gpu-028")
 
 
-@pytest.mark.parametrize(
-    ("kind", "nodes", "ranks", "name"),
-    [
-        ("rank", ("a",), (3,), "rank 3 on a"),
-        ("nic", ("a",), (3,), "the NIC of rank 3 on a"),
-        ("node", ("a",), (2, 3), "node a"),
-        ("nic", ("a", "b"), (1, 3), "the rail of ranks 1, 3 on a, b"),
-        ("link", ("a", "b"), (), "link a - b"),
-        ("link", ("a",), (2, 3), "link within a (ranks 2-3)"),
-    ],
-)
-def test_the_terminal_names_each_kind_of_suspect(kind, nodes, ranks, name, capsys):
-    suspect = Suspect(SuspectKind(kind), nodes, ranks, "slow")
-    Terminal().conclude(replace(RUNS["fleet"], suspects=(suspect,)), Path())
-    shown = capsys.readouterr().out
-    assert f"suspect: {name}: slow\n" in shown
-    assert "suspect   gpu-002: 4.1 GB/s" in shown
+WRONG = "wrong arithmetic in attention's backward pass, 4 of 4 times. Replace the GPU."
+
+
+def with_serials(results):
+    ranks = (replace(r, facts=r.facts | {"serial": f"16{r.rank}"}) for r in results.ranks)
+    return replace(results, ranks=tuple(ranks))
+
+
+@pytest.mark.parametrize("of_fleet", [False, True])
+def test_every_report_leads_with_the_part_and_the_next_step_and_says_it_once(of_fleet, capsys):
+    results = with_serials(faulty(healthy(2)))
+    results = as_fleet(results) if of_fleet else results
+    finding = f"gpu-000, GPU 3 (serial 163): {WRONG}"
+    Terminal().conclude(results, Path())
+    shown, summary = capsys.readouterr().out, markdown.render(results)
+    page = " ".join(
+        lxml.html.fromstring(html.render(results)).find(".//main").text_content().split()
+    )
+
+    assert shown.splitlines()[-1].startswith(f"FAIL {finding}")
+    assert summary.splitlines()[2] == f"- {finding}"
+    assert page.startswith(f"FAIL {finding}")
+    assert [text.count(WRONG) for text in (shown, summary, page)] == [1, 1, 1]
+    failures = etree.fromstring(junit.render(results).encode()).findall(".//failure")
+    assert [each.get("message")[: len(finding)] for each in failures] == [finding] * (1 + of_fleet)
+
+
+def test_several_findings_are_listed_above_a_last_line_that_names_their_nodes(capsys):
+    Terminal().conclude(with_serials(faulty(healthy(3))), Path())
+    device, link, last = capsys.readouterr().out.splitlines()[-3:]
+    assert device == f"gpu-000, GPU 3 (serial 163): {WRONG}"
+    assert link.startswith("The link between gpu-001 and gpu-002: slower than like links. Pull nei")
+    assert last == "FAIL 1 of 100 cases failed; at fault: gpu-000; suspect: gpu-001, gpu-002"
+
+
+def test_no_speed_alone_paints_a_link_red():
+    assert all(bytes.fromhex(c[1:])[0] < bytes.fromhex(c[1:])[2] for c in heatmap.Heatmap.colours)
+    for results, marked in ((healthy(4), 0), (faulty(healthy(4)), 2)):
+        assert len(lxml.html.fromstring(html.render(results)).find_class("marked")) == marked
 
 
 @pytest.mark.parametrize(

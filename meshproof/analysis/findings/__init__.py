@@ -3,7 +3,7 @@
 Every report leads with these. They follow from the fields of `Results`, and never from wording.
 """
 
-from meshproof.analysis.findings import of_cases, of_nodes, of_suspects
+from meshproof.analysis.findings import of_cases, of_drifts, of_nodes, of_suspects
 from meshproof.analysis.findings.finding import Finding, Level
 from meshproof.core.results import Results
 
@@ -18,4 +18,5 @@ def findings_of(results: Results) -> list[Finding]:
     found += of_nodes.bad(results, found)
     found += of_cases.findings(results, found)
     found += of_nodes.untested(results, found)
+    found += of_drifts.findings(results, found)
     return sorted(found, key=lambda finding: list(Level).index(finding.level))

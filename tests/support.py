@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 MESHPROOF = [sys.executable, str(ROOT / "runner.py")]
 NODE = [sys.executable, str(ROOT / "meshproof/node/boot.py"), "meshproof.node.supervisor.main"]
 STAGED = ROOT / "tests" / "staged"
-REPORTS = ("junit.xml", "results.json", "report.html", "summary.md")
+REPORTS = ("junit.xml", "results.json", "report.html", "summary.md", "metrics.prom")
 
 
 @dataclass

@@ -19,10 +19,19 @@ def noun_of(rank: Rank) -> str:
     return {"cpu": "CPU process", "cuda": "GPU", "xpu": "GPU"}.get(kind, "device")
 
 
+def number_on_node(rank: Rank, local_rank: int) -> str:
+    """The driver's own, if that is known."""
+    return rank.facts.get("gpu_index") or rank.device.partition(":")[2] or str(local_rank)
+
+
+def serial_of(rank: Rank) -> str:
+    """Its UUID if it has none, and empty for a CPU."""
+    return rank.facts.get("serial") or rank.facts.get("device_uuid", "")
+
+
 def name_on_node(rank: Rank, local_rank: int) -> str:
-    """`GPU 1 (serial 1654)`, by the driver's own number if that is known."""
-    facts = rank.facts
-    number = facts.get("gpu_index") or rank.device.partition(":")[2] or local_rank
+    """`GPU 1 (serial 1654)`."""
+    facts, number = rank.facts, number_on_node(rank, local_rank)
     mark = f"serial {facts['serial']}" if facts.get("serial") else facts.get("device_uuid")
     return f"{noun_of(rank)} {number}" + f" ({mark})" * bool(mark)
 

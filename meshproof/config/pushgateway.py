@@ -13,7 +13,7 @@ _PATH = re.compile(
     rf"(?P<prefix>.*?)(/metrics(?P<group>/job/{LABEL_NAME}(/[a-zA-Z]\w*/{LABEL_NAME})*)?)?/*",
     re.ASCII,
 )
-_OWN_LABELS = {"node", "command", "verdict", "status", "device", "serial", "model", "metric"}
+_OWN_LABELS = {"node", "command", "verdict", "status", "device", "serial", "metric"}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Every report that is written to `--out`. A new one needs its own file, and a line here."""
 
-from meshproof.reports import html, junit, markdown, node_lists, reproducers, selftest
+from meshproof.reports import html, junit, markdown, metrics, node_lists, reproducers, selftest
 from meshproof.store import results_file
 
 REPORTS = (
@@ -8,6 +8,7 @@ REPORTS = (
     junit.REPORT,
     markdown.REPORT,
     html.REPORT,
+    metrics.REPORT,
     *node_lists.REPORTS,
     *reproducers.REPORTS,
     selftest.REPORT,

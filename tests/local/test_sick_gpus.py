@@ -100,7 +100,7 @@ def test_a_warning_is_a_caveat_of_its_node_in_every_report_and_a_rule_can_be_wai
     throttled = "GPU 3 (serial 1653): throttled during the run: thermal slowdown"
     unread = "the health rule recovery was not read: Not Supported"
     assert [node["warnings"] for node in ran.results["nodes"]] == [[unread], [throttled]]
-    reports = [(ran.out / name).read_text() for name in REPORTS]
+    reports = [(ran.out / name).read_text() for name in REPORTS if name != "metrics.prom"]
     for text in (ran.output.splitlines()[-1], *reports):
         assert f"node1: {throttled}" in text
     assert ran.case("[pcie_link]")["status"] == "known"

@@ -1,0 +1,22 @@
+"""When a node was last tested, which a run that only carries its verdict does not change."""
+
+from datetime import datetime, timezone
+
+from meshproof.core.results import Node, NodeVerdict, Results
+
+
+def last_tested(node: Node, results: Results) -> float:
+    """The start of the latest run that gave it a verdict, in Unix time. 0 if none is known."""
+    times = [node.tested, *(earlier.tested for earlier in node.history)]
+    undated = node.verdict is not NodeVerdict.UNTESTED and not node.run  # as in the first release
+    if undated and not results.of_fleet:
+        times.append(results.started)
+    return max(map(unix_time, times))
+
+
+def unix_time(stamp: str) -> float:
+    try:
+        time = datetime.fromisoformat(stamp)
+    except ValueError:
+        return 0.0
+    return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()

@@ -145,8 +145,8 @@ class NodePool(Protocol[Options]):
 
 
 def keeps_to_earlier_nodes(settings: Settings) -> bool:
-    """Whether the earlier results say what the fleet is. A nightly run must find new nodes."""
-    return not settings.fleet.idle
+    """Whether the earlier results say what the fleet is. Nightly runs must find new nodes."""
+    return not (settings.fleet.idle or settings.output.history)
 
 
 class Launcher(abc.ABC, Generic[Options]):

@@ -118,7 +118,7 @@ class LocalPool(NodePool[LauncherOptions]):
         self, named: Sequence[str], earlier: Results | None
     ) -> tuple[NodesDiscovered, Capacity]:
         settings = self.settings
-        if earlier and "nodes" not in settings.world.given:
+        if earlier and "nodes" not in settings.world.given and not settings.output.history:
             settings = settings.updated(nodes=len(earlier.nodes))
         self.settings = with_devices(settings)
         self._slots = {_node_name(slot): slot for slot in range(settings.world.nodes)}

@@ -1,16 +1,49 @@
-"""Reads the results that a `qualify` builds on."""
+"""What a `qualify` knows of its nodes beforehand: from a file, and from the nodes themselves."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from meshproof.analysis.fleet import previous
-from meshproof.config.settings import WorldSettings
+from meshproof.analysis.fleet import idle, labels, previous
+from meshproof.config.settings import Settings, WorldSettings
 from meshproof.core.errors import UsageError
 from meshproof.core.results import Results
 from meshproof.store import loading
+from meshproof.store.history import History
 
 
-def load_previous(path: Path) -> Results:
+class Earlier:
+    def __init__(self, settings: Settings) -> None:
+        """Raises UsageError."""
+        file, path = settings.fleet.previous, settings.output.history
+        if file and path:
+            raise UsageError(
+                "--history serves as --previous does, so give only one. "
+                "`meshproof history --add FILE` takes earlier results in."
+            )
+        self.history = History(path) if path else None
+        kept = self.history.earlier() if self.history else None
+        self.results = _load_previous(file) if file else kept
+        self.names = set(previous.known(self.results))  # of all nodes that the file has
+
+    def heed(self, names: Collection[str], *on_nodes: Mapping[str, labels.Label]) -> None:
+        for each in on_nodes:
+            self.results = labels.heeded(self.results, each, names)
+
+    def fit_to(self, members: Collection[str], world: WorldSettings) -> None:
+        """A history has every node that it ever saw. Those outside the run have no say in it."""
+        if not self.history:
+            _require_same_device(self.results, world)
+        elif self.results:
+            nodes = tuple(node for node in self.results.nodes if node.name in members)
+            self.results = replace(self.results, nodes=nodes)
+
+    def last_turns(self, on_nodes: Mapping[str, labels.Label]) -> dict[str, str]:
+        labelled = filter(None, (labels.read(name, label) for name, label in on_nodes.items()))
+        return idle.last_turns(previous.known(self.results).values(), labelled)
+
+
+def _load_previous(path: Path) -> Results:
     try:
         earlier = loading.read([str(path)])
     except UsageError as error:
@@ -23,7 +56,7 @@ def load_previous(path: Path) -> Results:
     return previous.completed(replace(earlier, nodes=nodes))
 
 
-def require_same_device(earlier: Results | None, world: WorldSettings) -> None:
+def _require_same_device(earlier: Results | None, world: WorldSettings) -> None:
     """Or nodes would be signed off whose accelerators are untouched, or were found bad."""
     if not earlier or not earlier.ranks:
         return

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from meshproof import __version__
@@ -35,7 +35,7 @@ from meshproof.launchers.interface import Capacity, Launcher
 from meshproof.launchers.registry import offering
 from meshproof.qualify import planner
 from meshproof.qualify.dispatch import Dispatcher
-from meshproof.qualify.earlier import load_previous, require_same_device
+from meshproof.qualify.earlier import Earlier
 from meshproof.qualify.marking import Marking
 from meshproof.qualify.progress import Progress
 from meshproof.reports.registry import REPORTS
@@ -68,8 +68,7 @@ class Qualification:
         file = settings.fleet.nodes_file
         listed = nodes_file.read(file, settings.launcher.node_name) if file else ()
         self._named = list(dict.fromkeys([*settings.launcher.node, *listed]))
-        earlier = settings.fleet.previous
-        self._earlier = load_previous(earlier) if earlier else None
+        self._earlier = Earlier(settings)
         self._started = round(time.time(), 3)
         self._asked = coverage_of(settings, self._started)
         self._labels: Mapping[str, labels.Label] | None = {}  # as they were at the start
@@ -93,11 +92,14 @@ class Qualification:
         recorder = Recorder(self._name, settings, folder, self._progress)
         with folder.held(), self._interrupts, contextlib.closing(self._progress):
             folder.clear(unless_it_holds=given, for_fleet=True)
-            end, old = self._attempt(folder, recorder), self._baseline
+            if history := self._earlier.history:
+                history.prepare()
+            end, old, band = self._attempt(folder, recorder), self._baseline, settings.cases.band
             self._mark(recorder, end)
-            band = settings.cases.band
             recorder.finish(
-                end, (lambda new: compare(old, self._aggregate(new), band)) if old else None
+                end,
+                (lambda new: compare(old, self._aggregate(new), band)) if old else None,
+                (lambda new: history.keep(self._aggregate(new))) if history else None,
             )
             results = self._aggregate(recorder.record_set)
             folder.write(results)
@@ -145,7 +147,7 @@ class Qualification:
         with record_set.supposing(Entry(self._name, RUNNER, record_set.record_count(), end)):
             results = self._aggregate(record_set)
         members = {member.name for member in discovered.members}
-        recorder.write(self._marking.apply(results, members, previous.known(self._earlier)))
+        recorder.write(self._marking.apply(results, members, self._earlier.names))
 
     def _begin(self, folder: Folder, recorder: Recorder, caveats: tuple[str, ...]) -> None:
         settings, cases = self._settings, self._settings.cases
@@ -153,40 +155,35 @@ class Qualification:
         how = (settings.world.on, 0, self._started, run_again(settings, of_fleet=True))
         recorder.write(RunStarted(__version__, *how, waivers=cases.waivers, coverage=self._asked))
         shared = tuple(each for each in cases.expect if expectations.parse(each).between_nodes)
-        basis = (previous.pack(self._earlier), self._retest)
+        basis = (previous.pack(self._earlier.results), self._retest)
         recorder.write(
             QualificationStarted(
                 cases.duration or 0.0, shared, *basis, caveats, settings.fleet.idle
             )
         )
-        recorder.add_digests_of(self._baseline, self._earlier)
+        recorder.add_digests_of(self._baseline, self._earlier.results)
 
     def _discover(self) -> tuple[NodesDiscovered, Capacity]:
-        fleet = self._settings.fleet
+        fleet, earlier = self._settings.fleet, self._earlier
         marks = self._marking.begin(may_change=not fleet.plan) if self._marking else {}
-        if self._earlier or fleet.label or fleet.idle:
+        if earlier.results or fleet.label or fleet.idle:
             self._labels = self._pool.read_labels()
-        stored, known = self._labels or {}, previous.known(self._earlier)
-        self._heed(known, stored, marks)
-        standing = previous.standing(self._earlier, self._outdated())
+        stored = self._labels or {}
+        earlier.heed(earlier.names, stored, marks)
+        standing = previous.standing(earlier.results, self._outdated())
         discovered, capacity = self._pool.discover(self._named, standing)
-        require_same_device(self._earlier, self._pool.settings.world)
-        self._heed([m.name for m in discovered.members if m.name not in known], stored, marks)
-        if not fleet.idle:
+        names = dict.fromkeys(member.name for member in discovered.members)
+        earlier.fit_to(names, self._pool.settings.world)
+        earlier.heed([name for name in names if name not in earlier.names], stored, marks)
+        if fleet.idle:
+            turns, links = earlier.last_turns(stored), previous.bad_links(earlier.results)
+            members = idle.choose(discovered.members, turns, fleet.max_nodes, links)
+        else:
             members = tuple(replace(member, deferred=None) for member in discovered.members)
-            return replace(discovered, members=members), capacity
-        labelled = filter(None, (labels.read(name, label) for name, label in stored.items()))
-        turns = idle.last_turns(previous.known(self._earlier).values(), labelled)
-        links = previous.bad_links(self._earlier)
-        members = idle.choose(discovered.members, turns, fleet.max_nodes, links)
         return replace(discovered, members=members), capacity
 
-    def _heed(self, names: Collection[str], *on_nodes: Mapping[str, labels.Label]) -> None:
-        for each in on_nodes:
-            self._earlier = labels.heeded(self._earlier, each, names)
-
     def _outdated(self) -> dict[str, str]:
-        return previous.outdated(self._earlier, self._asked, self._retest)
+        return previous.outdated(self._earlier.results, self._asked, self._retest)
 
     def _caveats(self, first: Sequence[planner.Group], capacity: Capacity) -> tuple[str, ...]:
         caveats = []
@@ -238,7 +235,7 @@ class Qualification:
 
     def _rules(self, capacity: Capacity) -> planner.Rules:
         fleet, duration = self._settings.fleet, self._settings.cases.duration
-        return planner.rules_of(fleet, duration, self._earlier, capacity.most_nodes)
+        return planner.rules_of(fleet, duration, self._earlier.results, capacity.most_nodes)
 
     def _label(self, results: Results) -> None:
         ran = {name for run in self._group_runs for name in run.started}

@@ -35,7 +35,10 @@ class SimulatedCluster(NodePool, Marks):
     def night(self, remembers=True, **options):
         self.nights, self.ran = self.nights + 1, set()
         last = self.folder / str(self.nights - 1) / "results.json"
-        options |= {"previous": last} if remembers and last.exists() else {}
+        if remembers == "history":
+            options["history"] = self.folder / "history.db"
+        elif remembers and last.exists():
+            options["previous"] = last
         out = self.folder / str(self.nights)
         self.settings = load({"idle": True, "out": out, "name": f"night{self.nights}", **options})
         results = qualification.Qualification(self.settings, Terminal()).run()
@@ -144,7 +147,9 @@ def test_a_night_without_a_free_node_is_a_pass_only_while_some_pass_stands(clust
     assert cluster.night(profile="burn-in").exit_code == 3
 
 
-@pytest.mark.parametrize("memory", [{}, {"remembers": False, "label": True}])
+@pytest.mark.parametrize(
+    "memory", [{}, {"remembers": "history"}, {"remembers": False, "label": True}]
+)
 def test_every_node_has_its_turn_though_one_stays_bad(cluster, memory):
     cluster.names.append("n4")
     cluster.faults = {"n0": Fault("wrong", needs=lambda asked: asked.seconds >= 600)}
@@ -198,7 +203,7 @@ def test_a_lone_free_node_waits_if_an_expectation_takes_two(cluster):
     assert cluster.states()[0] == ("untested", "", "busy")
 
 
-@pytest.mark.parametrize("remembers", [True, False])
+@pytest.mark.parametrize("remembers", [True, False, "history"])
 def test_only_a_test_as_hard_as_the_failed_one_lifts_a_quarantine(cluster, remembers):
     def night(duration):
         return cluster.night(remembers, quarantine=True, duration=duration)
@@ -213,6 +218,19 @@ def test_only_a_test_as_hard_as_the_failed_one_lifts_a_quarantine(cluster, remem
     last = night(600)
     assert (last.exit_code, last.caveats[0], cluster.marked) == (0, "back in service: n1", [])
     assert not cluster.nodes["n1"].quarantined
+
+
+def test_a_history_finds_new_nodes_and_others_than_the_runs_do_not_fail_it(cluster):
+    cluster.faults = {"n1": Fault("wrong")}
+    cluster.night("history")
+    cluster.names = ["n2", "n3", "new"]
+    results = cluster.night("history", idle=False)
+    assert (results.exit_code, list(cluster.nodes)) == (0, cluster.names)
+    assert [node.run for node in results.nodes] == ["night1", "night1", "night2"]
+    cluster.names, cluster.busy = ["n1", "n2"], {"n1"}
+    assert cluster.night("history").exit_code == 1
+    with pytest.raises(UsageError, match="give only one"):
+        cluster.night("history", previous=cluster.folder / "1" / "results.json")
 
 
 def test_an_older_pass_does_not_lift_a_quarantine(cluster):

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timezone
 
+from meshproof.core import legacy
 from meshproof.core.results import Node, NodeVerdict, Results
 
 
@@ -9,7 +10,7 @@ def last_tested(node: Node, results: Results) -> float:
     """The start of the latest run that gave it a verdict, in Unix time. 0 if none is known."""
     times = [node.tested, *(earlier.tested for earlier in node.history)]
     undated = node.verdict is not NodeVerdict.UNTESTED and not node.run  # as in the first release
-    if undated and not results.of_fleet:
+    if undated and not node.carried_from and not legacy.took_over_passes(results.caveats):
         times.append(results.started)
     return max(map(unix_time, times))
 

@@ -83,7 +83,7 @@ def test_a_nodes_time_is_that_of_its_last_real_test(verdict, tested, earlier, ti
     assert samples(render(replace(RUN, nodes=(node,))), NODE_TESTED, "node") == {"n": time}
 
 
-@pytest.mark.parametrize(("run", "times"), [("fleet-carried", {0})])
+@pytest.mark.parametrize(("run", "times"), [("qualify", {1798191022}), ("fleet-carried", {0})])
 def test_a_verdict_that_the_first_release_carried_is_not_taken_for_a_new_one(run, times):
     assert set(samples(render(stored(run)), NODE_TESTED, "node").values()) == times
 

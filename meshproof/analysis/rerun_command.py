@@ -9,13 +9,19 @@ from meshproof.core.text import one_line
 
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
 _LONGEST_COMMAND = 2000
-_OF_ALL_CASES = ("--keyword=", "--marks=", "--seed=", "--expect=", "--baseline=")
+_OF_ALL_CASES = ("--keyword=", "--marks=", "--seed=", "--expect=", "--baseline=", "--band=")
 _OF_REPEATS = ("--repeat=", "--duration=")
+
+
+def keyword_of(case_id: str) -> str:
+    """As much of the id as -k takes."""
+    found = _KEYWORD.match(case_id)
+    return found[0] if found else ""
 
 
 def rerun_command(case: Case, results: Results) -> str:
     """The command that runs one case again, or nothing if -k cannot choose it."""
-    keyword = _KEYWORD.match(case.id)
+    keyword = keyword_of(case.id)
     if not results.command or not keyword or case.kind is not CaseKind.CHECK:
         return ""
     if results.selftest or results.of_fleet:  # a fleet's case has its own job's in `detail`
@@ -25,7 +31,7 @@ def rerun_command(case: Case, results: Results) -> str:
     left_out = _OF_ALL_CASES if seed != results.seed else (*_OF_ALL_CASES, *_OF_REPEATS)
     kept = (part for part in results.command if not part.startswith(left_out))
     seeded = [f"--seed={seed}"] if seed else []
-    parts = [*kept, *placement(results), *seeded, "-k", keyword[0]]
+    parts = [*kept, *placement(results), *seeded, "-k", keyword]
     short = [part for part in parts if not part.startswith("--node=")]
     if sum(map(len, parts)) > _LONGEST_COMMAND and short != parts:
         # A command that is cut in the middle, or has no --node, would run on other nodes.

@@ -27,7 +27,10 @@ EXAMPLES = {
     "preflight": {"before a run": f"preflight {_CLUSTER} --nodes 4"},
     "attach": {"after `run --detach`": "attach mp-20261225-7f3a1c -n ml"},
     "cleanup": {"every run that has ended": "cleanup -n ml"},
-    "report": {"from saved logs": "report results/logs --out again"},
+    "report": {
+        "from saved logs": "report results/logs --out again",
+        "one node's evidence, for its vendor": "report results --node gpu-17 --out gpu-17",
+    },
     "compare": {
         "before and after an upgrade": "compare old/results.json results/results.json",
         "with a closer band": "compare old results --band bus_bandwidth=5%",

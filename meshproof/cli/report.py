@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from meshproof.cli.node_evidence import write_evidence
 from meshproof.cli.options import AsJson
 from meshproof.core.errors import UsageError
 from meshproof.core.paths import at_home
@@ -23,9 +24,17 @@ def command(
     out: Annotated[
         Path, typer.Option(metavar="DIR", envvar="MESHPROOF_OUT", help="Where the reports go.")
     ] = Path("results"),
+    node: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Write only this node's evidence, for its vendor."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the reports again from what a run left, and exit as the run did."""
+    if node is not None:
+        results = loading.read(source)
+        write_evidence(results, source, node, out, as_json)
+        raise typer.Exit(results.exit_code)
     try:
         results = loading.read(source)
     except UsageError:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from meshproof.analysis import units
-from meshproof.analysis.baseline import comparison_line
+from meshproof.analysis.baseline import HEADS, SAME_ENVIRONMENT, cells, comparison_line
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import Finding, Level, findings_of
 from meshproof.analysis.rerun_command import rerun_command
@@ -32,7 +32,7 @@ def render(results: Results) -> str:
     parts = [
         f"## meshproof: {results.verdict.value.upper()}",
         _findings([each for each in found if each.level.is_failure]),
-        _literal(phrases.verdict_line(results, found), 1400),
+        literal(phrases.verdict_line(results, found), 1400),
         _findings([each for each in found if not each.level.is_failure]),
         _totals(results),
         _table(("node", "verdict", "why"), nodes),
@@ -54,7 +54,7 @@ def _findings(found: Sequence[Finding]) -> str:
     for each in found[:_MOST_ROWS]:
         if sum(map(len, lines)) < _MOST_IN_A_TABLE:
             warning = "Warning: " * (each.level is Level.WARNING)
-            lines.append(f"- {warning}{_literal(str(each), 1400)}")
+            lines.append(f"- {warning}{literal(str(each), 1400)}")
     if rest := len(found) - len(lines):
         lines.append(f"- {rest} more in report.html.")
     return "\n".join(lines)
@@ -62,7 +62,7 @@ def _findings(found: Sequence[Finding]) -> str:
 
 def _totals(results: Results) -> str:
     parts = {
-        f"Run {_literal(results.run)}": results.run,
+        f"Run {literal(results.run)}": results.run,
         f"Nodes: {phrases.node_counts(results)}": results.nodes,
         f"Cases: {phrases.case_counts(results)}": results.check_cases,
         f"Tested for {units.duration(results.seconds_tested)}": results.seconds_tested,
@@ -75,8 +75,15 @@ def _comparison(results: Results) -> str:
     if not (compared := results.comparison):
         return ""
     rows = ((c.subject, c.old, c.new, "yes" if c.regression else "no") for c in compared.changes)
-    heading = f"Against the baseline: {_literal(comparison_line(compared))}."
-    return f"{heading}\n\n{_table(('changed', 'before', 'now', 'regression'), rows)}".strip()
+    heading = f"Against the baseline: {literal(comparison_line(compared))}."
+    figures = ((*cells(each), "yes" if each.regression else "no") for each in compared.figures)
+    parts = [
+        heading,
+        _table((*HEADS, "regression"), figures),
+        f"{SAME_ENVIRONMENT.capitalize()}." * compared.same_environment,
+        _table(("changed", "before", "now", "regression"), rows),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def _speeds(results: Results) -> Iterable[Sequence[str]]:
@@ -88,16 +95,16 @@ def _speeds(results: Results) -> Iterable[Sequence[str]]:
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     every = list(rows)
-    lines = [f"| {' | '.join(cells)} |" for cells in (heads, ["---"] * len(heads))]
+    lines = [f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads))]
     for row in every[:_MOST_ROWS]:
         if sum(map(len, lines)) < _MOST_IN_A_TABLE:
-            lines.append(f"| {' | '.join(map(_literal, row))} |")
+            lines.append(f"| {' | '.join(map(literal, row))} |")
     if rest := len(every) + 2 - len(lines):
         lines += ["", f"{rest} more in report.html."]
     return "\n".join(lines) if every else ""
 
 
-def _literal(text: str, limit: int = _LONGEST_CELL) -> str:
+def literal(text: str, limit: int = _LONGEST_CELL) -> str:
     """Text that no renderer takes for markup, a link or a table's edge."""
     escaped = re.sub(r"[\\`*_\[\]<>|&!~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", one_line(text, limit))
     return re.sub(r"^(\d*)([-+.)])(?!\d)", r"\1\\\2", escaped)

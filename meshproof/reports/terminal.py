@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.status import Status as Spinner
 from rich.text import Text
 
-from meshproof.analysis.baseline import change_line, comparison_line, verdict_of
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import Finding, Level, findings_of
 from meshproof.analysis.live import LiveCases
@@ -16,7 +15,6 @@ from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.records import (
     CaseBegun,
-    Comparison,
     Entry,
     NodeSetup,
     Plan,
@@ -24,7 +22,7 @@ from meshproof.core.records import (
 )
 from meshproof.core.results import Case, Node, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, printable
-from meshproof.reports import phrases
+from meshproof.reports import comparison, phrases
 from meshproof.store import results_file
 
 _LABELS = {
@@ -33,11 +31,6 @@ _LABELS = {
     Status.ERROR: ("ERROR", "bold red"),
     Status.SKIPPED: ("skip", "yellow"),
     Status.KNOWN: ("known", "yellow"),
-}
-_VERDICT_STYLES = {
-    Verdict.PASS: "bold green",
-    Verdict.FAIL: "bold red",
-    Verdict.INCOMPLETE: "bold yellow",
 }
 _NODE_STYLES = {
     NodeVerdict.FAILED: "bold red",
@@ -112,7 +105,8 @@ class Terminal:
             self._explain(case, results, names)
         self.console.print()
         if results.comparison:
-            self._list_changes(results.comparison, _MOST_CHANGES)
+            for line in comparison.lines(results.comparison, _MOST_CHANGES, "report.html"):
+                self.console.print(line)
         for waiver in results.waivers:
             self._say(f"waiver: {phrases.waiver_line(waiver, results)}", "yellow")
         self._list_nodes(phrases.unexplained(results, found))
@@ -120,17 +114,17 @@ class Terminal:
             for problem in results.problems[:1]:
                 self._say(f"cut short: {problem}")
         self._say(f"reports are in {folder}", "dim")
-        listed, line = phrases.last_lines(results, found)
+        listed, last = phrases.last_lines(results, found)
         if found:
             self.console.print()
-        self.list_findings(listed)
+        self._list_findings(listed)
         if any(each.level is Level.FAULT for each in listed) and not results.of_fleet:
-            line += phrases.bad_nodes(results)
-        self._pronounce(results.verdict, line)
+            last += phrases.bad_nodes(results)
+        self._pronounce(results.verdict, last)
         if self._as_json:
             Console().out(results_file.render(results), end="", highlight=False)
 
-    def list_findings(self, found: Sequence[Finding]) -> None:
+    def _list_findings(self, found: Sequence[Finding]) -> None:
         for each in found[:_MOST_FINDINGS]:
             warning = "warning: " * (each.level is Level.WARNING)
             part = (f"{warning}{one_line(each.part)}:", _LEVEL_STYLES[each.level])
@@ -138,12 +132,12 @@ class Terminal:
             self.console.print(Text.assemble(part, f" {each.problem} ", step))
         self._mention_rest(len(found) - _MOST_FINDINGS, "more finding")
 
-    def conclude_comparison(self, compared: Comparison, later: Results) -> None:
-        self._list_changes(compared, len(compared.changes))
-        line = comparison_line(compared)
-        if verdict_of(compared) is Verdict.PASS and later.verdict is not Verdict.PASS:
-            line += one_line(f"; but {later.run} itself did not pass: {later.reason}")
-        self._pronounce(verdict_of(compared), line)
+    def tell(self, lines: Sequence[str], as_json: str) -> None:
+        """What a command has to say that gives no verdict."""
+        for line in lines:
+            self._say(line)
+        if self._as_json:
+            Console().out(as_json, end="", highlight=False)
 
     def close(self) -> None:
         if self._spinner:
@@ -151,14 +145,8 @@ class Terminal:
             self._spinner = None
 
     def _pronounce(self, verdict: Verdict, line: str) -> None:
-        label = (verdict.value.upper(), _VERDICT_STYLES[verdict])
+        label = (verdict.value.upper(), comparison.VERDICT_STYLES[verdict])
         self.console.print(Text.assemble(label, " ", line))
-
-    def _list_changes(self, compared: Comparison, most: int) -> None:
-        for change in compared.changes[:most]:
-            label = ("regression: ", "bold red") if change.regression else ("changed: ", "dim")
-            self.console.print(Text.assemble(label, one_line(change_line(change))))
-        self._mention_rest(len(compared.changes) - most, "more change")
 
     def _list_nodes(self, others: Sequence[Node]) -> None:
         for node in others[:_MOST_NODES]:

@@ -8,8 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from meshproof.analysis import environment, units
-from meshproof.analysis.baseline import comparison_line
+from meshproof.analysis import baseline, environment, units
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import findings_of
 from meshproof.core import text
@@ -35,7 +34,7 @@ def compiled() -> jinja2.Environment:
     templates.filters |= {
         "amount": units.amount,
         "size": units.size,
-        "comparison_line": comparison_line,
+        "comparison_line": baseline.comparison_line,
         "counted": text.counted,
         "one_line": text.one_line,
         "some_of": text.some_of,
@@ -55,6 +54,7 @@ def render(results: Results) -> str:
         names=names,
         phrases=phrases,
         units=units,
+        baseline=baseline,
         environment=environment,
         tested=list(what_was_tested.tested(results)),
         untested=list(what_was_tested.untested(results)),

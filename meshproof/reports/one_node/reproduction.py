@@ -1,0 +1,72 @@
+"""The one command that shows a node's fault again on that machine, with no cluster."""
+
+import shlex
+from collections.abc import Sequence
+
+from meshproof.analysis.findings import Finding, Level
+from meshproof.analysis.rerun_command import keyword_of
+from meshproof.core.measurements import METRICS
+from meshproof.core.observations import FailureMode, Observation
+from meshproof.core.records import Scope
+from meshproof.core.redaction import safe_to_show
+from meshproof.core.results import CaseKind, Rank, Results, check_of
+
+_OF_THE_TEST = ("--device=", "--backend=", "--checks=", "--max-bytes=", "--case-timeout=")
+_OF_THE_LOAD = ("--repeat=", "--duration=")
+_TAKE_A_PEER = (
+    *(FailureMode.WRONG_DATA, FailureMode.UNREACHABLE, FailureMode.SLOW_DATA),
+    *(FailureMode.LIBRARY_ERROR, FailureMode.FAILS_WITH_PEERS, FailureMode.TIED_VOTE),
+)
+_ONE_SIDE = "This may take a second machine to show. On this one alone, this tests its own side:"
+_REPRODUCES = "To reproduce it on this machine:"
+_TESTS = "To test this machine again:"
+
+
+def of(results: Results, found: Sequence[Finding], ranks: Sequence[Rank]) -> tuple[str, str]:
+    """What the command does, and the command."""
+    first = next((each for each in found if each.level.is_failure), None)
+    seen = first and (first.seen or Observation(FailureMode.FAILED_CHECK, first.cases))
+    parts = ["meshproof", "run", "--on=local", "--nodes=1", *_setup(results, ranks)]
+    if not first or not seen:
+        return _TESTS, shlex.join(parts)
+    parts += [f"--seed={seed}"] if (seed := seen.seed or results.seed) else []
+    metric = METRICS.get(seen.metric)
+    takes_a_peer = bool(metric and metric.between_nodes) or (
+        seen.mode in _TAKE_A_PEER and not first.ranks
+    )
+    if seen.limit and not takes_a_peer:  # it may have no peer here to be slower than
+        parts.append(f"--expect={seen.metric}>={seen.limit:.3g}")
+    if not takes_a_peer:
+        parts += _selection(results, seen)
+    sure = first.level is Level.FAULT and bool(first.cases or seen.limit)
+    return _ONE_SIDE if takes_a_peer else _REPRODUCES if sure else _TESTS, shlex.join(parts)
+
+
+def of_script(file_name: str) -> tuple[str, str]:
+    return "To reproduce it on this machine, with nothing but torch:", f"python {file_name}"
+
+
+def _setup(results: Results, ranks: Sequence[Rank]) -> list[str]:
+    parts = [f"--ranks-per-node={len(ranks)}"] * bool(ranks)
+    parts += [f"--profile={results.profile}"] * bool(results.profile)
+    parts += ["--device=cpu"] * any(rank.device == "cpu" for rank in ranks)
+    for part in results.command:
+        name, _, value = part.removeprefix("--env=").partition("=")
+        is_tuning = part.startswith("--env=") and value != "..." and safe_to_show(name, value)
+        parts += [part] * (is_tuning or part.startswith((*_OF_THE_TEST, *_OF_THE_LOAD)))
+    return list(dict.fromkeys(parts))
+
+
+def _selection(results: Results, seen: Observation) -> list[str]:
+    """Only the cases of devices and of health have the same id in a world of any size."""
+    if not seen.cases:
+        return []
+    case_id = seen.cases[0]
+    case = next((each for each in results.cases if each.id == case_id), None)
+    if seen.mode is FailureMode.EXPECTATION or (case and case.kind is CaseKind.EXPECTATION):
+        return [f"--expect={case_id.partition('::')[2]}"]
+    is_stable = case and case.scope in (Scope.DEVICE, Scope.HEALTH)
+    if seen.mode is FailureMode.HEALTH:  # a reading after the load needs that load
+        return []
+    keyword = keyword_of(case_id if is_stable else check_of(case_id))
+    return ["-k", keyword] if keyword else []

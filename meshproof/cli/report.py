@@ -12,6 +12,7 @@ from meshproof.core.errors import UsageError
 from meshproof.core.paths import at_home
 from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
+from meshproof.run.metrics_push import check_url, push_metrics
 from meshproof.store import loading, results_file
 from meshproof.store.folder import Folder
 
@@ -28,10 +29,17 @@ def command(
         str | None,
         typer.Option(metavar="NAME", help="Write only this node's evidence, for its vendor."),
     ] = None,
+    push: Annotated[
+        str | None,
+        typer.Option("--push-metrics", metavar="URL", help="A Pushgateway that gets the metrics."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the reports again from what a run left, and exit as the run did."""
+    check_url(push)
     if node is not None:
+        if push:
+            raise UsageError("--node writes no metrics. Give --push-metrics without it.")
         results = loading.read(source)
         write_evidence(results, source, node, out, as_json)
         raise typer.Exit(results.exit_code)
@@ -50,7 +58,9 @@ def command(
         clear(unless_it_holds=map(Path, source))  # a refusal must not cost the source
         clear()
         folder.write(results)
-        Terminal(as_json=as_json).conclude(results, folder.path)
+        terminal = Terminal(as_json=as_json)
+        push_metrics(results, push, terminal)
+        terminal.conclude(results, folder.path)
     raise typer.Exit(results.exit_code)
 
 

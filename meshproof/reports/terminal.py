@@ -149,6 +149,8 @@ class Terminal:
         self.console.print(Text.assemble(label, " ", line))
 
     def _list_nodes(self, others: Sequence[Node]) -> None:
+        if len({node.why for node in others}) < 2:  # the last line gives the one reason
+            return
         for node in others[:_MOST_NODES]:
             label = (f"{node.verdict.value:<10}", _NODE_STYLES[node.verdict])
             self.console.print(Text.assemble(label, one_line(f"{node.name}: {node.why}", 300)))

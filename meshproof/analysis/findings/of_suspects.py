@@ -110,7 +110,7 @@ class _Parts:
             return steps.for_link(seen, of_fleet)
         if suspect.kind in (SuspectKind.LINK, SuspectKind.NIC) and count > 1:
             return steps.for_switch(of_fleet)
-        return steps.for_suspect(seen, of_fleet)
+        return steps.for_suspect(seen, of_fleet, count)
 
     def _name(self, suspect: Suspect, seen: Observation) -> str:
         nodes, names = suspect.nodes, self._names

@@ -33,14 +33,15 @@ _OF_CPUS = {
 }
 _OF_ANY_PART = {
     FailureMode.CLUSTER: "Mend that on {node}, and qualify it again.",
-    FailureMode.LOST: _OUT_OF_SERVICE + "check its power, its network and its kernel log.",
+    FailureMode.LOST: _OUT_OF_SERVICE + "check its kernel log, power, network and memory limit.",
     FailureMode.CRASH: _KERNEL_LOG,
     FailureMode.HANG: _KERNEL_LOG,
     FailureMode.EXPECTATION: "Bring {node} into line with the others, or change --expect.",
 }
 _OF_PATHS = (FailureMode.WRONG_DATA, FailureMode.UNREACHABLE, FailureMode.SLOW_DATA)
+_SMALL_WORLD = 8  # nodes
 _QUALIFY = "meshproof qualify"
-_AGAIN = "meshproof qualify --previous results.json"
+_AGAIN = "meshproof qualify again"
 
 MEND_THE_NODE = _OUT_OF_SERVICE + "have its devices and the links between them checked."
 MEND_THE_NIC = "Check that NIC's cable and switch port, and replace the NIC if they are sound."
@@ -75,7 +76,7 @@ def is_of_network(seen: Observation) -> bool:
     return seen.metric in METRICS and METRICS[seen.metric].between_nodes
 
 
-def for_suspect(seen: Observation, of_fleet: bool) -> str:
+def for_suspect(seen: Observation, of_fleet: bool, nodes: int) -> str:
     """A fleet has tried other partners already, so it takes a longer test or a look."""
     if seen.mode is FailureMode.TIED_VOTE:
         return "Pull nothing yet. Run it again with one more like node, which breaks the tie."
@@ -83,12 +84,14 @@ def for_suspect(seen: Observation, of_fleet: bool) -> str:
         return f"Check its NICs, cables and switch ports, and then run {_AGAIN}."
     if seen.mode is FailureMode.EXPECTATION:
         return "Mend that or change --expect, and test again."
+    if of_fleet and nodes > _SMALL_WORLD:
+        return f"Pull nothing yet. Run {_AGAIN} with a small --max-world-nodes."
     return to_settle(of_fleet)
 
 
 def to_settle(of_fleet: bool) -> str:
     if of_fleet:
-        return f"Pull nothing yet. Test for longer, with {_AGAIN} --duration 3600."
+        return f"Pull nothing yet. Run {_AGAIN} for longer, as with --duration 3600."
     return f"Pull nothing yet. Run {_QUALIFY} on these nodes, which tries them in small groups."
 
 

@@ -56,7 +56,7 @@ class DeviceNames:
         for rank in sorted(self.ranks.keys() & ranks):
             by_node[self.ranks[rank].node].append(rank)
         names = [f"{node}, {self._several(node, own)}" for node, own in by_node.items()]
-        if unknown := set(ranks) - self.ranks.keys():
+        if unknown := [rank for rank in ranks if rank not in self.ranks]:
             names.append(name_ranks(unknown))
         return " and ".join(names) if len(names) <= 2 else some_of(by_node)
 

@@ -24,6 +24,25 @@ _CARRIED_PASSES = re.compile(rf"(\d{{1,9}}) nodes? {_CARRIED}")
 _ON_OTHER_TERMS = " under "
 _ODD_VERSION = re.compile(r"(torch|driver|nccl) is .* on .*, but .* on the rest")
 
+_LONGEST_WHY = 2000
+_AGAIN = re.compile(r"wrong in (\d{1,3}) of (\d{1,3}) more runs")
+_SUSPECTED = re.compile(
+    r"(?:in round \d+[^:]*: )?(?:(\S+::\S+): )?(?:slower than its peers: |slow: )?"
+    r"(.*?)(?: \(ranks? [\d, -]+\))?(?:, and \d+ more cases?)?",
+    re.DOTALL,
+)
+_MODES = {
+    "wrong_result": _AGAIN.pattern,
+    "expectation": r"(^|: )expect::",
+    "slow": r"^slow: |: slower than its peers: ",
+    "wrong_data": r": data arrives wrong (between|on most)",
+    "slow_data": r": slow (between|on most)",
+    "unreachable": r": no data gets through |\S+ and \S+ cannot connect: ",
+    "hang": r": ranks? [\d, -]+ (hung|never joined) ",
+    "crash": r": ranks? [\d, -]+ (raised|was killed|exited) ",
+    "lost": r"\S+ (went silent: |is cut off from |was killed|exited with)",
+}
+
 
 def upgrade_record(stored_name: str, record: Data) -> Data:
     """For old logs, and for the nodes of an old image."""
@@ -31,6 +50,8 @@ def upgrade_record(stored_name: str, record: Data) -> Data:
         return record | {"scopes": [_scope(case) for case in _items(record, "cases", str)]}
     if stored_name == "CaseEnded" and "injected" not in record:
         name = _text(record, "case").rpartition("+")[2]
+        for outcome in _items(record, "outcomes", dict):
+            _fill(outcome, {"recurrence": _recurrence(_text(outcome, "message"))})
         return record | {"injected": _injected(name, record)}
     return record
 
@@ -51,12 +72,35 @@ def upgrade_results(results: Data) -> Data:
     for node in _items(results, "nodes", dict):
         _fill(node, _node_fields(node, cases.get(f"nodes::{_text(node, 'name')}", {})))
         _fill(node, {"setup_caveats": of_setup if node.get("verdict") == "qualified" else []})
+    for suspect in _items(results, "suspects", dict):
+        _fill(suspect, {"observed": [_observed(suspect, cases)]})
     return results
 
 
 def carried_passes(caveats: tuple[str, ...]) -> int:
     """How many of a fleet's passes were those of --previous. Its nodes do not say which."""
     return sum(int(found[1]) for found in map(_CARRIED_PASSES.match, caveats) if found)
+
+
+def _observed(suspect: Data, cases: dict[str, Data]) -> Data:
+    why = _text(suspect, "why")[:_LONGEST_WHY]
+    found = _SUSPECTED.fullmatch(why)
+    case, text = found.groups("") if found else ("", why)
+    shared = suspect.get("kind") == "node" and len(_items(suspect, "nodes", str)) > 1
+    mode = next((mode for mode, words in _MODES.items() if re.search(words, why)), "failed_check")
+    if (
+        mode == "failed_check"
+        and suspect.get("kind") == "rank"
+        and cases.get(case, {}).get("relayed")
+    ):
+        mode = "saw_it_first"
+    named = {"mode": "unexplained" if shared else mode, "cases": [case] * bool(case)}
+    return named | {"text": text, "recurrence": _recurrence(why)}
+
+
+def _recurrence(message: str) -> Data | None:
+    found = _AGAIN.search(message)
+    return {"failed": 1 + int(found[1]), "tried": 1 + int(found[2])} if found else None
 
 
 def _case_fields(case: Data, results: Data) -> Data:

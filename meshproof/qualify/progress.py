@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
+from meshproof.analysis.findings import findings_of
 from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.records import Entry, NodesDiscovered
@@ -85,7 +86,7 @@ class Progress:
         elif not group_run.passed and self._bad <= _MOST_LINES:
             failed = group_run.results.verdict is Verdict.FAIL
             label, style = ("FAIL", "bold red") if failed else ("none", "yellow")
-            self._line(label, style, f"{nodes}: {group_run.why}")
+            self._line(label, style, f"{nodes}: {_what_went_wrong(group_run)}")
         tenth = 10 * self._ended // self._groups > 10 * (self._ended - 1) // self._groups
         if tenth and self._groups > _MOST_LINES:
             self._terminal.progress(self._count())
@@ -106,6 +107,13 @@ class Progress:
     def _count(self) -> str:
         ended = f"{self._ended} of {counted(self._groups, 'job')} ended"
         return f"round {self._round}: {ended}, {self._bad} without a pass"
+
+
+def _what_went_wrong(group_run: GroupRun) -> str:
+    """Without a next step, since later rounds may yet settle it."""
+    found = findings_of(group_run.results) if group_run.whole else []
+    of_parts = (f"{each.part}: {each.problem}" for each in found if each.ranks)
+    return next(of_parts, None) or group_run.names.in_text(group_run.why, ())
 
     def _line(self, label: str, style: str, text: str) -> None:
         self._terminal.console.print(Text.assemble((f"{label:<6}", style), one_line(text)))

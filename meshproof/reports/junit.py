@@ -27,7 +27,7 @@ def render(results: Results) -> str:
         families[case.family].append(_test_case(case, message, results, room))
     shown = any(case.status.is_failure or case.status is Status.NOT_RUN for case in results.cases)
     if results.verdict is not Verdict.PASS and not shown:
-        families["meshproof"].append(_whole_run(results))
+        families["meshproof"].append(_whole_run(results, found))
 
     root = ElementTree.Element("testsuites", name="meshproof")
     for family, cases in families.items():
@@ -79,10 +79,11 @@ def _test_case(case: Case, message: str, results: Results, room: int) -> TestCas
     return test
 
 
-def _whole_run(results: Results) -> TestCase:
+def _whole_run(results: Results, found: Sequence[Finding]) -> TestCase:
     test = TestCase("run", "meshproof", 0)
     text = printable("\n".join(dict.fromkeys([results.reason, *results.problems])))
-    test.add_error_info(one_line(results.reason), text, results.verdict.value)
+    message = _message([each for each in found if each.level.is_failure], results.reason)
+    test.add_error_info(message, text, results.verdict.value)
     return test
 
 

@@ -32,7 +32,7 @@ def render(results: Results) -> str:
     parts = [
         f"## meshproof: {results.verdict.value.upper()}",
         _findings([each for each in found if each.level.is_failure]),
-        literal(phrases.verdict_line(results, found), 1400),
+        _literal(phrases.verdict_line(results, found), 1400),
         _findings([each for each in found if not each.level.is_failure]),
         _totals(results),
         _table(("node", "verdict", "why"), nodes),
@@ -54,7 +54,7 @@ def _findings(found: Sequence[Finding]) -> str:
     for each in found[:_MOST_ROWS]:
         if sum(map(len, lines)) < _MOST_IN_A_TABLE:
             warning = "Warning: " * (each.level is Level.WARNING)
-            lines.append(f"- {warning}{literal(str(each), 1400)}")
+            lines.append(f"- {warning}{_literal(str(each), 1400)}")
     if rest := len(found) - len(lines):
         lines.append(f"- {rest} more in report.html.")
     return "\n".join(lines)
@@ -62,7 +62,7 @@ def _findings(found: Sequence[Finding]) -> str:
 
 def _totals(results: Results) -> str:
     parts = {
-        f"Run {literal(results.run)}": results.run,
+        f"Run {_literal(results.run)}": results.run,
         f"Nodes: {phrases.node_counts(results)}": results.nodes,
         f"Cases: {phrases.case_counts(results)}": results.check_cases,
         f"Tested for {units.duration(results.seconds_tested)}": results.seconds_tested,
@@ -75,7 +75,7 @@ def _comparison(results: Results) -> str:
     if not (compared := results.comparison):
         return ""
     rows = ((c.subject, c.old, c.new, "yes" if c.regression else "no") for c in compared.changes)
-    heading = f"Against the baseline: {literal(comparison_line(compared))}."
+    heading = f"Against the baseline: {_literal(comparison_line(compared))}."
     figures = ((*cells(each), "yes" if each.regression else "no") for each in compared.figures)
     parts = [
         heading,
@@ -98,13 +98,13 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads))]
     for row in every[:_MOST_ROWS]:
         if sum(map(len, lines)) < _MOST_IN_A_TABLE:
-            lines.append(f"| {' | '.join(map(literal, row))} |")
+            lines.append(f"| {' | '.join(map(_literal, row))} |")
     if rest := len(every) + 2 - len(lines):
         lines += ["", f"{rest} more in report.html."]
     return "\n".join(lines) if every else ""
 
 
-def literal(text: str, limit: int = _LONGEST_CELL) -> str:
+def _literal(text: str, limit: int = _LONGEST_CELL) -> str:
     """Text that no renderer takes for markup, a link or a table's edge."""
     escaped = re.sub(r"[\\`*_\[\]<>|&!~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", one_line(text, limit))
     return re.sub(r"^(\d*)([-+.)])(?!\d)", r"\1\\\2", escaped)

@@ -10,7 +10,7 @@ from meshproof.core.results import Node, Results
 from meshproof.core.serialization import from_data, to_data
 from meshproof.core.text import printable
 from meshproof.reports import reproducers
-from meshproof.reports.one_node import evidence, markdown
+from meshproof.reports.one_node import evidence, text
 from meshproof.reports.one_node.evidence import NodeEvidence
 from meshproof.reports.one_node.hiding import Hider
 from meshproof.store.node_log import NodeLog
@@ -34,13 +34,13 @@ def gather(
     _with_texts([own, lines], texts.append)
     redactor = Redactor({**environment, "": "\n".join(texts)})
 
-    def clean(text: str) -> str:
-        return hider.text(redactor.text(text))
+    def clean(said: str) -> str:
+        return hider.text(redactor.text(said))
 
     shown = from_data(NodeEvidence, _with_texts(own, clean) | {"verdict": node.verdict.value})
     printed = "".join(f"{_line(each)}\n" for each in _with_texts(lines, clean))
     return shown, [
-        _file("evidence.md", markdown.render(shown, _LOG * bool(printed)), markdown.HEADING),
+        _file("evidence.txt", text.render(shown, _LOG * bool(printed)), text.HEADING),
         _file("evidence.json", as_json(shown), r'\{\s*"node": .*"verdict": '),
         _file(_LOG, printed and _LOG_HEADING + printed, _LOG_HEADING),
         *(
@@ -68,8 +68,8 @@ def _line(line: Any) -> str:
     return printable(line) if isinstance(line, str) else f"{line[0]} {json.dumps(line[1])}"
 
 
-def _file(name: str, text: str, signature: str) -> Report:
-    return Report(name, _giving(text), signature.encode(), _giving(bool(text)))
+def _file(name: str, content: str, signature: str) -> Report:
+    return Report(name, _giving(content), signature.encode(), _giving(bool(content)))
 
 
 def _padded(scripts: list[str]) -> list[str]:

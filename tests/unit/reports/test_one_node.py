@@ -77,7 +77,7 @@ def test_the_evidence_has_the_nodes_own_and_nothing_of_another(run, source, tmp_
     files = files_in(out)
 
     assert ran.exit_code == 1
-    assert files.keys() == {"evidence.md", "evidence.json", "evidence.log", "reproduce-1.py"}
+    assert files.keys() == {"evidence.txt", "evidence.json", "evidence.log", "reproduce-1.py"}
     for word in (
         "gpu-1, GPU 1 (serial 77003): wrong",
         "77002",
@@ -85,8 +85,8 @@ def test_the_evidence_has_the_nodes_own_and_nothing_of_another(run, source, tmp_
         "2023-11-14",
         "10.0.0.11",
     ):
-        assert word in files["evidence.md"]
-    assert "\n    python reproduce-1.py\n" in files["evidence.md"]
+        assert word in files["evidence.txt"]
+    assert "\n    python reproduce-1.py\n" in files["evidence.txt"]
     assert files["reproduce-1.py"].endswith(" 1")
     assert "I am number 1" in files["evidence.log"]
     foreign = ("gpu-10", "gpu-1-b", "[1,10]", "10.0.0.10", "10.0.0.12", "fd00", "77000", "77005")
@@ -117,9 +117,9 @@ def test_one_nodes_evidence_replaces_anothers_and_no_users_file(run, tmp_path):
     ran = invoke("report", run, "--node=gpu-10", f"--out={out}", "--json")
     assert json.loads(ran.stdout)["node"] == "gpu-10"
     assert "reproduce-1.py" not in files_in(out)
-    (out / "evidence.md").write_text("mine")
+    (out / "evidence.txt").write_text("mine")
     assert "is in the way" in str(invoke("report", run, "--node=gpu-1", f"--out={out}").exception)
-    assert (out / "evidence.md").read_text() == "mine"
+    assert (out / "evidence.txt").read_text() == "mine"
 
 
 @pytest.mark.parametrize("stored", ["device-fault", "fleet-failed", "link-cut", "node-killed"])

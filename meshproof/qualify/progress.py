@@ -108,16 +108,16 @@ class Progress:
         ended = f"{self._ended} of {counted(self._groups, 'job')} ended"
         return f"round {self._round}: {ended}, {self._bad} without a pass"
 
-
-def _what_went_wrong(group_run: GroupRun) -> str:
-    """Without a next step, since later rounds may yet settle it."""
-    found = findings_of(group_run.results) if group_run.whole else []
-    of_parts = (f"{each.part}: {each.problem}" for each in found if each.ranks)
-    return next(of_parts, None) or group_run.names.in_text(group_run.why, ())
-
     def _line(self, label: str, style: str, text: str) -> None:
         self._terminal.console.print(Text.assemble((f"{label:<6}", style), one_line(text)))
 
     def _say(self, text: str) -> None:
         indent = text[: len(text) - len(text.lstrip())]
         self._terminal.console.print(Text(indent + one_line(text, 100_000)))
+
+
+def _what_went_wrong(group_run: GroupRun) -> str:
+    """Without a next step, since later rounds may yet settle it."""
+    found = findings_of(group_run.results) if group_run.whole else []
+    of_parts = (f"{each.part}: {each.problem}" for each in found if each.ranks)
+    return next(of_parts, None) or group_run.names.in_text(group_run.why, ())

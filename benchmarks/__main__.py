@@ -6,7 +6,10 @@ import importlib
 import os
 from pathlib import Path
 
-_LOCAL = ("profiles", "vote", "gate", "bandwidth", "scale", "large_log", "traffic", "recovery")
+_LOCAL = (
+    *("profiles", "vote", "gate", "bandwidth", "scale", "large_log", "traffic", "recovery"),
+    "history",
+)
 _ON_A_CLUSTER = ("pods", "fleet")
 
 

@@ -13,6 +13,7 @@ from meshproof.cli import (
     cleanup,
     compare,
     gate,
+    history,
     listing,
     preflight,
     qualify,
@@ -42,7 +43,7 @@ COMMANDS = {
         "attach": attach,
         "cleanup": cleanup,
     },
-    "Results": {"report": report, "compare": compare, "schema": schema},
+    "Results": {"report": report, "compare": compare, "history": history, "schema": schema},
 }
 
 

@@ -35,6 +35,11 @@ EXAMPLES = {
         "before and after an upgrade": "compare old/results.json results/results.json",
         "with a closer band": "compare old results --band bus_bandwidth=5%",
     },
+    "history": {
+        "every node": "history --history fleet.db",
+        "one node's runs and figures": "history gpu-17 --history fleet.db",
+        "take in stored results": "history --history fleet.db --add old/*/results.json",
+    },
     "schema": {"for a validator": "schema > results.schema.json"},
 }
 

@@ -24,6 +24,7 @@ from meshproof.reports import html
 from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.run.interrupts import Interrupts
+from meshproof.run.metrics_push import push_metrics
 from meshproof.run.monitor import RunMonitor
 from meshproof.run.recorder import Recorder, for_followed_nodes
 from meshproof.store.baseline import load_baseline
@@ -133,6 +134,7 @@ class _Run:
             self._stop()
         if history:
             self._warn_of_open_failures(history, results)
+        push_metrics(results, self._settings.output.push_metrics, self._terminal)
         self._terminal.conclude(results, self._folder.path)
         return results
 

@@ -90,10 +90,7 @@ class Folder:
                 with contextlib.suppress(OSError):
                     group.rmdir()
         if foreign:
-            raise UsageError(
-                f"{foreign[0]} is in the way, and meshproof did not write it or cannot remove "
-                "it. Move it, or choose another --out."
-            )
+            raise _in_the_way(foreign[0])
 
     def _holds(self, path: Path) -> bool:
         found = Path(os.path.realpath(at_home(path)))
@@ -164,6 +161,19 @@ class Folder:
                 _remove(partial)
         self._green = placed if results.verdict is Verdict.PASS else []
 
+    def put(self, name: str, signature: bytes, text: str) -> Path:
+        """One file that is no run's report. Raises UsageError if a user's file is in the way."""
+        file, partial = self.path / name, self.path / f".{name}.{os.getpid()}"
+        with self._writing():
+            with contextlib.suppress(FileNotFoundError), file.open("rb") as old:
+                if not re.match(signature, old.read(_HEAD_BYTES), re.DOTALL):
+                    raise _in_the_way(file)
+            try:
+                partial.write_text(text, encoding="utf-8")
+                return partial.replace(file)
+            finally:
+                _remove([partial])
+
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
@@ -172,6 +182,13 @@ class Folder:
             raise LaunchError(
                 f"cannot write to {self.path}: {error.strerror}. Mend that, or change --out."
             ) from error
+
+
+def _in_the_way(file: Path) -> UsageError:
+    return UsageError(
+        f"{file} is in the way, and meshproof did not write it or cannot remove it. Move it, or "
+        "choose another --out."
+    )
 
 
 def _remove(files: Iterable[Path]) -> None:

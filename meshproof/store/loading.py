@@ -51,7 +51,7 @@ class _Found:
 
 
 @contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
+def without_collection() -> Iterator[None]:
     """Records hold no cycles, and searching millions of them for some costs a third of the time."""
     gc.disable()
     try:
@@ -60,7 +60,7 @@ def _without_collection() -> Iterator[None]:
         gc.enable()
 
 
-@_without_collection()
+@without_collection()
 def read(names: Sequence[str]) -> Results:
     found = _Found()
     for name in names:

@@ -1,5 +1,6 @@
 """Devices by their serials: a failure follows one to another node, and a pass is for its parts."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -32,8 +33,12 @@ class Identity:
 
 
 def identity_of(rank: Rank) -> Identity:
+    return _identity(rank.facts.get("serial", ""), rank.facts.get("device_uuid", ""))
+
+
+@functools.cache
+def _identity(serial: str, uuid: str) -> Identity:
     """torch gives a UUID without the prefix that NVML gives it."""
-    serial, uuid = rank.facts.get("serial", ""), rank.facts.get("device_uuid", "")
     return Identity(_if_real(serial), _if_real(uuid.removeprefix("GPU-")))
 
 

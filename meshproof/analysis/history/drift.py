@@ -4,6 +4,7 @@ Each reading is taken as a share of what like devices had at that time with the 
 an upgrade that moves the whole fleet is no device's drift.
 """
 
+import operator
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,21 +34,22 @@ class Level:
     medians: Mapping[str, float]
 
 
-class Reading(NamedTuple):
-    time: str
-    conditions: int  # the same for the same software and length of test
-    value: float
-    peers: float
-
-
 class Series(NamedTuple):
-    """One metric of one device, in like tests."""
+    """One metric of one device, in like tests. Only the readings at both ends need be there."""
 
     node: str
     local_rank: int
     metric: str
     work: int  # the same for the same model, profile and sizes
-    readings: Sequence[Reading]  # the oldest first. All but those at both ends may be left out
+    # Each of these has an item for each reading, the oldest first.
+    times: Sequence[str]
+    conditions: Sequence[int]  # the same for the same software and length of test
+    values: Sequence[float]
+    peers: Sequence[float]
+
+    def joined(self, other: "Series") -> "Series":
+        readings = sorted((*zip(*self[4:], strict=True), *zip(*other[4:], strict=True)))
+        return Series(*self[:4], *zip(*readings, strict=True))
 
 
 def peers_of(levels: Sequence[Level]) -> list[Mapping[str, float]]:
@@ -70,13 +72,17 @@ def _weighted_median(metric: str, levels: Iterable[Level]) -> float:
 
 
 def drifting(every: Iterable[Series]) -> Iterator[tuple[Series, float]]:
-    """Each with its loss."""
-    alike = defaultdict(list)
+    """Each with its loss. A device is judged in the kind of test that it had last and enough of."""
+    latest: dict[tuple[str, int, str], Series] = {}
     for series in every:
-        if len(series.readings) >= 2 * WINDOW:
-            first, last = _shares(series.readings[:WINDOW]), _shares(series.readings[-WINDOW:])
-            if (before := _middle(first)) > 0:
-                alike[series.work, series.metric].append((series, 1 - _middle(last) / before))
+        if len(series.times) >= 2 * WINDOW:
+            other = latest.setdefault(series[:3], series)
+            if other.times[-1] < series.times[-1]:
+                latest[series[:3]] = series
+    alike = defaultdict(list)
+    for series in latest.values():
+        before, now = ends(_shares(series))
+        alike[series.work, series.metric].append((series, 1 - now / before))
     for found in alike.values():
         usual = statistics.median_low(loss for _, loss in found)
         scatter = statistics.median_low(abs(loss - usual) for _, loss in found)
@@ -84,25 +90,21 @@ def drifting(every: Iterable[Series]) -> Iterator[tuple[Series, float]]:
         yield from (each for each in found if each[1] > least and _is_no_noise(*each))
 
 
-def ends(series: Series) -> tuple[float, float]:
-    """What it measured at first, and of late."""
-    values = [each.value for each in series.readings]
-    return _middle(values[:WINDOW]), _middle(values[-WINDOW:])
+def ends(values: Sequence[float]) -> tuple[float, float]:
+    """The medians of the first readings and of the latest."""
+    return sorted(values[:WINDOW])[WINDOW // 2], sorted(values[-WINDOW:])[WINDOW // 2]
 
 
 def _is_no_noise(series: Series, loss: float) -> bool:
-    first, last = series.readings[:WINDOW], series.readings[-WINDOW:]
-    before, now = ends(series)
+    before, now = ends(series.values)
     # Peers that only seem faster, as when other nodes happen to be tested, prove nothing.
-    if len({each.conditions for each in (*first, *last)}) == 1 and now > before * (1 - loss / 2):
+    same_software = len({*series.conditions[:WINDOW], *series.conditions[-WINDOW:]}) == 1
+    if same_software and now > before * (1 - loss / 2):
         return False
-    steps = [abs(a - b) for window in (first, last) for a, b in pairwise(_shares(window))]
-    return loss * _middle(_shares(first)) > _OF_OWN_SCATTER * statistics.median(steps)
+    shares = _shares(series)
+    steps = [abs(a - b) for end in (shares[:WINDOW], shares[-WINDOW:]) for a, b in pairwise(end)]
+    return loss * ends(shares)[0] > _OF_OWN_SCATTER * statistics.median(steps)
 
 
-def _shares(readings: Sequence[Reading]) -> list[float]:
-    return [value / peers for _, _, value, peers in readings]
-
-
-def _middle(values: Iterable[float]) -> float:
-    return sorted(values)[WINDOW // 2]
+def _shares(series: Series) -> list[float]:
+    return list(map(operator.truediv, series.values, series.peers))

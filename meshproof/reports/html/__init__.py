@@ -20,11 +20,10 @@ from meshproof.store.report_file import Report
 _LOADER = jinja2.PackageLoader("meshproof.reports.html", "templates")
 
 
-@functools.cache
-def compiled() -> jinja2.Environment:
-    """This takes far longer than rendering, so a run has it done while its nodes start."""
+def templates_with(*more: jinja2.BaseLoader) -> jinja2.Environment:
+    """The report's templates and style, for another page too."""
     templates = jinja2.Environment(
-        loader=_LOADER,
+        loader=jinja2.ChoiceLoader([_LOADER, *more]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_as_text,
@@ -39,6 +38,13 @@ def compiled() -> jinja2.Environment:
         "one_line": text.one_line,
         "some_of": text.some_of,
     }
+    return templates
+
+
+@functools.cache
+def compiled() -> jinja2.Environment:
+    """This takes far longer than rendering, so a run has it done while its nodes start."""
+    templates = templates_with()
     for name in templates.list_templates(["jinja"]):
         templates.get_template(name)
     return templates

@@ -28,8 +28,7 @@ class Chart:
     def bandwidth_ticks(self) -> list[float]:
         """From 0, in round steps."""
         most = max(1e-9, *(max(points.values()) for points in self.series.values()))
-        decade = 10.0 ** math.floor(math.log10(most / 5))
-        step = next(decade * m for m in (1, 2, 5, 10, 20) if decade * m >= most / 5)
+        step = round_step(most)
         return [step * n for n in range(math.ceil(most / step) + 1)]
 
     def x(self, size: int) -> float:
@@ -39,6 +38,12 @@ class Chart:
 
     def y(self, bandwidth: float) -> float:
         return round(HEIGHT * (1 - bandwidth / self.bandwidth_ticks[-1]), 1)
+
+
+def round_step(span: float) -> float:
+    """One that covers the span in about five."""
+    decade = 10.0 ** math.floor(math.log10(span / 5))
+    return next(decade * m for m in (1, 2, 5, 10, 20) if decade * m >= span / 5)
 
 
 def of(results: Results) -> list[Chart]:

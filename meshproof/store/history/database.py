@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 from meshproof import __version__
 from meshproof.core.errors import UsageError
-from meshproof.core.serialization import from_data, to_data
+from meshproof.core.serialization import from_data
+from meshproof.store.loading import without_collection
 
 T = TypeVar("T")
 Database = sqlite3.Connection
@@ -65,7 +66,7 @@ CREATE TABLE failures (
     run TEXT NOT NULL, tested TEXT NOT NULL, verdict TEXT NOT NULL, why TEXT NOT NULL,
     ended TEXT NOT NULL,  -- a pass that began before this may not have come after the failure
     failure TEXT NOT NULL,  -- JSON
-    closed INTEGER REFERENCES runs  -- that cleared it, or found it again
+    closed INTEGER  -- the run that cleared it or found it again, or 0 if its node was forgotten
 );
 CREATE INDEX failures_by_run ON failures (run, tested, node);
 CREATE INDEX open_failures ON failures (id) WHERE closed IS NULL;
@@ -154,7 +155,8 @@ def _explained(path: Path, verb: str) -> Iterator[None]:
     try:
         if path.is_dir():
             raise UsageError(f"--history {path} is a folder. Name a file in it.")
-        yield
+        with without_collection():
+            yield
     except (OSError, sqlite3.OperationalError) as error:
         why = error.strerror if isinstance(error, OSError) else error
         raise UsageError(
@@ -169,7 +171,8 @@ def _explained(path: Path, verb: str) -> Iterator[None]:
 
 
 def dumped(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), default=to_data)
+    """As `to_data` would give it, and several times as fast."""
+    return json.dumps(value, separators=(",", ":"), default=vars)
 
 
 def loaded(kind: type[T], text: str) -> T:

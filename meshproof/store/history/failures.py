@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from meshproof.analysis.fleet import clearing, previous
-from meshproof.analysis.fleet.devices import Identity, found_faulty, holds
+from meshproof.analysis.fleet.devices import Identity, found_faulty, holds, identity_of
 from meshproof.analysis.fleet.speeds import SpeedBaseline
 from meshproof.analysis.history.standing import NodeFailure
 from meshproof.core.coverage import Coverage, OpenFailure
@@ -71,6 +71,14 @@ def still_open(database: Database) -> tuple[list[NodeFailure], list[FaultyDevice
             if each.device and (name := names[each.device])
         ],
     )
+
+
+def forget(database: Database, node: str, ranks: Sequence[Rank]) -> None:
+    """Those of the node, and of the devices that it was last seen with."""
+    devices = Devices(database)
+    held = [(node, devices.find(identity_of(rank))) for rank in ranks] or [(node, None)]
+    statement = "UPDATE failures SET closed = 0 WHERE closed IS NULL AND (node = ? OR device = ?)"
+    database.executemany(statement, held)
 
 
 class Update:

@@ -4,7 +4,7 @@ import json
 import statistics
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from meshproof.analysis.history.drift import (
@@ -12,7 +12,6 @@ from meshproof.analysis.history.drift import (
     OF_THE_DEVICE,
     WINDOW,
     Level,
-    Reading,
     Series,
     peers_of,
 )
@@ -113,26 +112,26 @@ class Figures:
         """With only the first and the last readings, so that the cost does not grow with time."""
         return self._series(None)
 
-    def whole(self, node: str) -> list[Series]:
-        return self._series(node)
+    def whole(self, nodes: Collection[str]) -> list[Series]:
+        return self._series(nodes) if nodes else []
 
-    def _series(self, only: str | None) -> list[Series]:
-        found: dict[tuple[str, int, str, int], list[Reading]] = defaultdict(list)
+    def _series(self, only: Collection[str] | None) -> list[Series]:
+        found: dict[tuple[str, int, str, int], Series] = {}
         for layout, node, work, columns in self._layouts:
-            if wanted := list(self._wanted(node, columns, only)):
-                rows = [
-                    (started, *self._peers[peers], struct.unpack(f"<{len(columns)}f", numbers))
-                    for started, peers, numbers in self._rows(layout, whole=only is not None)
-                ]
-                for column, name, local, metric in wanted:
-                    found[name, local, metric, work] += [
-                        Reading(started, conditions, values[column], medians[metric])
-                        for started, conditions, medians, values in rows
-                    ]
-        return [Series(*key, sorted(readings)) for key, readings in found.items()]
+            if not (wanted := list(self._wanted(node, columns, only))):
+                continue
+            times, groups, numbers = zip(*self._rows(layout, whole=only is not None), strict=True)
+            conditions, medians = zip(*(self._peers[group] for group in groups), strict=True)
+            peers = {m: [each[m] for each in medians] for m in {column[-1] for column in wanted}}
+            values = struct.unpack(f"<{len(columns) * len(times)}f", b"".join(numbers))
+            for column, name, local, metric in wanted:
+                key, own = (name, local, metric, work), values[column :: len(columns)]
+                series = Series(*key, times, conditions, own, peers[metric])
+                found[key] = found[key].joined(series) if key in found else series
+        return list(found.values())
 
     def _wanted(
-        self, node: str, columns: Sequence[_Column], only: str | None
+        self, node: str, columns: Sequence[_Column], only: Collection[str] | None
     ) -> Iterator[tuple[int, str, int, str]]:
         """Each column that is of a device in use, with where that is now."""
         now, keys = self._places.get(node, ()), _numbered({c[0]: c[1] for c in columns})
@@ -141,7 +140,7 @@ class Figures:
                 place = self._place_of.get(key)
             else:
                 place = (node, local) if local < len(now) and not now[local] else None
-            if not place or only not in (None, place[0]):
+            if not place or (only is not None and place[0] not in only):
                 continue
             if metric in OF_THE_DEVICE or (metric in OF_ITS_SLOT and place == (node, local)):
                 yield column, *place, metric
@@ -153,7 +152,7 @@ class Figures:
             self._database.execute(f"{_ROWS} {order} LIMIT {WINDOW}", (layout,)).fetchall()
             for order in ("ASC", "DESC")
         )
-        return first + [row for row in last if row not in first]
+        return first + [row for row in reversed(last) if row not in first]
 
 
 def _numbered(devices: Mapping[int, int | None]) -> dict[int, tuple[int, int] | None]:

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from meshproof.analysis import coverage
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.devices import Identity, identity_of
 from meshproof.analysis.history.standing import Latest
 from meshproof.core.coverage import Coverage
+from meshproof.core.errors import UsageError
 from meshproof.core.results import Node, NodeVerdict, Rank, Results
-from meshproof.core.text import in_order
+from meshproof.core.text import in_order, one_line, some_of
 from meshproof.store.history.database import Database, dumped, id_of, inserted, loaded
 from meshproof.store.history.devices import Devices
+
+_OF_A_RANK = {field.name for field in fields(Rank)}  # a later release may store more
 
 
 def latest(database: Database) -> list[Latest]:
@@ -25,11 +28,27 @@ def latest(database: Database) -> list[Latest]:
 
 
 def ranks_in(text: str) -> tuple[Rank, ...]:
-    return loaded(tuple[Rank, ...], text)
+    """Without a check of each fact's type, which would take most of a command's time."""
+    return tuple(Rank(**{k: v for k, v in r.items() if k in _OF_A_RANK}) for r in json.loads(text))
 
 
 def last_tested(database: Database) -> dict[str, str]:
     return dict(database.execute("SELECT name, tested FROM nodes WHERE tested != ''"))
+
+
+def require(database: Database, name: str) -> None:
+    names = sorted((each for (each,) in database.execute("SELECT name FROM nodes")), key=in_order)
+    if name not in names:
+        has = f"It has {some_of(names)}." if names else "It is empty."
+        raise UsageError(one_line(f"the history has no node called '{name}'. {has}"))
+
+
+def remove(database: Database, name: str) -> tuple[Rank, ...]:
+    """Its past runs stay. Returns the ranks that it had."""
+    require(database, name)
+    (ranks,) = database.execute("SELECT ranks FROM nodes WHERE name = ?", (name,)).fetchone()
+    database.execute("DELETE FROM nodes WHERE name = ?", (name,))
+    return ranks_in(ranks)
 
 
 def took_part(node: Node, results: Results, ranks: Sequence[Rank]) -> bool:
@@ -99,7 +118,7 @@ def _update(
     database.execute(
         "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            *(node.name, dumped(kept), json.dumps([vars(rank) for rank in ranks])),
+            *(node.name, dumped(kept), dumped(ranks)),
             *(when, tested, tried),
             *((run, dumped(_reached(node, results, ranks))) if passed else (None, None)),
         ),

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from meshproof.analysis.device_names import name_on_node
+from meshproof.analysis.device_names import name_on_node, serial_of
 from meshproof.analysis.fleet.devices import identity_of
 from meshproof.analysis.history import drift
 from meshproof.analysis.history.standing import standing
@@ -37,14 +37,7 @@ class Reader:
 
     @cached_property
     def drifts(self) -> list[Drift]:
-        """A drift in one kind of test counts until another kind has enough newer readings."""
-        newest: dict[tuple[str, int, str], drift.Series] = {}
-        for series in self.figures.ends():
-            if len(series.readings) >= 2 * drift.WINDOW:
-                other = newest.setdefault(series[:3], series)
-                if other.readings[-1].time < series.readings[-1].time:
-                    newest[series[:3]] = series
-        found = (self._drift(*each) for each in drift.drifting(newest.values()))
+        found = (self._drift(*each) for each in drift.drifting(self.figures.ends()))
         return sorted(found, key=lambda each: -each.loss)
 
     def part(self, node: str, local_rank: int) -> str:
@@ -52,10 +45,9 @@ class Reader:
 
     def _drift(self, series: drift.Series, loss: float) -> Drift:
         node, local_rank = series.node, series.local_rank
-        facts = self._latest[node].ranks[local_rank].facts
-        serial = facts.get("serial") or facts.get("device_uuid", "")
-        before, now = map(rounded, drift.ends(series))
+        serial = serial_of(self._latest[node].ranks[local_rank])
+        before, now = map(rounded, drift.ends(series.values))
         return Drift(
             *(node, local_rank, self.part(node, local_rank), serial, series.metric),
-            *(round(loss, 3), before, now, series.readings[0].time),
+            *(round(loss, 3), before, now, series.times[0]),
         )

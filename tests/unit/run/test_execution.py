@@ -5,14 +5,21 @@ from dataclasses import replace
 
 import pytest
 
+from meshproof.analysis.fleet import previous
+from meshproof.analysis.history_update import with_history
+from meshproof.analysis.record_set import RecordSet
+from meshproof.core.drift import Drift
 from meshproof.core.measurements import MATMUL, Measurements, Reading
-from meshproof.core.records import CaseEnded, RankStatus, encode
+from meshproof.core.records import RUNNER, CaseEnded, Entry, HistoryUpdated, RankStatus, encode
 from meshproof.launchers.events import Created, Line
 from meshproof.launchers.registry import LAUNCHERS
 from meshproof.reports.terminal import Terminal
 from meshproof.run.execution import run
+from meshproof.store import loading
+from meshproof.store.history import History
 from tests.settings import load
 from tests.streams import on_ranks, whole_run
+from tests.synthetic import healthy
 
 WAIVER = {"case": "a", "reason": "known"}
 
@@ -102,3 +109,28 @@ def test_the_terminal_shows_a_waived_case_as_the_reports_do(replay, capsys, expi
     replay(failing, waivers=[WAIVER | {"expires": expires}])
     lines = capsys.readouterr().out.splitlines()
     assert next(line.split()[0] for line in lines if "a::b" in line) == label
+
+
+def test_a_run_is_kept_and_its_logs_give_its_drifts(replay, tmp_path, monkeypatch):
+    drift = Drift("gpu-0", 0, "GPU 0", "", MATMUL, 0.1, 100.0, 90.0, "2026-12-01T00:00:00+00:00")
+    path = tmp_path / "history.db"
+    monkeypatch.setattr(History, "drifts", lambda _: [drift, replace(drift, node="other")])
+    results, _ = replay(with_a_straggler(), fail_fast=True, history=path)
+    assert previous.known(History(path).earlier())["gpu-0"].verdict.value == "failed"
+    assert results.drifts == (drift,)
+    assert loading.read([str(tmp_path / "logs")]) == results
+
+
+def test_a_run_that_goes_on_is_left_for_attach_to_keep(replay, tmp_path):
+    path = tmp_path / "history.db"
+    results, _ = replay(whole_run({"a::b": []}), on="slurm", history=path)
+    assert f"--history={path}" in results.reason
+    assert History(path).earlier() is None
+
+
+def test_a_pass_that_cannot_be_kept_is_incomplete():
+    updated = HistoryUpdated(problem="the disk is full")
+    record_set = RecordSet()
+    record_set.add(Entry("r", RUNNER, 0, updated))
+    results = with_history(healthy(), record_set)
+    assert (results.exit_code, results.reason) == (3, updated.problem)

@@ -1,0 +1,1 @@
+"""What `meshproof history` prints, and its page."""

@@ -167,7 +167,7 @@ def _with_devices_seen(
     if not earlier:
         return None, {}
     seen = {name: ranks for run in evidence.group_runs for name, ranks in run.ranks.items()}
-    now = devices.with_faulty_devices(earlier, seen)
+    now = devices.with_faulty_devices(devices.without_removed(earlier, seen), seen)
     overruled = previous.proven(earlier) - previous.proven(now)
     stale = dict.fromkeys(overruled, "it has a device that failed in another node")
     return now, stale | devices.with_other_parts(earlier, seen)

@@ -28,6 +28,10 @@ class Identity:
             return self.serial == other.serial
         return bool(self.uuid) and self.uuid == other.uuid
 
+    def is_other(self, other: "Identity") -> bool:
+        """Whether the two are known to differ."""
+        return bool(self and other) and not self.is_same(other)
+
     def __str__(self) -> str:
         return f"serial {self.serial}" if self.serial else f"UUID {self.uuid}"
 
@@ -111,6 +115,18 @@ def _holding(node: Node, device: FaultyDevice) -> Node:
     checks = ", ".join(device.failure.checks)
     why = f"its device with {Identity(device.serial, device.uuid)} failed {checks} in another node"
     return previous.overruled(node, replace(found, why=why))
+
+
+def without_removed(earlier: Results, seen: Mapping[str, Sequence[Rank]]) -> Results:
+    """Without the suspects that name a device which is gone, or they would blame its successor."""
+    removed = {
+        old.rank
+        for name, ranks in ranks_by_node(earlier).items()
+        for old, new in zip(ranks, seen.get(name, ()), strict=False)
+        if identity_of(old).is_other(identity_of(new))
+    }
+    kept = (each for each in earlier.suspects if removed.isdisjoint(each.ranks))
+    return replace(earlier, suspects=tuple(kept))
 
 
 def with_other_parts(earlier: Results, seen: Mapping[str, Sequence[Rank]]) -> dict[str, str]:

@@ -49,6 +49,10 @@ CREATE TABLE verdicts (  -- those that a run reached itself
 CREATE TABLE findings (
     run INTEGER NOT NULL REFERENCES runs, node TEXT NOT NULL, finding TEXT NOT NULL
 );
+CREATE TABLE suspects (
+    run INTEGER NOT NULL REFERENCES runs, suspect TEXT NOT NULL,  -- JSON
+    places TEXT NOT NULL  -- JSON: [node, local rank, serial and UUID] of each of its ranks
+);
 CREATE TABLE nodes (
     name TEXT PRIMARY KEY,
     latest TEXT NOT NULL,  -- JSON: its latest verdict, which an open failure overrules

@@ -4,12 +4,11 @@ import hashlib
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from meshproof.analysis.findings import findings_of
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.open_failures import checks_run, ranks_by_node
 from meshproof.core import legacy
 from meshproof.core.results import Node, NodeVerdict, Results
-from meshproof.store.history import failures, figures, nodes
+from meshproof.store.history import failures, figures, findings, nodes
 from meshproof.store.history.database import Database, dumped, found, inserted, loaded
 from meshproof.store.history.devices import Devices
 
@@ -40,12 +39,9 @@ def add(database: Database, results: Results, ended: datetime | None) -> bool:
     ran = {"checks": dumped(sorted(checks_run(results))), "worlds": dumped(worlds)}
     run = inserted(database, "runs", **key, **outcome, **ran)
     ranks, devices = ranks_by_node(results), Devices(database)
-    judged = {node.name for node in results.nodes if previous.is_fresh(node, results)}
     nodes.add(database, run, results, ranks, devices)
     failures.Update(database, run, results, ranks, devices).apply(_end(results, ended))
-    for finding in findings_of(results):
-        for name in judged.intersection(finding.nodes) if finding.level.is_failure else ():
-            inserted(database, "findings", run=run, node=name, finding=str(finding))
+    findings.add(database, run, results)
     measured = {n.name: ranks.get(n.name, ()) for n in results.nodes if _was_measured(n, results)}
     figures.add(database, run, results, measured, devices)
     return True

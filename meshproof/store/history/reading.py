@@ -1,5 +1,6 @@
 """What a history says, all from one transaction."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from meshproof.analysis.device_names import name_on_node, serial_of
@@ -9,7 +10,7 @@ from meshproof.analysis.history.standing import standing
 from meshproof.core.drift import Drift
 from meshproof.core.results import Results
 from meshproof.core.stragglers import rounded
-from meshproof.store.history import failures, nodes
+from meshproof.store.history import failures, findings, nodes
 from meshproof.store.history.database import Database
 from meshproof.store.history.devices import Devices
 from meshproof.store.history.figures import Figures
@@ -22,7 +23,8 @@ class Reader:
 
     @cached_property
     def standing(self) -> Results:
-        return standing(list(self._latest.values()), *failures.still_open(self._database))
+        found = standing(list(self._latest.values()), *failures.still_open(self._database))
+        return replace(found, suspects=tuple(findings.suspects(self._database, found)))
 
     @cached_property
     def devices(self) -> Devices:

@@ -17,7 +17,7 @@ from meshproof.analysis.history.overview import (
     Trends,
 )
 from meshproof.core.results import NodeVerdict
-from meshproof.store.history import nodes
+from meshproof.store.history import findings, nodes
 from meshproof.store.history.database import Database
 from meshproof.store.history.reading import Reader
 
@@ -74,10 +74,12 @@ class Summary:
             f"SELECT node, count(*), sum({_IS_BAD}), max(started) FROM {_VERDICTS} GROUP BY node"
         )
         counts, tested = {name: rest for name, *rest in rows}, nodes.last_tested(self._database)
+        told = findings.of_verdicts(self._database)
         for node in self._reader.standing.nodes:
             runs, failures, last = counts.get(node.name, (0, 0, ""))
             when = node.tested or last or tested.get(node.name, "")
             why = "" if node.verdict is NodeVerdict.QUALIFIED else (node.carried_from or node).why
+            why = told.get((node.name, node.run, node.tested), why)
             yield NodeSummary(node.name, node.verdict, when, runs, failures, why, max(last, when))
 
     def _nodes_at_fault(self, summaries: list[NodeSummary]) -> Iterator[Offender]:
@@ -115,16 +117,16 @@ class Summary:
             yield from overview.swaps(node, each)
 
     def _runs(self, node: str) -> Iterator[NodeRun]:
-        findings = defaultdict(list)
+        told_in = defaultdict(list)
         statement = "SELECT run, finding FROM findings WHERE node = ?"
         for run, finding in self._database.execute(statement, (node,)):
-            findings[run].append(finding)
+            told_in[run].append(finding)
         for run, name, started, verdict, why in self._database.execute(
             f"SELECT run, name, started, verdicts.verdict, why FROM {_VERDICTS} WHERE node = ?"
             " ORDER BY started DESC, run DESC",
             (node,),
         ):
-            told = findings[run] or filter(None, [why])
+            told = told_in[run] or filter(None, [why])
             yield NodeRun(name, started, NodeVerdict(verdict), tuple(told))
 
     def _recent(self) -> dict[str, list[tuple[str, NodeVerdict]]]:

@@ -148,6 +148,12 @@ INSERT INTO "settings" VALUES(2,'{"software":["",null,null,null,null,null,null,n
 INSERT INTO "settings" VALUES(3,'{"model":"Example 80GB","ranks_per_node":3,"profile":"standard","max_bytes":0}');
 INSERT INTO "settings" VALUES(4,'{"software":["sha256:0f","2.13.0","580.65","13.0","nccl","2.29.3","ib",null],"variables":[],"repeats":0,"seconds":0.0}');
 INSERT INTO "settings" VALUES(5,'{"software":["sha256:0f","2.14.0","580.65","13.0","nccl","2.29.3","ib",null],"variables":[],"repeats":0,"seconds":0.0}');
+CREATE TABLE suspects (
+    run INTEGER NOT NULL REFERENCES runs, suspect TEXT NOT NULL,  -- JSON
+    places TEXT NOT NULL  -- JSON: [node, local rank, serial and UUID] of each of its ranks
+);
+INSERT INTO "suspects" VALUES(2,'{"kind":"rank","nodes":["n1"],"ranks":[2],"why":"in round 1: device::test_matmul[float32]: wrong","observed":[{"mode":"failed_check","cases":["device::test_matmul[float32]"],"text":"wrong","node":"n1","local_rank":0,"location":null,"recurrence":null,"seed":0,"metric":"","limit":null,"permanent":false}]}','[["n1",0,{"serial":"S-n1","uuid":""}]]');
+INSERT INTO "suspects" VALUES(3,'{"kind":"rank","nodes":["n1"],"ranks":[2],"why":"device::test_matmul[float32]: wrong (rank 2)","observed":[{"mode":"failed_check","cases":["device::test_matmul[float32]"],"text":"wrong","node":"n1","local_rank":0,"location":null,"recurrence":null,"seed":0,"metric":"","limit":null,"permanent":false}]}','[["n1",0,{"serial":"S-n1","uuid":""}]]');
 CREATE TABLE verdicts (  -- those that a run reached itself
     run INTEGER NOT NULL REFERENCES runs, node TEXT NOT NULL, verdict TEXT NOT NULL,
     why TEXT NOT NULL,  -- empty for a pass

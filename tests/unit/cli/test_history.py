@@ -40,7 +40,7 @@ def test_results_are_taken_in_once_in_the_order_of_their_runs(history):
     ]
     alone = history("node1")
     assert "node0" not in alone
-    assert "wrong arithmetic" in alone
+    assert "Take node1 out of service" in alone
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.simulation import CASES, DEVICE, SPEED, TRAINING, Fault
+from meshproof.analysis.findings import findings_of
 from meshproof.core.records import Waiver
 from meshproof.store import loading
 from meshproof.store.history import History
@@ -136,6 +137,16 @@ def test_a_failure_follows_its_device_to_another_node(nights, first, command):
     assert nights.qualify(asked=BURN_IN).exit_code == 0
     assert nights.verdict("n2") == "qualified"
     assert not nights.history.earlier().faulty_devices
+
+
+@EITHER
+def test_a_later_report_names_the_device_until_it_is_taken_out(nights, command):
+    getattr(nights, command)(faults=WRONG, asked=BURN_IN)
+    for _ in range(2):
+        assert findings_of(nights.qualify())[0].part == "n1, GPU 0 (serial S-n1)"
+    nights.serials["n1"] = "new"
+    for _ in range(2):
+        assert findings_of(nights.qualify())[0].part == "n1"
 
 
 def test_a_device_is_followed_through_previous_too(nights):

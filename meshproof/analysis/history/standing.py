@@ -39,7 +39,12 @@ def standing(
     against = defaultdict(list)
     for each in failures:
         against[each.node].append(each)
-    lost = _lost_devices(latest)
+    moved = _moved(latest)
+    lost = {
+        name: f"since its pass, the device with {devices.identity_of(rank)} has left it"
+        for name, ranks in moved.items()
+        for rank in ranks
+    }
     nodes = (_node(each.node, against[each.node.name], lost) for each in latest)
     ranks = (rank for each in latest for rank in each.ranks)
     results = Results(
@@ -49,7 +54,8 @@ def standing(
         of_fleet=True,
         faulty_devices=tuple(faulty),
     )
-    return devices.with_faulty_devices(results, {each.node.name: each.ranks for each in latest})
+    held = {e.node.name: [r for r in e.ranks if r not in moved[e.node.name]] for e in latest}
+    return devices.with_faulty_devices(results, held)
 
 
 def _node(node: Node, against: Sequence[NodeFailure], lost: Mapping[str, str]) -> Node:
@@ -74,15 +80,17 @@ def _node(node: Node, against: Sequence[NodeFailure], lost: Mapping[str, str]) -
     return replace(untested, warnings=node.warnings)
 
 
-def _lost_devices(latest: Sequence[Latest]) -> dict[str, str]:
-    """The nodes with a device that has since been seen in another."""
-    held = [(each, devices.identity_of(rank)) for each in latest for rank in each.ranks]
+def _moved(latest: Sequence[Latest]) -> dict[str, list[Rank]]:
+    """For each node, the ranks whose device has since been seen in another."""
     last_seen: dict[str, str] = {}
-    for each, identity in held:
-        for key in filter(None, (identity.serial, identity.uuid)):
-            last_seen[key] = max(each.seen, last_seen.get(key, ""))
+    for each in sorted(latest, key=lambda each: each.seen):
+        last_seen.update((name, each.seen) for rank in each.ranks for name in _names(rank))
     return {
-        each.node.name: f"it had qualified, but its device with {identity} is now in another node"
-        for each, identity in held
-        if any(last_seen.get(key, "") > each.seen for key in (identity.serial, identity.uuid))
+        each.node.name: [r for r in each.ranks if any(last_seen[n] > each.seen for n in _names(r))]
+        for each in latest
     }
+
+
+def _names(rank: Rank) -> Iterable[str]:
+    identity = devices.identity_of(rank)
+    return filter(None, (identity.serial, identity.uuid))

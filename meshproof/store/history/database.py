@@ -57,6 +57,7 @@ CREATE TABLE nodes (
     name TEXT PRIMARY KEY,
     latest TEXT NOT NULL,  -- JSON: its latest verdict, which an open failure overrules
     ranks TEXT NOT NULL,  -- JSON
+    seen TEXT NOT NULL,  -- when it had those
     judged TEXT NOT NULL,  -- when the run of `latest` started
     tested TEXT NOT NULL,  -- the same, of its last verdict other than untested
     tried TEXT NOT NULL,  -- and of the last run that took it, and reached none

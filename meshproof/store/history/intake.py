@@ -42,15 +42,10 @@ def add(database: Database, results: Results, ended: datetime | None) -> bool:
     nodes.add(database, run, results, ranks, devices)
     failures.Update(database, run, results, ranks, devices).apply(_end(results, ended))
     findings.add(database, run, results)
-    measured = {n.name: ranks.get(n.name, ()) for n in results.nodes if _was_measured(n, results)}
+    tested = (node.name for node in results.nodes if nodes.was_measured(node, results))
+    measured = {name: ranks.get(name, ()) for name in tested}
     figures.add(database, run, results, measured, devices)
     return True
-
-
-def _was_measured(node: Node, results: Results) -> bool:
-    """A node that the cluster itself calls bad has an earlier run's ranks, and no coverage."""
-    ran = node.coverage or node.verdict is NodeVerdict.QUALIFIED
-    return not results.of_fleet or bool(ran and previous.is_fresh(node, results))
 
 
 def _end(results: Results, ended: datetime | None) -> str:

@@ -19,10 +19,10 @@ _OF_A_RANK = {field.name for field in fields(Rank)}  # a later release may store
 
 
 def latest(database: Database) -> list[Latest]:
-    rows = database.execute("SELECT latest, ranks, judged, tried FROM nodes")
+    rows = database.execute("SELECT latest, ranks, seen, tried FROM nodes")
     found = (
-        Latest(replace(loaded(Node, node), tried=tried), ranks_in(ranks), judged)
-        for node, ranks, judged, tried in rows
+        Latest(replace(loaded(Node, node), tried=tried), ranks_in(ranks), seen)
+        for node, ranks, seen, tried in rows
     )
     return sorted(found, key=lambda each: in_order(each.node.name))
 
@@ -61,6 +61,12 @@ def took_part(node: Node, results: Results, ranks: Sequence[Rank]) -> bool:
     return was_due or (node.tried == results.started and previous.is_bad(node))
 
 
+def was_measured(node: Node, results: Results) -> bool:
+    """A node that the cluster itself calls bad has an earlier run's ranks, and no coverage."""
+    ran = node.coverage or node.verdict is NodeVerdict.QUALIFIED
+    return not results.of_fleet or bool(ran and previous.is_fresh(node, results))
+
+
 def add(
     database: Database,
     run: int,
@@ -94,12 +100,14 @@ def _update(
     database: Database, run: int, results: Results, node: Node, ranks: Sequence[Rank]
 ) -> None:
     """Runs may come in any order, and each may carry verdicts that are long out of date."""
-    statement = "SELECT judged, tested, tried, latest, ranks FROM nodes WHERE name = ?"
+    statement = "SELECT judged, tested, tried, seen, latest, ranks FROM nodes WHERE name = ?"
     row = database.execute(statement, (node.name,)).fetchone()
-    judged, tested, tried, stored, stored_ranks = row or ("",) * 5
+    judged, tested, tried, seen, stored, stored_ranks = row or ("",) * 6
     fresh, took = previous.is_fresh(node, results), took_part(node, results, ranks)
-    if not took and stored and node.verdict is not NodeVerdict.QUALIFIED:
-        took = not _devices_in(ranks) <= _devices_in(ranks_in(stored_ranks))
+    measured = was_measured(node, results)
+    if not measured and stored and node.verdict is not NodeVerdict.QUALIFIED:
+        measured = not _devices_in(ranks) <= _devices_in(ranks_in(stored_ranks))
+        took = took or measured
     tested, tried = max(tested, node.tested), max(tried, node.tried)
     when = results.started if took else node.tested
     is_news = not stored or when > judged or (took and when == judged)
@@ -116,10 +124,10 @@ def _update(
     passed = fresh and node.verdict is NodeVerdict.QUALIFIED
     kept = replace(node, deferred=None, quarantined=False, open_failures=())
     database.execute(
-        "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(node.name, dumped(kept), dumped(ranks)),
-            *(when, tested, tried),
+            *(when if measured or not took else seen, when, tested, tried),
             *((run, dumped(_reached(node, results, ranks))) if passed else (None, None)),
         ),
     )

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.simulation import CASES, DEVICE, SPEED, TRAINING, Fault
 from meshproof.analysis.findings import findings_of
-from meshproof.core.records import Waiver
+from meshproof.core.records import FleetNode, Waiver
 from meshproof.store import loading
 from meshproof.store.history import History
 from tests.histories import BURN_IN, Nights, verdicts
@@ -160,7 +160,12 @@ def test_a_pass_does_not_stand_once_a_device_is_seen_elsewhere(nights):
     nights.serials["n0"], nights.members = "S-n3", nights.members[:2]
     nights.run()
     assert (nights.verdict("n0"), nights.verdict("n3")) == ("qualified", "untested")
-    assert "S-n3 is now in another node" in nights.node("n3").why
+    assert "S-n3 has left it" in nights.node("n3").why
+    nights.members = [*nights.members, FleetNode("n3", obstacle="it is cordoned")]
+    nights.qualify()
+    assert nights.verdict("n0") == "qualified"
+    nights.qualify(faults={"n0": Fault("wrong")}, retest=True)
+    assert (nights.verdict("n0"), nights.verdict("n3")) == ("failed", "untested")
 
 
 def test_a_partner_that_has_other_devices_is_judged_anew(nights):

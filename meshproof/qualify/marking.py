@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from meshproof.analysis.findings import findings_of
 from meshproof.analysis.fleet import quarantine
 from meshproof.analysis.fleet.labels import Label
 from meshproof.analysis.fleet.quarantine import Standing
@@ -49,8 +50,12 @@ class Marking:
         except LaunchError as error:
             kept = tuple(filter(quarantine.marks(self._before).__contains__, listed))
             return QuarantineApplied(kept=kept, remarks=(f"no quarantine was changed: {error}",))
+        gravest_last = (each for each in findings_of(results)[::-1] if each.level.is_failure)
+        reasons = {name: str(each) for each in gravest_last for name in each.nodes}
         fleet = now.keys() & {*listed, *known}
-        decision = quarantine.decide(results, members, fleet, self._before, now, self._most)
+        decision = quarantine.decide(
+            results, members, fleet, self._before, now, self._most, reasons
+        )
         done, errors = [], []
         # Lifts come first, and one that fails ends it, since the limit has counted on them.
         for name, mark in (dict.fromkeys(decision.lift) | decision.mark).items():

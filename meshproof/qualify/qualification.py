@@ -42,6 +42,7 @@ from meshproof.reports.registry import REPORTS
 from meshproof.reports.terminal import Terminal
 from meshproof.run.execution import run_name
 from meshproof.run.interrupts import Interrupted, Interrupts
+from meshproof.run.metrics_push import push_metrics
 from meshproof.run.recorder import Recorder
 from meshproof.store.baseline import load_baseline
 from meshproof.store.folder import Folder
@@ -105,6 +106,7 @@ class Qualification:
             folder.write(results)
             if self._settings.fleet.label:
                 self._label(results)
+            push_metrics(results, settings.output.push_metrics, self._terminal)
             self._terminal.conclude(results, folder.path)
         return results
 

@@ -58,7 +58,7 @@ def test_a_node_goes_bad_stays_out_and_returns(runs, node_names, kubectl, tmp_pa
         assert (nodes, node(bad)["spec"]["taints"]) == (others | {bad: "failed"}, [THEIRS, OURS])
         mark = json.loads(node(bad)["metadata"]["annotations"]["meshproof/quarantine"])
         assert (mark["run"], mark["tested"]) == (ran.results["run"], ran.results["started"])
-        assert "test_matmul" in mark["why"]
+        assert mark["why"].startswith(bad)
 
         ran, nodes = night(1)  # the mark alone knows of the failure
         assert "not cleared: it has not passed with --repeat 2" in ran.case(bad)["message"]

@@ -39,8 +39,7 @@ def test_a_node_goes_bad_stays_out_and_returns(slurm):
     assert nodes == others | {bad: "failed"}
     state, _, reason = marked = shown(bad)
     assert state == "drained"
-    assert reason.startswith(f"meshproof {ran.results['run']} {ran.results['started']}: ")
-    assert "test_matmul" in reason
+    assert reason.startswith(f"meshproof {ran.results['run']} {ran.results['started']}: {bad}")
 
     ran, _ = night(1)  # the mark alone knows of the failure
     assert "not cleared: it has not passed with --repeat 2" in ran.case(bad)["message"]

@@ -40,13 +40,16 @@ def decide(
     before: Mapping[str, Standing],
     now: Mapping[str, Standing],
     most: int | None,
+    reasons: Mapping[str, str],
 ) -> Decision:
     """The results must have heeded the marks of `before`, which is the run's start.
 
-    Only `members` change. The limit is on the marks of the whole `fleet`, old and new."""
+    Only `members` change. The limit is on the marks of the whole `fleet`, old and new.
+    `reasons` say more plainly than a node's `why` what is wrong with it."""
     old, current = marks(before), marks(now)
     new, renewed, lift, held, waived = {}, {}, [], [], []
-    for node in (node for node in results.nodes if node.name in members and node.name in now):
+    told = (replace(node, why=reasons.get(node.name, node.why)) for node in results.nodes)
+    for node in (node for node in told if node.name in members and node.name in now):
         name = node.name
         stored = labels.read(name, current.get(name))
         unchanged = current.get(name) == old.get(name)

@@ -35,7 +35,7 @@ def test_marks_keep_to_their_rules():
         now = before | {name: draw_standing(dice, name) for name in names if dice.random() < 0.1}
         members, most = {n for n in names if dice.random() < 0.9}, dice.choice([None, None, 0, 3])
         results = Results(SCHEMA, "now", Verdict.FAIL, "", nodes=tuple(nodes.values()))
-        decision = quarantine.decide(results, members, names, before, now, most)
+        decision = quarantine.decide(results, members, names, before, now, most, {})
 
         ours = {name for name in members if not now[name].held}
         steady = {name for name in ours if before[name].mark == now[name].mark}

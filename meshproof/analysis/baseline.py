@@ -9,7 +9,7 @@ from meshproof.core.text import counted, one_line, printable
 
 CASE = "baseline::no_regression"
 HEADS = ("figure", "before", "after", "unit", "change", "band")
-SAME_ENVIRONMENT = "nothing changed in the environment: the same versions and settings"
+SAME_ENVIRONMENT = "nothing changed in the environment, as far as the two runs record it"
 
 _ABSENT = "-"
 

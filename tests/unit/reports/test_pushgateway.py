@@ -16,16 +16,18 @@ from rich.console import Console
 
 from meshproof.config import pushgateway
 from meshproof.core.drift import Drift
-from meshproof.core.errors import UsageError
+from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.measurements import MATMUL
 from meshproof.core.results import Node, NodeVerdict, Rank
 from meshproof.launchers.command import run_again
+from meshproof.launchers.local import LocalPool
+from meshproof.launchers.registry import LAUNCHERS
 from meshproof.reports.metrics import NODE_TESTED, RUN_VERDICT
 from meshproof.reports.terminal import Terminal
 from meshproof.run.metrics_push import push_metrics
 from tests.prometheus import RULES, samples, serving, verdicts
 from tests.settings import load
-from tests.stored.observe import invoke
+from tests.stored.observe import RELEASE, invoke
 from tests.support import eventually
 from tests.synthetic import as_fleet, faulty, healthy
 
@@ -243,6 +245,24 @@ def test_the_url_reaches_no_manifest_and_no_command(on):
     assert rendered.exit_code == 0, rendered.exception
     again = " ".join(run_again(load({"on": on, "push_metrics": url}), of_fleet=True))
     assert "9091" not in rendered.stdout + again
+
+
+@pytest.mark.parametrize("status", [200, 500])
+@pytest.mark.parametrize(("command", "code"), [("run", 3), ("qualify", 3), ("report", 0)])
+def test_each_command_pushes_and_keeps_its_exit_code(command, code, status, tmp_path, monkeypatch):
+    def fail(*_):
+        raise LaunchError("no node can start")
+
+    monkeypatch.setattr(LAUNCHERS["local"], "launch", fail)
+    monkeypatch.setattr(LocalPool, "discover", fail)
+    given = [RELEASE / "qualify"] if command == "report" else ["--device=cpu", "--on=local"]
+    with proxy({"GET": 200, "PUT": status}) as (address, seen):
+        flags = (f"--out={tmp_path}", f"--push-metrics=http://{LOGIN}{address}")
+        ran = invoke(command, *given, *flags)
+    assert (ran.exit_code, seen[-1][0]) == (code, "PUT")
+    assert ("warning: the push" in ran.output) is (status == 500)
+    written = [file.read_text() for file in tmp_path.rglob("*") if file.is_file()]
+    assert not any("made%2F" in text or PASSWORD in text for text in (ran.output, *written))
 
 
 def test_prometheus_scrapes_the_gateway_and_raises_the_alerts(gateway, servers):

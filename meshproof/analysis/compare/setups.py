@@ -38,7 +38,8 @@ def _fall_to_sockets(before: _Spread, after: _Spread) -> Change | None:
     had_rdma, had_sockets = _nodes(before, sockets=False), _nodes(before, sockets=True)
     has_rdma, has_sockets = _nodes(after, sockets=False), _nodes(after, sockets=True)
     plain = had_rdma and not (had_sockets and has_rdma)
-    fallen = [n for n in has_sockets if n not in had_sockets and (plain or n in had_rdma)]
+    new = {n for n in has_sockets if n not in had_sockets and (plain or n in had_rdma)}
+    fallen = [n for n in has_sockets if n in new or (n in had_rdma and n not in has_rdma)]
     if not fallen:
         return None
     was = some_of(sorted(value for value in before if not is_sockets(value)))

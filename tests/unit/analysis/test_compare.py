@@ -331,6 +331,14 @@ def test_a_fall_from_rdma_to_sockets_is_a_regression(before, after, prefix, fall
     assert found == ([f"transport: {fall}"] if fall else [])
 
 
+def test_a_node_with_one_device_on_sockets_can_still_fall():
+    def transport(rank):
+        return {"facts": rank.facts | {"transport": "ib" if rank.rank % 2 else "socket"}}
+
+    new = with_fact(OLD, "transport", "socket " * 3)
+    assert verdict_of(compare(with_ranks(OLD, transport), new)) is Verdict.FAIL
+
+
 def test_a_run_on_cpus_has_not_fallen_from_the_accelerators_rdma():
     cpus = with_ranks(with_fact(OLD, "transport", "socket " * 3), lambda _: {"device": "cpu"})
     assert verdict_of(compare(with_fact(OLD, "transport", "ib " * 3), cpus)) is Verdict.INCOMPLETE

@@ -52,12 +52,15 @@ class DeviceNames:
     def on_node(self, rank: int) -> str:
         return name_on_node(self.ranks[rank], self.local_ranks[rank])
 
+    def number(self, rank: int) -> str:
+        return number_on_node(self.ranks[rank], self.local_ranks[rank])
+
     def of(self, *ranks: int) -> str:
         """With their nodes. A rank that never came up has only its number."""
         by_node = defaultdict(list)
         for rank in sorted(self.ranks.keys() & ranks):
             by_node[self.ranks[rank].node].append(rank)
-        names = [f"{node}, {self._several(node, own)}" for node, own in by_node.items()]
+        names = [f"{node}, {self._several(own)}" for node, own in by_node.items()]
         if unknown := [rank for rank in ranks if rank not in self.ranks]:
             names.append(name_ranks(unknown))
         return " and ".join(names) if len(names) <= 2 else some_of(by_node)
@@ -71,7 +74,11 @@ class DeviceNames:
         alone = rf"(?<!node )\b{re.escape(numbers)}(?![\d-]|, \d)"
         return re.sub(alone, lambda _: self.of(*known), text)
 
-    def _several(self, node: str, ranks: list[int]) -> str:
-        if len(ranks) == self._counts[node] > _MOST_OF_A_NODE:
+    def are_all(self, ranks: Sequence[int]) -> bool:
+        """Whether these ranks of one node are all that it has, and more than a few."""
+        return len(ranks) == self._counts[self.ranks[ranks[0]].node] > _MOST_OF_A_NODE
+
+    def _several(self, ranks: list[int]) -> str:
+        if self.are_all(ranks):
             return f"every {noun_of(self.ranks[ranks[0]])}"
         return some_of(dict.fromkeys(map(self.on_node, ranks)), _MOST_OF_A_NODE)

@@ -2,9 +2,10 @@
 
 import re
 import shlex
+from pathlib import PurePath
 
 from meshproof.analysis.rerun_placement import placement
-from meshproof.core.results import Case, CaseKind, Results
+from meshproof.core.results import Case, CaseKind, Results, family_of
 from meshproof.core.text import one_line
 
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
@@ -17,6 +18,17 @@ def keyword_of(case_id: str) -> str:
     """As much of the id as -k takes."""
     found = _KEYWORD.match(case_id)
     return found[0] if found else ""
+
+
+def own_checks(case_id: str, results: Results) -> list[str]:
+    """The run's `--checks` flags that the case may have come from. Any folder may hold it."""
+    given = {part: PurePath(part.removeprefix("--checks=")) for part in results.command}
+    return [
+        part
+        for part, path in given.items()
+        if part.startswith("--checks=")
+        and (path.suffix != ".py" or path.stem == family_of(case_id))
+    ]
 
 
 def rerun_command(case: Case, results: Results) -> str:

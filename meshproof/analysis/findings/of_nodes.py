@@ -1,10 +1,13 @@
 """Findings for the nodes that no suspect speaks of: bad ones, and those that were not tested."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from meshproof.analysis.findings import steps
+from meshproof.analysis.device_names import DeviceNames
+from meshproof.analysis.findings import problems, steps
 from meshproof.analysis.findings.finding import Finding, Level
-from meshproof.core.results import NodeVerdict, Results, Verdict
+from meshproof.analysis.fleet.devices import holds
+from meshproof.core.results import Node, NodeVerdict, Results, Verdict
 from meshproof.core.text import some_of
 
 
@@ -22,8 +25,28 @@ def bad(results: Results, found: Sequence[Finding]) -> list[Finding]:
             continue
         cases = tuple(case for failure in node.open_failures for case in failure.cases)
         what = node.why or node.verdict.value
-        every.append(Finding(level, node.name, what, step, nodes=(node.name,), cases=cases))
+        finding = Finding(level, node.name, what, step, nodes=(node.name,), cases=cases)
+        every.append(_carried(finding, node, results) if level is Level.FAULT else finding)
     return every
+
+
+def _carried(finding: Finding, node: Node, results: Results) -> Finding:
+    """An earlier run's failure has no suspect once its device was swapped out, or in."""
+    checks = some_of(dict.fromkeys(c for failure in node.open_failures for c in failure.checks), 3)
+    if not node.carried_from or not checks:
+        return finding
+    own = [rank for rank in results.ranks if rank.node == node.name]
+    faulty = [each for each in results.faulty_devices if each.failure in node.open_failures]
+    ranks = tuple(rank.rank for rank in own if any(holds([rank], each) for each in faulty))
+    what, part = f"failed {checks}", node.name
+    if ranks:
+        part, step = DeviceNames(own).of(*ranks), steps.TAKE_IT_OUT
+    elif faulty:
+        what, step = f"{what} with a device that it no longer shows", steps.KEEP_OUT
+    else:
+        step = steps.KEEP_OUT
+    what, step = problems.dated(what, node.carried_from), step.format(node=node.name)
+    return replace(finding, part=part, what=what, step=step, evidence=node.why, ranks=ranks)
 
 
 def untested(results: Results, found: Sequence[Finding]) -> list[Finding]:

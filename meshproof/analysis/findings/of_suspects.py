@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from meshproof.analysis.device_names import DeviceNames, noun_of
 from meshproof.analysis.findings import problems, steps
 from meshproof.analysis.findings.finding import Finding, Level
+from meshproof.analysis.rerun_command import own_checks
 from meshproof.core.expectations import NIC
 from meshproof.core.observations import FailureMode, Observation, gravest
 from meshproof.core.results import NodeVerdict, Results, Suspect, SuspectKind
 from meshproof.core.text import some_of
 
 _NOT_ITS_OWN = (FailureMode.TIED_VOTE, FailureMode.SAW_IT_FIRST, FailureMode.UNEXPLAINED)
+_OF_ITS_WORK = (FailureMode.WRONG_RESULT, FailureMode.FAILED_CHECK)
+_BROKEN_OFF = (FailureMode.CRASH, FailureMode.HANG)
 
 
 @dataclass(frozen=True)
@@ -88,18 +91,28 @@ class _Parts:
             level, step = Level.SUSPECT, self._step_for_suspect(suspect, seen)
         part = self._names.of(*ranks) if ranks else self._name(suspect, seen)
         what = problems.of(seen)
-        raw = f"{seen.cases[0]}: {seen.text}" if ranks and seen.cases and seen.text else suspect.why
+        has_own_words = ranks and seen.cases and seen.text
+        raw = f"{seen.cases[0]}: {seen.text}" if has_own_words else self._why(suspect)
         evidence = "" if seen.text and seen.text.rstrip(".") in what else raw
         cases = tuple(dict.fromkeys(case for each in alike for case in each.seen.cases))
         return Finding(level, part, what, step, evidence, suspect.nodes, ranks, cases, seen)
+
+    def _why(self, suspect: Suspect) -> str:
+        """A fleet's has names in it already, and any number left there is another world's."""
+        return self._names.in_text(suspect.why, () if self._results.of_fleet else suspect.ranks)
 
     def _step_for_fault(
         self, suspect: Suspect, seen: Observation, ranks: tuple[int, ...], every_device: bool
     ) -> str:
         if ranks and every_device:
             return steps.NO_PEER
+        if seen.mode in _BROKEN_OFF and seen.cases and own_checks(seen.cases[0], self._results):
+            return steps.OWN_CHECK
         if ranks:
-            return steps.for_fault(seen, noun_of(self._names.ranks[ranks[0]]), len(ranks))
+            first = self._names.ranks[ranks[0]]
+            if seen.mode in _OF_ITS_WORK and first.device != "cpu" and self._names.are_all(ranks):
+                return steps.MEND_THE_HOST
+            return steps.for_fault(seen, noun_of(first), len(ranks))
         if suspect.kind is SuspectKind.NIC and seen.mode is not FailureMode.HEALTH:
             return steps.MEND_THE_NIC
         return steps.MEND_THE_NODE if suspect.kind is SuspectKind.LINK else steps.for_fault(seen)
@@ -132,9 +145,7 @@ class _Parts:
     def _dated(self, finding: Finding) -> Finding:
         nodes = (self._nodes[name] for name in finding.nodes if name in self._nodes)
         if earlier := next((node.carried_from for node in nodes if node.carried_from), None):
-            when = earlier.tested[:10] and f"on {earlier.tested[:10]}"
-            note = f"found {when or 'by an earlier run'}, and not cleared since"
-            return replace(finding, what=f"{finding.what} ({note})")
+            return replace(finding, what=problems.dated(finding.what, earlier))
         return finding
 
 

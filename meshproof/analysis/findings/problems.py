@@ -2,7 +2,7 @@
 
 from meshproof.core.observations import FailureMode, Observation
 from meshproof.core.records import Location, Phase
-from meshproof.core.results import check_of
+from meshproof.core.results import EarlierVerdict, check_of
 
 # By a piece of the operation's name. Layers have a backward pass of their own.
 _LAYERS = {
@@ -73,6 +73,11 @@ def of(seen: Observation) -> str:
         what = _OF_CHECKS.get(check_of(case), f"wrong arithmetic in {case}")
     times = seen.recurrence
     return f"{what.rstrip('.')}, {times.failed} of {times.tried} times" if times else what
+
+
+def dated(what: str, earlier: EarlierVerdict) -> str:
+    when = f"on {earlier.tested[:10]}" if earlier.tested else "by an earlier run"
+    return f"{what} (found {when}, and not cleared since)"
 
 
 def operation(at: Location | None) -> str:

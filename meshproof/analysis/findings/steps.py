@@ -48,6 +48,14 @@ MEND_THE_NIC = "Check that NIC's cable and switch port, and replace the NIC if t
 MEND_THE_NETWORK = _OUT_OF_SERVICE + "check its NICs, cables and switch ports."
 TEST_THEM = f"Mend the cause that the verdict names, and run {_AGAIN}."
 RUN_AGAIN = "Mend the cause that the verdict names, and run again."
+# So many devices do not break at once.
+MEND_THE_HOST = _OUT_OF_SERVICE + "check its driver, memory and board before replacing any device."
+OWN_CHECK = (
+    "If that check is your own, look for a bug in it first. "
+    "Otherwise take {node} out of service, and read its kernel log."
+)
+KEEP_OUT = f"Keep {{node}} out of service until it has passed that in {_QUALIFY}."
+TAKE_IT_OUT = f"Replace the device, unless it passes that in {_QUALIFY}."
 NO_PEER = (
     "No other device got it right, so run the same on another machine first. "
     "If that passes, take {node} out of service."

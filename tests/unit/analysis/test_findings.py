@@ -10,7 +10,7 @@ from benchmarks.simulation import Fault, Fleet, members
 from meshproof.analysis.findings import Level, findings_of, problems
 from meshproof.core import measurements
 from meshproof.core.drift import Drift
-from meshproof.core.measurements import MATMUL, Measurements, Reading, Recurrence
+from meshproof.core.measurements import MATMUL, BadPaths, Defect, Measurements, Reading, Recurrence
 from meshproof.core.records import (
     AbortReason,
     Audit,
@@ -210,6 +210,37 @@ def test_a_finding_outlives_a_run_that_does_not_clear_it():
     (text,) = said(Fleet(members(4), cases=(simulation.PAIRS,), day=4).qualify(first))
     assert text.startswith("n2, GPU 0: ")
     assert "found on 1970-01-04, and not cleared since" in text
+
+
+def test_a_moved_device_is_named_where_it_is_and_its_successor_is_not():
+    first = Fleet(members(4), {"n2": Fault("wrong")}, day=3, serials={"n2": "11"}).qualify()
+    moved = Fleet(members(4), cases=(simulation.PAIRS,), day=4, serials={"n2": "22", "n0": "11"})
+    assert [(f.part, f.step[:12]) for f in findings_of(moved.qualify(first))] == [
+        ("n0, GPU 0 (serial 11)", "Replace the "),
+        ("n2", "Keep n2 out "),
+    ]
+
+
+def test_where_all_of_a_nodes_devices_are_wrong_none_is_replaced():
+    (finding,) = findings_of(aggregate_streams(whole_run({MATRIX: wrong(range(8))}, 2, 8)))
+    assert finding.part == "gpu-0, every GPU"
+    assert finding.step.startswith("Take gpu-0 out of service, and check its driver")
+
+
+@pytest.mark.parametrize(
+    ("checks", "step"), [("a/mine.py", "If that check"), ("a", "If that check"), ("b.py", "Take")]
+)
+def test_an_error_in_a_users_own_check_may_be_its_bug(checks, step):
+    results = run({"mine::test_it": on_ranks([0], RankStatus.RAISED, "KeyError")})
+    (finding,) = findings_of(replace(results, command=("meshproof", f"--checks={checks}")))
+    assert finding.step.startswith(step)
+
+
+def test_a_links_evidence_names_the_devices_at_its_ends():
+    paths = (Reading(a, paths=(BadPaths(Defect.WRONG, (b,)),)) for a, b in ((1, 3), (3, 1)))
+    results = run({simulation.PAIRS: on_ranks([1, 3], FAILED)}, with_readings(*paths))
+    (finding,) = findings_of(results)
+    assert finding.evidence.endswith("between gpu-0, GPU 1 and gpu-1, GPU 1")
 
 
 @pytest.mark.parametrize("seed", range(30))

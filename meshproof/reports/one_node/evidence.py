@@ -51,7 +51,7 @@ def of(results: Results, node: Node, has_script: bool) -> NodeEvidence:
     ranks = [rank for rank in results.ranks if rank.node == node.name]
     names = DeviceNames(ranks)
     does, command = (
-        reproduction.of_script(reproducers.file_name(0))
+        reproduction.of_script(reproducers.file_name(0), ranks)
         if has_script
         else reproduction.of(results, found, ranks)
     )

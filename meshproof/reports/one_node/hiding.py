@@ -18,9 +18,12 @@ _PLAIN_NAME = re.compile(r"[a-z0-9]([a-z0-9._-]*[a-z0-9])?")
 _JOINT = re.compile(r"([._-])")
 _HOST_LIST = re.compile(rf"(?<![\w.-])[\w.-]+(?:{host_lists.RANGES.pattern}[\w.-]*)+")
 _ADDRESS = re.compile(
-    r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)|(?<![\w:])[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}(?![\w.])",
+    r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)"
+    r"|(?<!\w)(?:[0-9a-f]{1,4}|:)(?:::?[0-9a-f]{1,4}){1,7}(?!\w|\.\d)",
     re.IGNORECASE,
 )
+# A failure that was carried over names partners that the results may have long forgotten.
+_PARTNERS = re.compile(r"(in round \d+ with) [^\s,:;]+(?:, (?!so )[^\s,:;]+)*")
 _MOST_IN_A_LIST = 10_000
 
 
@@ -50,11 +53,13 @@ class Hider:
         self._word = functools.lru_cache(1 << 16)(self._hidden_word)
 
     def text(self, text: str) -> str:
+        text = _PARTNERS.sub(rf"\1 {OTHER_NODES}", text)
         if self._odd:
             text = re.sub(self._odd, OTHER_NODE, text, flags=re.IGNORECASE)
         text = _HOST_LIST.sub(self._host_list, text)
         text = _WORD.sub(lambda found: self._word(found[0]) if found[1] else found[0], text)
-        return _ADDRESS.sub(self._address, text)
+        is_own = text in self._own_values  # a version may look like an address
+        return text if is_own else _ADDRESS.sub(self._address, text)
 
     def _hidden_word(self, word: str) -> str:
         """The longest known name wins, so `gpu-1` is found neither in `gpu-10` nor in `gpu-1-b`."""
@@ -88,6 +93,7 @@ def _names_in(results: Results) -> Iterator[str]:
     for node in (*results.nodes, *results.departed):
         yield from [node.name] * (not node.unnamed)
         yield from (failure.peer for failure in node.open_failures)
+    yield from results.left
     named = {node.name for node in results.nodes if node.unnamed}
     yield from (name for each in results.suspects for name in each.nodes if name not in named)
 

@@ -1,17 +1,19 @@
 """The one command that shows a node's fault again on that machine, with no cluster."""
 
+import contextlib
 import shlex
 from collections.abc import Sequence
 
 from meshproof.analysis.findings import Finding, Level
-from meshproof.analysis.rerun_command import keyword_of
-from meshproof.core.measurements import METRICS
+from meshproof.analysis.findings.steps import is_of_network
+from meshproof.analysis.rerun_command import keyword_of, own_checks
+from meshproof.core import expectations
 from meshproof.core.observations import FailureMode, Observation
 from meshproof.core.records import Scope
 from meshproof.core.redaction import safe_to_show
 from meshproof.core.results import CaseKind, Rank, Results, check_of
 
-_OF_THE_TEST = ("--device=", "--backend=", "--checks=", "--max-bytes=", "--case-timeout=")
+_OF_THE_TEST = ("--device=", "--backend=", "--max-bytes=", "--case-timeout=")
 _OF_THE_LOAD = ("--repeat=", "--duration=")
 _TAKE_A_PEER = (
     *(FailureMode.WRONG_DATA, FailureMode.UNREACHABLE, FailureMode.SLOW_DATA),
@@ -28,22 +30,41 @@ def of(results: Results, found: Sequence[Finding], ranks: Sequence[Rank]) -> tup
     seen = first and (first.seen or Observation(FailureMode.FAILED_CHECK, first.cases))
     parts = ["meshproof", "run", "--on=local", "--nodes=1", *_setup(results, ranks)]
     if not first or not seen:
-        return _TESTS, shlex.join(parts)
+        return _TESTS, _on_its_devices(parts, ranks)
     parts += [f"--seed={seed}"] if (seed := seen.seed or results.seed) else []
-    metric = METRICS.get(seen.metric)
-    takes_a_peer = bool(metric and metric.between_nodes) or (
-        seen.mode in _TAKE_A_PEER and not first.ranks
-    )
+    takes_a_peer = _is_between_nodes(seen) or (seen.mode in _TAKE_A_PEER and not first.ranks)
     if seen.limit and not takes_a_peer:  # it may have no peer here to be slower than
         parts.append(f"--expect={seen.metric}>={seen.limit:.3g}")
     if not takes_a_peer:
         parts += _selection(results, seen)
     sure = first.level is Level.FAULT and bool(first.cases or seen.limit)
-    return _ONE_SIDE if takes_a_peer else _REPRODUCES if sure else _TESTS, shlex.join(parts)
+    does = _ONE_SIDE if takes_a_peer else _REPRODUCES if sure else _TESTS
+    return does, _on_its_devices(parts, ranks)
 
 
-def of_script(file_name: str) -> tuple[str, str]:
-    return "To reproduce it on this machine, with nothing but torch:", f"python {file_name}"
+def of_script(file_name: str, ranks: Sequence[Rank]) -> tuple[str, str]:
+    command = _on_its_devices(["python", file_name], ranks)
+    return "To reproduce it on this machine, with nothing but torch:", command
+
+
+def _on_its_devices(parts: Sequence[str], ranks: Sequence[Rank]) -> str:
+    """A job that had only some GPUs numbered them anew, so here it would test the wrong ones."""
+    renumbered = any(
+        rank.device.startswith("cuda:") and rank.device != f"cuda:{rank.facts['gpu_index']}"
+        for rank in ranks
+        if "gpu_index" in rank.facts
+    )
+    uuids = list(dict.fromkeys(rank.facts.get("device_uuid", "") for rank in ranks))
+    if renumbered and all(uuid.startswith("GPU-") for uuid in uuids):
+        return f"CUDA_VISIBLE_DEVICES={shlex.quote(','.join(uuids))} {shlex.join(parts)}"
+    return shlex.join(parts)
+
+
+def _is_between_nodes(seen: Observation) -> bool:
+    if seen.mode is FailureMode.EXPECTATION and seen.cases:
+        with contextlib.suppress(ValueError):
+            return expectations.parse(seen.cases[0].partition("::")[2]).between_nodes
+    return is_of_network(seen)
 
 
 def _setup(results: Results, ranks: Sequence[Rank]) -> list[str]:
@@ -69,4 +90,4 @@ def _selection(results: Results, seen: Observation) -> list[str]:
     if seen.mode is FailureMode.HEALTH:  # a reading after the load needs that load
         return []
     keyword = keyword_of(case_id if is_stable else check_of(case_id))
-    return ["-k", keyword] if keyword else []
+    return [*own_checks(case_id, results), *["-k", keyword] * bool(keyword)]

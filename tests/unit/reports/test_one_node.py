@@ -1,13 +1,16 @@
 import json
 import random
+import re
 import shlex
 import shutil
 from dataclasses import replace
 
 import pytest
 
-from benchmarks.simulation import Fault, Fleet, members
+from benchmarks.simulation import NODE_FAULTS, Fault, Fleet, members
+from meshproof.analysis.findings import Finding, Level
 from meshproof.core.measurements import Measurements, Reading, Recurrence
+from meshproof.core.observations import FailureMode, Observation
 from meshproof.core.records import (
     RUNNER,
     CaseEnded,
@@ -20,8 +23,9 @@ from meshproof.core.records import (
 )
 from meshproof.core.results import Node, NodeVerdict
 from meshproof.core.votes import Ballot, Standing
-from meshproof.reports.one_node import evidence
+from meshproof.reports.one_node import as_json, evidence, gather, reproduction
 from meshproof.reports.one_node.hiding import OTHER_NODE, OTHER_NODES, Hider
+from meshproof.store.node_log import NodeLog
 from tests.stored.observe import RELEASE, invoke
 from tests.streams import lines_of, on_ranks, whole_run
 from tests.synthetic import healthy
@@ -148,6 +152,7 @@ def test_the_first_releases_runs_give_evidence(stored, tmp_path):
 def test_the_command_needs_only_that_machine_and_holds_no_secret(kind, does, end):
     results = Fleet(members(8), {"n2": Fault(kind)}).qualify()
     given = ("--on=k8s", "--node=n3", "--idle", "--env=NCCL_DEBUG=INFO", "--env=HF_TOKEN=...")
+    given += ("--checks=mine.py",)
     results = replace(results, command=("meshproof", "qualify", *given))
     found = evidence.of(results, results.nodes[2], has_script=False)
     assert found.command_does.startswith(does)
@@ -155,6 +160,38 @@ def test_the_command_needs_only_that_machine_and_holds_no_secret(kind, does, end
         *("meshproof", "run", "--on=local", "--nodes=1", "--ranks-per-node=2"),
         *("--profile=standard", "--env=NCCL_DEBUG=INFO", *end),
     ]
+
+
+def test_the_command_runs_on_the_gpus_that_the_job_had():
+    results = Fleet(members(4), {"n2": Fault("wrong")}).qualify()
+    facts = [{"gpu_index": str(4 + n), "device_uuid": f"GPU-{n}"} for n in range(2)]
+    results = replace(
+        results, ranks=tuple(replace(r, facts=facts[r.rank % 2]) for r in results.ranks)
+    )
+    for has_script in (False, True):
+        command = evidence.of(results, results.nodes[2], has_script).command
+        assert command.startswith("CUDA_VISIBLE_DEVICES=GPU-0,GPU-1 ")
+
+
+@pytest.mark.parametrize(("wanted", "alone"), [("transport=rdma", False), ("driver>=580", True)])
+def test_the_command_expects_only_what_one_machine_can_meet(wanted, alone):
+    seen = Observation(FailureMode.EXPECTATION, (f"expect::{wanted}",))
+    finding = Finding(Level.FAULT, "", "", "", cases=seen.cases, seen=seen)
+    assert (wanted in reproduction.of(healthy(1, 1), [finding], ())[1]) is alone
+
+
+@pytest.mark.parametrize("kind", NODE_FAULTS)
+def test_partners_that_have_since_left_the_fleet_are_not_named(kind):
+    results = Fleet(members(8), {"n2": Fault(kind)}).qualify()
+    results = replace(results, nodes=results.nodes[2:3])
+    shown, _ = gather(results, results.nodes[0], NodeLog(), {})
+    assert set(re.findall(r"\bn\d\b", as_json(shown))) == {"n2"}
+
+
+def test_a_version_that_looks_like_an_address_is_kept():
+    kernel = "5.15.0-206.153.7.1.el8uek"
+    results = replace(healthy(1, 1), nodes=(Node("a", NodeVerdict.FAILED, {"kernel": kernel}),))
+    assert Hider(results, "a").text(kernel) == kernel
 
 
 def hider(own, *others):
@@ -169,6 +206,7 @@ def hider(own, *others):
         ("n2.example.com, n2-ib0, n22", f"{OTHER_NODE}, {OTHER_NODE}-ib0, n22"),
         (r"\x1b[31mn2\nn2.", rf"\x1b[31m{OTHER_NODE}\n{OTHER_NODE}."),
         ("n[1-3] of test[1]", f"{OTHER_NODES} of test[1]"),
+        ("fd00::12: refused by addr:fd00::13.", "[an address]: refused by addr:[an address]."),
         ("an odd name!", f"an {OTHER_NODE}"),
         ("n1 at 127.0.0.1, 12:30:00, a::test_b", "n1 at 127.0.0.1, 12:30:00, a::test_b"),
     ],

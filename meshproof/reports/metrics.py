@@ -4,16 +4,16 @@ All are gauges without timestamps, as a Pushgateway and node_exporter's textfile
 No label holds a run's name or a message, since each new value would be a new series.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from meshproof.analysis.device_names import DeviceNames, number_on_node, serial_of
+from meshproof.analysis.device_names import DeviceNames, serial_of
+from meshproof.analysis.findings import Level, findings_of
 from meshproof.analysis.last_test import last_tested, unix_time
 from meshproof.core.measurements import METRICS
-from meshproof.core.results import GATE, NodeVerdict, Results, Status, SuspectKind, Verdict
+from meshproof.core.results import GATE, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import printable, shorten
 from meshproof.store.report_file import Report
 
@@ -119,23 +119,23 @@ def node_groups(results: Results) -> list[Group]:
 
 
 def _add_devices(groups: dict[str, Group], results: Results) -> None:
-    local_ranks = DeviceNames(results.ranks).local_ranks
-    blamed = {n for each in results.suspects if each.kind is SuspectKind.RANK for n in each.ranks}
-    drifts = defaultdict(list)
-    for drift in results.drifts:
-        drifts[drift.node, drift.local_rank].append(drift)
+    names, devices = DeviceNames(results.ranks), {}
+    blamed = {n for each in findings_of(results) if each.level is Level.FAULT for n in each.ranks}
     for rank in results.ranks:
         if not (group := groups.get(label(rank.node))):
             continue
-        local_rank = local_ranks[rank.rank]
-        device = {"device": number_on_node(rank, local_rank), "serial": serial_of(rank)}
+        device = {"device": names.number(rank.rank), "serial": serial_of(rank)}
+        devices[rank.node, names.local_ranks[rank.rank]] = device
         if rank.rank in blamed:
             group.add(_BLAMED, 1, **device)
-        for drift in drifts[rank.node, local_rank]:
-            group.add(_DRIFT, drift.loss, metric=drift.metric, **device)
         for name in METRICS.keys() & rank.figures.keys():
             value = rank.figures[name] * _BASE_UNITS[METRICS[name].unit][1]
             group.add(_FIGURES[name], round(value, 0), **device)
+    for drift in results.drifts:  # its alert must also last through a night when the node is busy
+        if group := groups.get(label(drift.node)):
+            unseen = {"device": str(drift.local_rank), "serial": drift.serial}
+            device = devices.get((drift.node, drift.local_rank), unseen)
+            group.add(_DRIFT, drift.loss, metric=drift.metric, **device)
 
 
 def render(results: Results) -> str:

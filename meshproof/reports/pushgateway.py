@@ -43,6 +43,8 @@ def push(results: Results, gateway: Pushgateway) -> None:
     with contextlib.closing(_Client(gateway)) as client:
         held = client.held()
         due = [each for each in nodes if _is_news(each, held, run.time)]
+        if not results.of_fleet:
+            due = [each for each in due if not _softens(each, held or {})]
         due.sort(key=lambda group: group.verdict not in _BAD)  # these must not wait
         for done, group in enumerate(due):
             try:
@@ -71,6 +73,13 @@ def _is_news(group: Group, held: Mapping[_Key, _Held] | None, started: float) ->
     # Each push makes the gateway check all that it holds, so what it has is not sent again.
     carried = group.time < started and (group.verdict, group.time) == (old.verdict, old.time)
     return group.time >= old.time and not carried
+
+
+def _softens(group: Group, held: Mapping[_Key, _Held]) -> bool:
+    """A single run suspects all its nodes of what it cannot place, and that clears none."""
+    old = held.get(_key(group.key))
+    was_failed = old is not None and old.verdict == NodeVerdict.FAILED.value
+    return was_failed and group.verdict == NodeVerdict.SUSPECT.value
 
 
 def _key(labels: Mapping[str, str]) -> _Key:

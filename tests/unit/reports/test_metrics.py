@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 from meshproof.core.drift import Drift
 from meshproof.core.measurements import MATMUL, METRICS, RDMA_RATE
+from meshproof.core.records import RankStatus
 from meshproof.core.results import EarlierVerdict, Node, NodeVerdict
 from meshproof.reports.metrics import NODE_TESTED, RUN_VERDICT, label, render
 from meshproof.store import loading
 from tests.prometheus import RULES, promtool, samples, verdicts
 from tests.stored.observe import RELEASE
+from tests.streams import aggregate_streams, on_ranks, whole_run
 from tests.support import ROOT
 from tests.synthetic import as_fleet, faulty, healthy
 
@@ -55,6 +57,7 @@ def test_a_nodes_warnings_and_quarantine_show():
 def test_figures_are_in_base_units_and_name_their_device():
     facts, figures = {"serial": "1654", "gpu_index": "5"}, {MATMUL: 680.5, RDMA_RATE: 3200}
     results = with_rank(faulty(RUN), 3, facts=facts, figures=figures)
+    results = replace(results, nodes=tuple(Node(n.name, NodeVerdict.FAILED) for n in RUN.nodes))
     text = render(replace(results, drifts=(DRIFT,)))
 
     def of(name):
@@ -64,6 +67,17 @@ def test_figures_are_in_base_units_and_name_their_device():
     assert of("rdma_rate_bytes_per_second")["gpu-001 5 1654"] == 400e9
     assert of("blamed") == {"gpu-001 5 1654": 1}
     assert of("drift_ratio") == {"gpu-001 5 1654": 0.07}
+
+
+def test_a_device_that_only_saw_wrong_values_first_is_not_blamed():
+    results = aggregate_streams(whole_run({"a::b": on_ranks([1], RankStatus.FAILED, position=1)}))
+    assert results.suspects[0].ranks == (1,)
+    assert "blamed" not in render(results)
+
+
+def test_a_drift_shows_although_its_device_did_not_run():
+    text = render(replace(RUN, ranks=(), drifts=(DRIFT,)))
+    assert samples(text, "meshproof_device_drift_ratio", "node", "device") == {"gpu-001 1": 0.07}
 
 
 @pytest.mark.parametrize(
@@ -129,7 +143,7 @@ def test_the_alert_rules_pass_their_unit_tests():
 
 
 def test_the_rules_and_the_manual_name_only_metrics_that_exist():
-    text = render(replace(faulty(RUN), drifts=(DRIFT,)))
+    text = render(replace(faulty(healthy(3)), drifts=(DRIFT,)))
     for file in (*RULES.iterdir(), ROOT / "docs/reference/metrics.md"):
         names = set(re.findall(r"\bmeshproof_[a-z_]+\b", file.read_text()))
         assert names

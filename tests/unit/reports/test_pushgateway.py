@@ -103,6 +103,7 @@ def test_a_night_replaces_its_own_nodes_whole_and_leaves_the_others(gateway):
         (night(1, a="failed"), night(2, a="untested"), "failed", 1),
         (night(1, a="qualified"), night(2, a="untested"), "qualified", 1),
         (night(1, a="untested"), night(2, a="qualified"), "qualified", 2),
+        (night(1, a="failed"), replace(night(2, a="suspect"), of_fleet=False), "failed", 1),
         (night(2, a="failed"), night(1, a="qualified"), "failed", 2),
         (night(2, a="qualified"), night(1, a="failed"), "qualified", 2),
         (night(2, a="failed"), night(3, a=("qualified", 1)), "failed", 2),
@@ -110,7 +111,8 @@ def test_a_night_replaces_its_own_nodes_whole_and_leaves_the_others(gateway):
         (night(1, b="qualified"), night(3, a=("qualified", 2)), "qualified", 2),
     ],
     ids=[
-        *("busy after a failure", "busy after a pass", "its first test", "an old pass"),
+        *("busy after a failure", "busy after a pass", "its first test"),
+        *("in a run that fails as a whole", "an old pass"),
         *("an old failure", "a carried pass", "a failure that stands", "the gateway forgot"),
     ],
 )

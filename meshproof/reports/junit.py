@@ -49,13 +49,18 @@ def render(results: Results) -> str:
 
 
 def _leads(results: Results, found: Sequence[Finding]) -> dict[str, list[Finding]]:
-    """For each failed case, the findings that it shows. Any other has followed from the first."""
+    """For each failed case, the findings that it shows, or else those it may have followed from."""
     grave, leads = [each for each in found if each.level.is_failure], defaultdict(list)
     for each in grave:
         for case in (*each.cases, *(f"nodes::{name}" for name in each.nodes)):
             leads[case].append(each)
-    failed = (case.id for case in results.cases if case.status.is_failure)
-    return defaultdict(list, {case: leads[case] or grave[:1] for case in failed})
+    node_of = {rank.rank: rank.node for rank in results.ranks}
+
+    def of(case: Case) -> list[Finding]:
+        nodes = {node_of.get(rank) for rank in case.culprits}
+        return leads[case.id] or [f for f in grave if not nodes.isdisjoint(f.nodes)] or grave
+
+    return defaultdict(list, {c.id: of(c) for c in results.cases if c.status.is_failure})
 
 
 def _message(leads: Sequence[Finding], cause: str) -> str:

@@ -13,6 +13,7 @@ import pytest
 from lxml import etree
 from markdown_it import MarkdownIt
 
+from benchmarks.simulation import Fault, Fleet, members
 from meshproof.analysis import expectation_cases
 from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.compare import compare
@@ -322,3 +323,17 @@ def test_a_report_that_is_handed_to_the_folder_is_written_and_cleared(tmp_path):
     assert (tmp_path / "verdict.txt").read_text() == "meshproof mp-test"
     folder.clear()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_mismatch_that_spread_leads_with_the_part_that_it_came_from():
+    results = Fleet(members(32), {"n2": Fault("crash"), "n20": Fault("nic")}).qualify()
+    (failure,) = etree.fromstring(junit.render(results).encode()).findall(
+        ".//testcase[@classname='fsdp2_tp']/failure"
+    )
+    assert failure.get("message").startswith("n20, the NIC of GPU 0")
+
+
+def test_the_map_numbers_devices_as_their_names_do():
+    results = healthy(1, 1)
+    results = replace(results, ranks=(replace(results.ranks[0], facts={"gpu_index": "5"}),))
+    assert '<i title="GPU 5">5</i>' in html.render(results)

@@ -43,19 +43,17 @@ def of(results: Results, found: Sequence[Finding], ranks: Sequence[Rank]) -> tup
 
 
 def of_script(file_name: str, ranks: Sequence[Rank]) -> tuple[str, str]:
-    command = _on_its_devices(["python", file_name], ranks)
+    parts = ["python", file_name]  # it names its device, by the number that the job gave it
+    from_zero = all(rank.device == f"cuda:{n}" for n, rank in enumerate(ranks))
+    command = _on_its_devices(parts, ranks) if from_zero else shlex.join(parts)
     return "To reproduce it on this machine, with nothing but torch:", command
 
 
 def _on_its_devices(parts: Sequence[str], ranks: Sequence[Rank]) -> str:
-    """A job that had only some GPUs numbered them anew, so here it would test the wrong ones."""
-    renumbered = any(
-        rank.device.startswith("cuda:") and rank.device != f"cuda:{rank.facts['gpu_index']}"
-        for rank in ranks
-        if "gpu_index" in rank.facts
-    )
+    """Unless the job had the machine's first GPUs, the command alone would test other ones."""
+    elsewhere = any(r.facts.get("gpu_index", str(n)) != str(n) for n, r in enumerate(ranks))
     uuids = list(dict.fromkeys(rank.facts.get("device_uuid", "") for rank in ranks))
-    if renumbered and all(uuid.startswith("GPU-") for uuid in uuids):
+    if elsewhere and all(uuid.startswith("GPU-") for uuid in uuids):
         return f"CUDA_VISIBLE_DEVICES={shlex.quote(','.join(uuids))} {shlex.join(parts)}"
     return shlex.join(parts)
 

@@ -122,7 +122,7 @@ def row_remap(seen: Observed) -> Iterator[Finding]:
             yield _fatal("the retirement of a page is pending, and needs a reset")
         return
     if seen.now("remap_failed"):
-        yield Finding("a row remap has failed, which no reset mends", fatal=True, permanent=True)
+        yield Finding("a row remap has failed", fatal=True, permanent=True)
     if seen.hint("remap_pending"):
         yield _fatal("a row remap is pending, and needs a reset")
     if (rows := seen.hint("rows_uncorrected")) >= _MOST_REMAPPED_ROWS:

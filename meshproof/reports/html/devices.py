@@ -78,7 +78,7 @@ def _has_remarks(node: Node) -> bool:
 def _spread(name: str, ranks: list[Rank]) -> Spread:
     values = [rank.figures[name] for rank in ranks]
     most = max(values)
-    counts = Counter(round(_BINS * max(v, 0) / most) if most > 0 else 0 for v in values)
+    counts = Counter(round(max(v, 0) / most * _BINS) if most > 0 else 0 for v in values)
     fullest = max(counts.values())
     # One device among thousands must still be seen.
     bins = {100 * at // _BINS: 0.3 + 0.7 * count / fullest for at, count in counts.items()}

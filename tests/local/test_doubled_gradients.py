@@ -33,6 +33,7 @@ def test_junit_names_the_step_and_the_tensor(ran, check):
     for case in cases:
         (failure,) = case.result
         assert isinstance(failure, junitparser.Failure)
-        assert re.match(r"step 1, gradient of [\w.]+weight: error", failure.message)
+        assert failure.message.startswith("The software: the numbers first go wrong at ")
+        assert re.search(r"step 1, gradient of [\w.]+weight: error", failure.message)
         assert failure.message in failure.text
         assert "2.00 times the reference's" in failure.text

@@ -52,7 +52,9 @@ def test_real_results_fit_the_published_schema(ran):
 
 def test_compare_takes_results_and_logs_alike_and_refuses_another_world(ran, tmp_path):
     same = meshproof("compare", ran.out / "results.json", ran.out / "logs", folder=tmp_path)
-    assert (same.code, same.output) == (0, f"PASS no regression since {ran.results['run']}\n")
+    environment, verdict = same.output.splitlines()
+    assert environment.startswith("nothing changed in the environment")
+    assert (same.code, verdict) == (0, f"PASS no regression since {ran.results['run']}")
     (tmp_path / "other.json").write_text(results_file.render(healthy(1)))
     other = meshproof("compare", "other.json", ran.out, folder=tmp_path)
     assert other.code == 3

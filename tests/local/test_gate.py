@@ -65,7 +65,8 @@ def test_a_corrupting_rank_stops_both_nodes_and_both_name_it(start):
     nodes = [start(node, *arguments, BAD_NODE="gpu-1") for node in (0, 1)]
     healthy, bad = (node.finish() for node in nodes)
     assert (healthy.code, bad.code) == (1, 4)
-    assert last_lines(healthy, 4) == last_lines(bad, 4)
+    assert last_lines(healthy, 3) == last_lines(bad, 3)
+    assert last_lines(bad, 3)[0].startswith("failed: device::test_matmul[float32]")
     assert last_lines(bad)[0].startswith("FAIL gpu-1, CPU process 0: wrong arithmetic in a matrix")
     assert last_lines(bad)[0].endswith("at fault: gpu-1")
     assert (healthy.out / "bad-nodes.txt").read_text() == "gpu-1\n"

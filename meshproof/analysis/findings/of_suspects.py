@@ -139,7 +139,7 @@ class _Parts:
             return f"{rail} of {some_of(nodes)}"
         if suspect.kind is SuspectKind.NIC and ranks:
             port = names.ranks[ranks[0]].facts.get(NIC)
-            return f"{nodes[0]}, the NIC {port or f'of {names.on_node(ranks[0])}'}"
+            return f"{nodes[0]}, the NIC {port or f'that {names.on_node(ranks[0])} uses'}"
         return some_of(nodes) + ", its network" * steps.is_of_network(seen)
 
     def _dated(self, finding: Finding) -> Finding:

@@ -185,7 +185,7 @@ def test_the_first_releases_files_give_their_finding(stored, told, source):
     [
         ("wrong", Level.FAULT, "n2, GPU 0"),
         ("crash", Level.FAULT, "n2"),
-        ("nic", Level.FAULT, "n2, the NIC of GPU 0"),
+        ("nic", Level.FAULT, "n2, the NIC that GPU 0 uses"),
         ("subtle", Level.FAULT, "n2"),
         ("subtle nic", Level.SUSPECT, "n2"),
         (simulation.SLOW_NETWORK, Level.SUSPECT, "n2, its network"),

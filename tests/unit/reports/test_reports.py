@@ -330,7 +330,7 @@ def test_a_mismatch_that_spread_leads_with_the_part_that_it_came_from():
     (failure,) = etree.fromstring(junit.render(results).encode()).findall(
         ".//testcase[@classname='fsdp2_tp']/failure"
     )
-    assert failure.get("message").startswith("n20, the NIC of GPU 0")
+    assert failure.get("message").startswith("n20, the NIC that GPU 0")
 
 
 def test_the_map_numbers_devices_as_their_names_do():

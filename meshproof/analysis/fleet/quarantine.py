@@ -62,8 +62,7 @@ def decide(
         elif due:
             new[name] = labels.label_of(node)
         elif stored and passed:
-            excused = set(stored.open_failures) & set(node.open_failures)
-            (waived if excused else lift).append(name)
+            (waived if _is_only_excused(stored, node) else lift).append(name)
         elif stored and previous.is_bad(node) and previous.is_fresh(node, results):
             failures = (*(() if unchanged else stored.open_failures), *node.open_failures)
             again = replace(node, open_failures=tuple(dict.fromkeys(failures)))
@@ -79,6 +78,15 @@ def decide(
     if waived:
         remarks.append(f"a waiver does not lift the quarantine of {some_of(waived, 4)}")
     return Decision(new | renewed, tuple(lift), tuple(remarks))
+
+
+def _is_only_excused(marked: Node, qualified: Node) -> bool:
+    """A qualified node's open failures are waived, and may be recorded with more cases or load."""
+    return any(
+        old == new or set(old.checks) & set(new.checks)
+        for old in marked.open_failures
+        for new in qualified.open_failures
+    )
 
 
 def _over_the_limit(names: Sequence[str], staying: int, limit: int) -> str:

@@ -31,16 +31,20 @@ class Earlier:
             self.results = labels.heeded(self.results, each, names)
 
     def fit_to(self, members: Collection[str], world: WorldSettings) -> None:
-        """A history has every node that it ever saw. Those outside the run have no say in it."""
+        """A history has every node that it ever saw. Those outside the run have no say in it.
+
+        But the sound ones still show how fast a node must be, and still vote."""
         if not self.history:
             _require_same_device(self.results, world)
         elif self.results:
             nodes = tuple(node for node in self.results.nodes if node.name in members)
-            self.results = replace(self.results, nodes=nodes)
+            bad = {node.name for node in self.results.nodes if previous.is_bad(node)}
+            ranks = (r for r in self.results.ranks if r.node in members or r.node not in bad)
+            self.results = replace(self.results, nodes=nodes, ranks=tuple(ranks))
 
-    def last_turns(self, on_nodes: Mapping[str, labels.Label]) -> dict[str, str]:
+    def last_turns(self, on_nodes: Mapping[str, labels.Label], now: float) -> dict[str, float]:
         labelled = filter(None, (labels.read(name, label) for name, label in on_nodes.items()))
-        return idle.last_turns(previous.known(self.results).values(), labelled)
+        return idle.last_turns(now, previous.known(self.results).values(), labelled)
 
 
 def _load_previous(path: Path) -> Results:

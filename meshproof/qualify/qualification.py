@@ -95,6 +95,8 @@ class Qualification:
             folder.clear(unless_it_holds=given, for_fleet=True)
             if history := self._earlier.history:
                 history.prepare()
+                if not self._earlier.names:  # a mistyped path would silently forget every failure
+                    self._terminal.progress(f"the history {history.path} has no verdict yet")
             end, old, band = self._attempt(folder, recorder), self._baseline, settings.cases.band
             self._mark(recorder, end)
             recorder.finish(
@@ -178,7 +180,8 @@ class Qualification:
         earlier.fit_to(names, self._pool.settings.world)
         earlier.heed([name for name in names if name not in earlier.names], stored, marks)
         if fleet.idle:
-            turns, links = earlier.last_turns(stored), previous.bad_links(earlier.results)
+            turns = earlier.last_turns(stored, self._started)
+            links = previous.bad_links(earlier.results)
             members = idle.choose(discovered.members, turns, fleet.max_nodes, links)
         else:
             members = tuple(replace(member, deferred=None) for member in discovered.members)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.evidence import NodeEvidence
+from meshproof.analysis.last_test import unix_time
 from meshproof.core.records import Deferral, FleetNode
 from meshproof.core.results import Node, Results
 from meshproof.core.text import some_of
@@ -19,24 +20,26 @@ WORDS = {
 _NOT_ITS_TURN = "beyond --max-nodes: other nodes have waited longer"
 
 
-def last_turns(*sources: Iterable[Node]) -> dict[str, str]:
-    """When each node was last taken. A node that gives no verdict must not keep the first place."""
-    found: dict[str, str] = defaultdict(str)
+def last_turns(now: float, *sources: Iterable[Node]) -> dict[str, float]:
+    """When each node was last taken. A node that gives no verdict must not keep the first place.
+
+    Nor must a date from a clock that was ahead keep it in the last."""
+    found: dict[str, float] = defaultdict(float)
     for node in (node for source in sources for node in source):
         times = (node.tested, node.tried, *(each.tested for each in node.history))
-        found[node.name] = max(found[node.name], *times)
+        found[node.name] = max([found[node.name], *(t for t in map(unix_time, times) if t <= now)])
     return dict(found)
 
 
 def choose(
     members: Sequence[FleetNode],
-    turns: Mapping[str, str],
+    turns: Mapping[str, float],
     most: int | None,
     bad_links: Iterable[Sequence[str]] = (),
 ) -> tuple[FleetNode, ...]:
     """The members, of which the chosen have no obstacle, and are tested whatever they passed."""
     free = [each.name for each in members if not (each.obstacle or each.defect)]
-    order = {name: (turns.get(name, ""), place) for place, name in enumerate(free)}
+    order = {name: (turns.get(name, 0), place) for place, name in enumerate(free)}
     for link in bad_links:  # only its two ends together show that it is mended
         if all(name in order for name in link):
             order |= dict.fromkeys(link, min(order[name] for name in link))

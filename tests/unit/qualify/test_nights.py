@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.simulation import Fault, Fleet, _World
+from benchmarks.simulation import CASES, Fault, Fleet, _World
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.quarantine import Standing
 from meshproof.core.errors import LaunchError, UsageError
@@ -22,6 +22,7 @@ from meshproof.qualify import qualification
 from meshproof.qualify.planner import Group, Rules
 from meshproof.reports.terminal import Terminal
 from meshproof.store import loading
+from tests.histories import Nights
 from tests.settings import load
 
 
@@ -241,6 +242,43 @@ def test_an_older_pass_does_not_lift_a_quarantine(cluster):
     old = cluster.folder / "1" / "results.json"
     assert cluster.night(False, previous=old, quarantine=True, idle=False).exit_code == 1
     assert cluster.marked == ["n1"]
+
+
+@pytest.mark.parametrize("remembers", [True, False, "history"])
+def test_a_waiver_lifts_no_quarantine(cluster, remembers):
+    cluster.faults = {"n1": Fault("wrong")}
+    cluster.night(remembers, quarantine=True)
+    waivers = [{"case": case, "reason": "known"} for case in CASES]
+    results = cluster.night(remembers, quarantine=True, waivers=waivers)
+    assert (cluster.nodes["n1"].verdict.value, cluster.marked) == ("qualified", ["n1"])
+    assert "a waiver does not lift the quarantine of n1" in results.caveats
+    cluster.faults = {}
+    cluster.night(remembers, quarantine=True, waivers=waivers)
+    assert cluster.marked == []
+
+
+def test_slow_nodes_that_are_tested_by_themselves_are_held_to_the_historys_speeds(cluster):
+    cluster.names = ["n1", "n2"]
+    cluster.faults = dict.fromkeys(cluster.names, Fault("slow"))
+    Nights(cluster.folder / "history.db", 8).run(day=0, faults=cluster.faults)
+    assert cluster.night("history").exit_code == 1
+    cluster.faults = {}
+    assert cluster.night("history").exit_code == 0
+
+
+def test_a_clock_that_was_ahead_costs_no_node_its_turn(cluster):
+    Nights(cluster.folder / "history.db", 2).qualify(day=9000)
+    turns = []
+    for _ in range(4):
+        cluster.night("history", max_nodes=2)
+        turns.append(" ".join(sorted(cluster.ran)))
+    assert turns == ["n0 n1", "n2 n3"] * 2
+
+
+def test_a_history_that_is_new_is_said_to_be(cluster, capsys):
+    for is_new in (True, False):
+        cluster.night("history")
+        assert ("has no verdict yet" in " ".join("".join(capsys.readouterr()).split())) == is_new
 
 
 def test_past_the_limit_none_is_marked_and_the_report_says_why(cluster):

@@ -69,7 +69,7 @@ def test_the_free_nodes_that_waited_longest_are_chosen():
         states = ({}, {"proven": True}, {"obstacle": "busy", "deferred": Deferral.BUSY})
         states += ({"obstacle": "not ready"}, {"defect": "offers 7"})
         members = [FleetNode(f"n{n}", **dice.choice(states)) for n in range(dice.randint(1, 12))]
-        turns, most = {m.name: dice.choice(["", "1", "2"]) for m in members}, dice.randint(1, 6)
+        turns, most = {m.name: dice.choice([0, 1, 2]) for m in members}, dice.randint(1, 6)
         free = {m.name for m in members if not (m.obstacle or m.defect)}
         tonight = [m for m in idle.choose(members, turns, most) if m.name in free]
         chosen = {m.name for m in tonight if not (m.obstacle or m.proven or m.deferred)}
@@ -79,6 +79,6 @@ def test_the_free_nodes_that_waited_longest_are_chosen():
 
 
 def test_the_ends_of_a_bad_link_have_their_turn_together():
-    turns = {"a": "1", "b": "1", "c": "2", "d": "3"}
+    turns = {"a": 1, "b": 1, "c": 2, "d": 3}
     tonight = idle.choose([FleetNode(name) for name in turns], turns, 2, [("d", "a")])
     assert [each.name for each in tonight if not each.obstacle] == ["a", "d"]

@@ -37,6 +37,9 @@ class Nights:
     def node(self, name):
         return previous.known(self.history.earlier())[name]
 
+    def tested(self):
+        return {node.name: node.tested for node in self.history.summary()[0].nodes}
+
     def verdict(self, name):
         return self.node(name).verdict.value
 

@@ -46,3 +46,6 @@ class OpenFailure:
     needs: Coverage  # the least test in which a pass counts
     cases: tuple[str, ...] = ()  # the ids that failed, for waivers
     peer: str = ""  # the other end, if it is a link's
+
+
+ANY_PASS_CLEARS = OpenFailure((), Coverage())  # for a bad verdict whose test is not known

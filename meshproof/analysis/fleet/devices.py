@@ -8,7 +8,7 @@ from meshproof.analysis.fleet import previous
 from meshproof.analysis.open_failures import ranks_by_node
 from meshproof.core.measurements import MATMUL, MEMORY
 from meshproof.core.records import Scope
-from meshproof.core.results import FaultyDevice, Node, NodeVerdict, Rank, Results
+from meshproof.core.results import EarlierVerdict, FaultyDevice, Node, NodeVerdict, Rank, Results
 
 _OF_NO_DEVICE = ("", "unknown", "n/a", "[n/a]", "none")
 
@@ -22,6 +22,10 @@ class Identity:
 
     def __bool__(self) -> bool:
         return bool(self.serial or self.uuid)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.serial, self.uuid)))
 
     def is_same(self, other: "Identity | FaultyDevice") -> bool:
         if self.serial and other.serial:
@@ -110,11 +114,14 @@ def _holding(node: Node, device: FaultyDevice) -> Node:
     if device.failure in node.open_failures:
         return node
     node = replace(node, open_failures=(*node.open_failures, device.failure))
-    if previous.is_bad(node):
-        return node
+    return node if previous.is_bad(node) else previous.overruled(node, as_inherited(device))
+
+
+def as_inherited(device: FaultyDevice) -> EarlierVerdict:
+    """The verdict of a node that the device was moved to."""
     checks = ", ".join(device.failure.checks)
     why = f"its device with {Identity(device.serial, device.uuid)} failed {checks} in another node"
-    return previous.overruled(node, replace(found, why=why))
+    return replace(device.found, why=why)
 
 
 def without_removed(earlier: Results, seen: Mapping[str, Sequence[Rank]]) -> Results:

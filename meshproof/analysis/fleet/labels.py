@@ -9,11 +9,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from meshproof.analysis.fleet import previous
-from meshproof.core.coverage import Coverage, OpenFailure
+from meshproof.core.coverage import ANY_PASS_CLEARS
 from meshproof.core.results import SCHEMA, Node, NodeVerdict, Results, Verdict
 from meshproof.core.serialization import from_data, to_data
-
-_ANY_PASS_CLEARS = OpenFailure((), Coverage())
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ def read(name: str, label: Label | None) -> Node | None:
     with contextlib.suppress(ValueError, RecursionError):
         if (node := from_data(Node, json.loads(label.record))).verdict is verdict:
             return replace(node, name=name, coverage=None)
-    unknown = (_ANY_PASS_CLEARS,) if verdict in previous.BAD else ()
+    unknown = (ANY_PASS_CLEARS,) if verdict in previous.BAD else ()
     return Node(name, verdict, why=f"its label says {verdict.value}", open_failures=unknown)
 
 

@@ -54,8 +54,18 @@ def standing(
         of_fleet=True,
         faulty_devices=tuple(faulty),
     )
-    held = {e.node.name: [r for r in e.ranks if r not in moved[e.node.name]] for e in latest}
-    return devices.with_faulty_devices(results, held)
+    return devices.with_faulty_devices(results, _without(moved, latest))
+
+
+def held_now(latest: Sequence[Latest]) -> dict[str, list[Rank]]:
+    """For each node, the ranks whose device has not been seen in another since."""
+    return _without(_moved(latest), latest)
+
+
+def _without(
+    moved: Mapping[str, Sequence[Rank]], latest: Sequence[Latest]
+) -> dict[str, list[Rank]]:
+    return {e.node.name: [r for r in e.ranks if r not in moved[e.node.name]] for e in latest}
 
 
 def _node(node: Node, against: Sequence[NodeFailure], lost: Mapping[str, str]) -> Node:
@@ -92,5 +102,4 @@ def _moved(latest: Sequence[Latest]) -> dict[str, list[Rank]]:
 
 
 def _names(rank: Rank) -> Iterable[str]:
-    identity = devices.identity_of(rank)
-    return filter(None, (identity.serial, identity.uuid))
+    return devices.identity_of(rank).names

@@ -36,10 +36,6 @@ class History:
             standing = Reader(opened).standing if opened else None
         return standing if standing and standing.nodes else None
 
-    def last_tested(self) -> dict[str, str]:
-        with database.reading(self.path) as opened:
-            return nodes.last_tested(opened) if opened else {}
-
     def drifts(self) -> list[Drift]:
         with database.reading(self.path) as opened:
             return Reader(opened).drifts if opened else []

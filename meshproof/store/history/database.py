@@ -6,6 +6,7 @@ It keeps SQLite's rollback journal, since a write-ahead log does not work on a s
 import contextlib
 import json
 import sqlite3
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ Database = sqlite3.Connection
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"mshp", "big")
 _LONGEST_WAIT = 300.0  # seconds, for other writers
+_OF_A_DAMAGED_ROW = (ValueError, TypeError, LookupError, struct.error)  # SQLite has no checksums
 
 # Times are ISO 8601 in UTC. JSON has the fields of results.json, and may gain more.
 _TABLES = """
@@ -160,6 +162,8 @@ def _explained(path: Path, verb: str) -> Iterator[None]:
     try:
         if path.is_dir():
             raise UsageError(f"--history {path} is a folder. Name a file in it.")
+        if path.exists() and not path.is_file():  # SQLite would wait long on a device or a pipe
+            raise _foreign(path)
         with without_collection():
             yield
     except (OSError, sqlite3.OperationalError) as error:
@@ -167,7 +171,7 @@ def _explained(path: Path, verb: str) -> Iterator[None]:
         raise UsageError(
             f"cannot {verb} the history {path}: {why}. Mend that, or change --history."
         ) from None
-    except (sqlite3.DatabaseError, ValueError) as error:
+    except (sqlite3.DatabaseError, *_OF_A_DAMAGED_ROW) as error:
         if "not a database" in str(error):  # Python 3.10 gives no error code
             raise _foreign(path) from None
         raise UsageError(

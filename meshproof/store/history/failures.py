@@ -11,16 +11,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from meshproof.analysis.fleet import clearing, previous
-from meshproof.analysis.fleet.devices import Identity, found_faulty, holds, identity_of
+from meshproof.analysis.fleet.devices import (
+    Identity,
+    as_inherited,
+    found_faulty,
+    holds,
+    identity_of,
+)
 from meshproof.analysis.fleet.speeds import SpeedBaseline
 from meshproof.analysis.history.standing import NodeFailure
-from meshproof.core.coverage import Coverage, OpenFailure
+from meshproof.core.coverage import ANY_PASS_CLEARS, Coverage, OpenFailure
 from meshproof.core.results import EarlierVerdict, FaultyDevice, Node, NodeVerdict, Rank, Results
 from meshproof.store.history import nodes
 from meshproof.store.history.database import Database, dumped, inserted, loaded
 from meshproof.store.history.devices import Devices
-
-_ANY_PASS_CLEARS = OpenFailure((), Coverage())
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ class Update:
         for each in _open(database):
             self._before[each.node, each.device].append(each)
 
-    def apply(self, ended: str) -> None:
+    def apply(self, ended: str, now: str) -> None:
         results = self._results
         for node in (*results.nodes, *results.departed):
             self._close_known(node)
@@ -112,14 +116,31 @@ class Update:
         for each in dict.fromkeys((*own, *results.faulty_devices)):
             device = self._devices.add(Identity(each.serial, each.uuid))
             self._add("", device, each.found, each.failure, ended if each in own else "")
-        self._close_covered()
+        self._inherit()
+        self._close_covered(now)
+
+    def _inherit(self) -> None:
+        """A node keeps the failure of a device that it was given, as a later run may not use it."""
+        every, results = _open(self._database), self._results
+        held = {(each.node, each.failure) for each in every}
+        measured = [node.name for node in results.nodes if nodes.was_measured(node, results)]
+        for each in every:
+            if not each.device or results.started < each.ended:
+                continue
+            identity = self._devices.identities[each.device]
+            found = as_inherited(
+                FaultyDevice(identity.serial, identity.uuid, each.found, each.failure)
+            )
+            for name in measured:
+                if (name, each.failure) not in held and holds(self._ranks.get(name, ()), identity):
+                    self._insert(name, None, found, each.failure, each.ended)
 
     def _failures_of(self, node: Node) -> list[OpenFailure]:
         failures = list(node.open_failures)
         if previous.is_bad(node) and previous.is_fresh(node, self._results):
             # Now, since a later short test will replace the ranks that show what was slow.
             failures += clearing.of_speeds(failures, self._ranks.get(node.name, ()), self._baseline)
-        return failures or [_ANY_PASS_CLEARS] * previous.is_bad(node)
+        return failures or [ANY_PASS_CLEARS] * previous.is_bad(node)
 
     def _add(
         self, node: str, device: int | None, found: EarlierVerdict, failure: OpenFailure, ended: str
@@ -132,9 +153,13 @@ class Update:
             self._close(*(each for each in alike if each.ended <= ended))
         else:  # it is waived now
             self._close(*(each for each in alike if each.ended <= found.tested))
+        self._insert(node, device, found, failure, ended or found.tested or self._results.started)
+
+    def _insert(
+        self, node: str, device: int | None, found: EarlierVerdict, failure: OpenFailure, ended: str
+    ) -> None:
         row = {"node": node, "device": device, "failure": dumped(failure), "run": found.run}
         row |= {"tested": found.tested, "verdict": found.verdict.value, "why": found.why}
-        ended = ended or found.tested or self._results.started
         inserted(self._database, "failures", **row, ended=ended)
 
     def _was_stored(
@@ -163,12 +188,12 @@ class Update:
             if known and (waived or each.failure not in node.open_failures):
                 self._close(each)
 
-    def _close_covered(self) -> None:
+    def _close_covered(self, now: str) -> None:
         """By each node's latest pass, which for results that come late is not this run's."""
         for each in self._after:
             for name in [each.node] if each.node else self._holders(each):
                 passed = self._pass_of(name)
-                if not passed or passed.started < each.ended:
+                if not (passed and each.ended <= passed.started <= now):
                     continue
                 if not clearing.lack(name, each.failure, [passed], self._baseline):
                     self._close(each, by=passed.run)
@@ -176,7 +201,7 @@ class Update:
     def _holders(self, failure: _Open) -> Iterator[str]:
         identity = self._devices.identities[failure.device or 0]
         statement = "SELECT name, ranks FROM nodes WHERE instr(ranks, ?) OR instr(ranks, ?)"
-        names = [json.dumps(name)[1:] for name in (identity.serial, identity.uuid) if name]
+        names = [json.dumps(name)[1:] for name in identity.names]
         for name, ranks in self._database.execute(statement, (names[0], names[-1])).fetchall():
             if holds(nodes.ranks_in(ranks), identity):
                 yield name

@@ -12,6 +12,8 @@ from meshproof.store.history import failures, figures, findings, nodes
 from meshproof.store.history.database import Database, dumped, found, inserted, loaded
 from meshproof.store.history.devices import Devices
 
+_UNKNOWN = "9999"  # as the present time, it makes no verdict one from the future
+
 
 def why_not_kept(results: Results) -> str:
     if results.selftest:
@@ -26,7 +28,9 @@ def why_not_kept(results: Results) -> str:
 
 
 def add(database: Database, results: Results, ended: datetime | None) -> bool:
-    """Whether the run is new. Stored results do not say when it `ended`."""
+    """Whether the run is new. Stored results do not say when it `ended`.
+
+    If it ends now, a verdict with a later date came from a wrong clock, and is the older one."""
     named = {node.name: node for node in results.nodes if not node.unnamed}
     verdicts = [(n.name, n.verdict.value, n.run, n.tested) for n in named.values()]
     digest = hashlib.sha256(dumped(verdicts).encode()).hexdigest()[:16]
@@ -39,8 +43,10 @@ def add(database: Database, results: Results, ended: datetime | None) -> bool:
     ran = {"checks": dumped(sorted(checks_run(results))), "worlds": dumped(worlds)}
     run = inserted(database, "runs", **key, **outcome, **ran)
     ranks, devices = ranks_by_node(results), Devices(database)
-    nodes.add(database, run, results, ranks, devices)
-    failures.Update(database, run, results, ranks, devices).apply(_end(results, ended))
+    end = _end(results, ended)
+    now = end if ended else _UNKNOWN
+    nodes.add(database, run, results, ranks, devices, now)
+    failures.Update(database, run, results, ranks, devices).apply(end, now)
     findings.add(database, run, results)
     tested = (node.name for node in results.nodes if nodes.was_measured(node, results))
     measured = {name: ranks.get(name, ()) for name in tested}

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from meshproof.analysis import coverage
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.devices import Identity, identity_of
-from meshproof.analysis.history.standing import Latest
+from meshproof.analysis.history.standing import Latest, held_now
 from meshproof.core.coverage import Coverage
 from meshproof.core.errors import UsageError
 from meshproof.core.results import Node, NodeVerdict, Rank, Results
@@ -43,12 +43,12 @@ def require(database: Database, name: str) -> None:
         raise UsageError(one_line(f"the history has no node called '{name}'. {has}"))
 
 
-def remove(database: Database, name: str) -> tuple[Rank, ...]:
-    """Its past runs stay. Returns the ranks that it had."""
+def remove(database: Database, name: str) -> Sequence[Rank]:
+    """Its past runs stay. Returns its ranks, but for those whose device is in another node now."""
     require(database, name)
-    (ranks,) = database.execute("SELECT ranks FROM nodes WHERE name = ?", (name,)).fetchone()
+    ranks = held_now(latest(database))[name]
     database.execute("DELETE FROM nodes WHERE name = ?", (name,))
-    return ranks_in(ranks)
+    return ranks
 
 
 def took_part(node: Node, results: Results, ranks: Sequence[Rank]) -> bool:
@@ -73,16 +73,28 @@ def add(
     results: Results,
     ranks: Mapping[str, Sequence[Rank]],
     devices: Devices,
+    now: str,
 ) -> None:
+    measured = (ranks.get(node.name, ()) for node in results.nodes if was_measured(node, results))
+    _undate_former_holders(database, [rank for own in measured for rank in own], now)
     for node in results.nodes:
         own = ranks.get(node.name, ())
         if previous.is_fresh(node, results) or (own and not results.of_fleet):
             why = "" if node.verdict is NodeVerdict.QUALIFIED else node.why
             row = {"run": run, "node": node.name, "verdict": node.verdict.value, "why": why}
             inserted(database, "verdicts", **row, inventory=_inventory(database, own, devices))
-        _update(database, run, results, node, own)
+        _update(database, run, results, node, own, now)
     for node in results.departed:
-        _update(database, run, results, node, ())
+        _update(database, run, results, node, (), now)
+
+
+def _undate_former_holders(database: Database, measured: Sequence[Rank], now: str) -> None:
+    """A node that a wrong clock saw in the future would keep its claim to these ranks' devices."""
+    rows = database.execute("SELECT name, ranks FROM nodes WHERE seen > ?", (now,)).fetchall()
+    here = {name for rank in measured for name in identity_of(rank).names} if rows else set()
+    for name, ranks in rows:
+        if any(here.intersection(identity_of(rank).names) for rank in ranks_in(ranks)):
+            database.execute("UPDATE nodes SET seen = '' WHERE name = ?", (name,))
 
 
 def _inventory(database: Database, ranks: Sequence[Rank], devices: Devices) -> int | None:
@@ -97,13 +109,15 @@ def numbers_of(ranks: Sequence[Rank], devices: Devices) -> Iterator[int | None]:
 
 
 def _update(
-    database: Database, run: int, results: Results, node: Node, ranks: Sequence[Rank]
+    database: Database, run: int, results: Results, node: Node, ranks: Sequence[Rank], now: str
 ) -> None:
     """Runs may come in any order, and each may carry verdicts that are long out of date."""
     statement = "SELECT judged, tested, tried, seen, latest, ranks FROM nodes WHERE name = ?"
     row = database.execute(statement, (node.name,)).fetchone()
     judged, tested, tried, seen, stored, stored_ranks = row or ("",) * 6
     fresh, took = previous.is_fresh(node, results), took_part(node, results, ranks)
+    if took:
+        judged, tested, tried = ("" if time > now else time for time in (judged, tested, tried))
     measured = was_measured(node, results)
     if not measured and stored and node.verdict is not NodeVerdict.QUALIFIED:
         measured = not _devices_in(ranks) <= _devices_in(ranks_in(stored_ranks))
@@ -139,7 +153,8 @@ def _devices_in(ranks: Sequence[Rank]) -> set[Identity]:
 
 def _knew(node: Node, stored: Node) -> bool:
     """Then it is the later of the two, whatever the runners' clocks said."""
-    return any((each.run, each.tested) == (stored.run, stored.tested) for each in node.history)
+    known = ((each.run, each.tested) for each in node.history if each.tested)
+    return (stored.run, stored.tested) in known
 
 
 def _reached(node: Node, results: Results, ranks: Sequence[Rank]) -> Coverage:

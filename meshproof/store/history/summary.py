@@ -99,8 +99,7 @@ class Summary:
             yield Offender(self._name(device), tuple(dict.fromkeys(holders)), count, last)
 
     def _name(self, device: int) -> str:
-        identity = self._reader.devices.identities[device]
-        return identity.serial or identity.uuid
+        return self._reader.devices.identities[device].names[0]
 
     def _swaps(self) -> Iterator[Swap]:
         held = {

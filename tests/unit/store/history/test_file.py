@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import sqlite3
 import subprocess
@@ -106,6 +107,12 @@ def test_another_file_is_refused_and_left_as_it_is(path, content):
     assert path.read_bytes() == before
 
 
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UsageError, match="is not a history of meshproof"):
+        History(tmp_path / "pipe")
+
+
 def test_a_later_format_is_refused(path):
     History(path).prepare()
     executed(path, "PRAGMA user_version = 2")
@@ -118,6 +125,18 @@ def test_a_file_that_is_cut_short_is_refused(path):
     path.write_bytes(path.read_bytes()[:20000])
     with pytest.raises(UsageError, match="is damaged"):
         History(path).earlier()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["nodes SET ranks = '[{}]'", "peers SET medians = '{}'", "figures SET numbers = x'00'"],
+)
+def test_a_damaged_row_is_refused_and_costs_a_run_no_report(path, damage):
+    History(path).add([Fleet(4, 0, {}).night(0)])
+    executed(path, f"UPDATE {damage}")
+    with pytest.raises(UsageError, match="is damaged"):
+        History(path).summary()
+    assert "is damaged" in History(path).keep(Fleet(2, 0, {}).night(1)).problem
 
 
 def test_the_first_format_opens_whole_and_takes_more(path):

@@ -11,7 +11,6 @@ from benchmarks.simulation import CASES, DEVICE, SPEED, TRAINING, Fault
 from meshproof.analysis.findings import findings_of
 from meshproof.core.records import FleetNode, Waiver
 from meshproof.store import loading
-from meshproof.store.history import History
 from tests.histories import BURN_IN, Nights, verdicts
 
 STORED = Path(__file__).parents[3] / "stored" / "1"
@@ -57,7 +56,7 @@ def test_runs_give_the_same_standing_in_any_order(tmp_path, command):
             nights = Nights(tmp_path / f"{verdict}{number}")
             assert nights.history.add(order) == 3
             assert nights.verdict("n1") == verdict
-            assert nights.history.last_tested()["n1"] == kept[-1].started
+            assert nights.history.summary()[0].nodes[1].last_run == kept[-1].started
 
 
 def test_a_pass_that_ran_beside_the_failing_run_does_not_clear_it(nights):
@@ -88,6 +87,35 @@ def test_a_wrong_clock_does_not_keep_a_node_failed(nights):
     nights.qualify(day=9000, faults=WRONG)
     nights.qualify(day=1)
     assert nights.verdict("n1") == "qualified"
+
+
+@EITHER
+@pytest.mark.parametrize("node", ["n1", "n2"])
+def test_a_pass_from_a_clock_that_was_ahead_clears_no_later_failure(nights, command, node):
+    def ends_now(results):
+        nights.history.add([results], datetime.fromisoformat(results.started) + timedelta(hours=1))
+
+    ends_now(nights.qualify(False, day=9000))
+    if node == "n2":
+        nights.members, nights.serials["n2"] = nights.members[2:], "S-n1"
+    make = getattr(nights, command)
+    ends_now(failed := make(False, day=1, faults={node: Fault("wrong")}, retest=True))
+    assert (nights.verdict(node), nights.tested()[node]) == ("failed", failed.started)
+    assert [each.serial for each in nights.history.earlier().faulty_devices] == ["S-n1"]
+    ends_now(make(False))
+    assert nights.verdict(node) == "qualified"
+
+
+def test_an_old_pass_that_comes_late_does_not_stand_for_a_node_that_is_down(nights):
+    up, down = nights.members, [*nights.members[:3], FleetNode("n3", obstacle="not ready")]
+    nights.members = down
+    nights.qualify()
+    nights.members = up
+    late = nights.qualify(False)
+    nights.members = down
+    nights.qualify()
+    nights.history.add([late])
+    assert nights.verdict("n3") == "untested"
 
 
 @EITHER
@@ -137,6 +165,29 @@ def test_a_failure_follows_its_device_to_another_node(nights, first, command):
     assert nights.qualify(asked=BURN_IN).exit_code == 0
     assert nights.verdict("n2") == "qualified"
     assert not nights.history.earlier().faulty_devices
+
+
+@EITHER
+@pytest.mark.parametrize("then", ["its first node is forgotten", "a run does not use it"])
+def test_a_node_that_was_given_a_faulty_device_stays_failed(nights, command, then):
+    nights.qualify(faults=WRONG, asked=BURN_IN)
+    nights.members, nights.serials["n2"] = nights.members[2:], "S-n1"
+    getattr(nights, command)(retest=True)
+    if "forgotten" in then:
+        nights.history.forget(["n1"])
+    else:
+        del nights.serials["n2"]
+        nights.run()
+    assert nights.verdict("n2") == "failed"
+    assert [each.serial for each in nights.history.earlier().faulty_devices] == ["S-n1"]
+
+
+def test_a_node_is_not_blamed_for_a_device_that_failed_after_it_left(nights):
+    old = nights.run(False)
+    nights.serials |= {"n1": "S-n2", "n2": "new"}
+    nights.run(faults=WRONG, asked=BURN_IN)
+    nights.history.add([old])
+    assert (nights.verdict("n1"), nights.verdict("n2")) == ("failed", "untested")
 
 
 @EITHER
@@ -192,11 +243,11 @@ def test_a_node_stands_qualified_only_after_a_burn_in_since_its_last_failure(tmp
         assert (nights.verdict("n1") == "qualified") == cleared
 
 
-def test_the_first_releases_results_are_taken_in(tmp_path):
-    history, seen = History(tmp_path / "history.db"), []
+def test_the_first_releases_results_are_taken_in(nights):
+    history, seen = nights.history, []
     for name in ("fleet-failed", "fleet-carried", "fleet-cleared"):
         history.add([loading.read([str(STORED / name)])])
-        seen.append((verdicts(history.earlier())["node1"], history.last_tested()))
+        seen.append((verdicts(history.earlier())["node1"], nights.tested()))
     assert [verdict for verdict, _ in seen] == ["failed", "failed", "qualified"]
     assert len({tested["node0"] for _, tested in seen}) == 1  # it was carried over
     assert all(node.coverage is None for node in history.earlier().nodes)

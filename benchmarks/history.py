@@ -5,7 +5,6 @@ python -m benchmarks.history SEED   # with another seed than `make bench`
 
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -40,6 +39,7 @@ _ASKED = Coverage(launcher="simulation", profile="standard")
 _CASES = tuple(Case(f"family{n // 20}::test_check[{n}]", Status.PASSED) for n in range(200))
 _UPGRADES = (1.0, 0.9, 1.04, 0.97)  # what each quarter's software makes of every figure
 _COMPARED = 15  # nights, at each end of the year
+_YOUNG = 10  # nights, after which drift is first looked for
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Fleet:
     def night(self, day: int) -> Results:
         run, started = f"night-{day}", (_START + timedelta(day)).isoformat()
         names = [f"gpu-{number}" for number in range(self.nodes)]
-        quarter = day * len(_UPGRADES) // DAYS
+        quarter = min(day, DAYS - 1) * len(_UPGRADES) // DAYS
         ranks = (
             Rank(
                 *(number, names[number // PER_NODE], f"cuda:{number % PER_NODE}", "sha256:0f"),
@@ -107,24 +107,23 @@ class Fleet:
         return figures
 
 
-@dataclass
-class Year:
-    flagged: dict[str, int] = field(default_factory=dict)  # by serial, the first day
-    adding: list[float] = field(default_factory=list)  # processor seconds, for each night
-    keeping: list[float] = field(default_factory=list)  # with the search for drift
-
-
-def play(fleet: Fleet, path: Path, days: int = DAYS) -> Year:
-    """Drift is looked for after every night, as a run does."""
-    history, year = History(path), Year()
+def play(fleet: Fleet, path: Path, days: int = DAYS) -> dict[str, int]:
+    """By serial, the day on which a device was first flagged. Each night looks, as a run does."""
+    history, flagged = History(path), dict[str, int]()
     for day in range(days):
-        results, began = fleet.night(day), time.process_time()
-        history.add([results])
-        year.adding.append(time.process_time() - began)
+        history.add([fleet.night(day)])
         for drift in history.drifts():
-            year.flagged.setdefault(drift.serial, day)
-        year.keeping.append(time.process_time() - began)
-    return year
+            flagged.setdefault(drift.serial, day)
+    return flagged
+
+
+def _costs(fleet: Fleet, path: Path, day: int) -> tuple[float, float]:
+    """Processor seconds to add one more night, and the same with the search for drift."""
+    history, results, began = History(path), fleet.night(day), time.process_time()
+    history.add([results])
+    adding = time.process_time() - began
+    history.drifts()
+    return adding, time.process_time() - began
 
 
 def _declining(seed: int) -> Fleet:
@@ -148,7 +147,7 @@ def rows(runs: int, seed: int = 0) -> Iterator[Row]:
     fleet, name = _declining(seed), f"a simulated year of {NODES} nodes"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "history.db")
-        year, where = play(fleet, path), (f"--history={path}", f"--out={folder}")
+        flagged, where = play(fleet, path), (f"--history={path}", f"--out={folder}")
         for what, node in (("`history`", ()), ("`history NODE`", ("gpu-17",))):
             clock, used = zip(
                 *(_seconds("history", *node, *where) for _ in range(runs)), strict=True
@@ -159,16 +158,22 @@ def rows(runs: int, seed: int = 0) -> Iterator[Row]:
         yield Row(
             f"{name}: the file, against its numbers", "MB", [path.stat().st_size / 1e6], [raw]
         )
-    # Drift is first looked for after ten nights.
-    for what, seconds in (("adding a run", year.adding), ("and finding drift", year.keeping)):
-        ends = [
-            [statistics.median(each)] for each in (seconds[-_COMPARED:], seconds[10:][:_COMPARED])
-        ]
-        yield Row(f"{name}: {what}, at its end against its start", "s", ends[0], ends[1], 1.2)
-    for device, start in fleet.declines.items():
-        lost = 100 * fleet.lost(device, year.flagged.pop(fleet.serial(device), DAYS))
-        yield Row(f"{name}: loss when flagged, declining from day {start}", "%", [lost], [10], 1)
-    yield Row(f"{name}: healthy devices ever flagged", "", [len(year.flagged)], [1], 1)
+        play(fleet, young := Path(folder, "young.db"), _YOUNG)
+        # By turns, so that the machine's load weighs on both alike.
+        late, early = zip(
+            *(
+                (_costs(fleet, path, DAYS + day), _costs(fleet, young, _YOUNG + day))
+                for day in range(_COMPARED)
+            ),
+            strict=True,
+        )
+    for place, what in enumerate(("adding a run", "and finding drift")):
+        end, start = ([each[place] for each in costs] for costs in (late, early))
+        yield Row(f"{name}: {what}, at its end against its start", "s", end, start, 1.2)
+    for device, since in fleet.declines.items():
+        lost = 100 * fleet.lost(device, flagged.pop(fleet.serial(device), DAYS))
+        yield Row(f"{name}: loss when flagged, declining from day {since}", "%", [lost], [10], 1)
+    yield Row(f"{name}: healthy devices ever flagged", "", [len(flagged)], [1], 1)
 
 
 if __name__ == "__main__":

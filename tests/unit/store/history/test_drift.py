@@ -37,10 +37,10 @@ def flagged(history):
 @pytest.mark.parametrize("seed", range(2))
 def test_a_loss_of_one_percent_a_week_is_flagged_before_it_is_ten(tmp_path, seed):
     fleet = Fleet(3, seed, {3: 0, 12: 50})
-    year = play(fleet, tmp_path / "history.db", days=115)
-    assert set(year.flagged) == {fleet.serial(3), fleet.serial(12)}
+    flagged = play(fleet, tmp_path / "history.db", days=115)
+    assert set(flagged) == {fleet.serial(3), fleet.serial(12)}
     for device in fleet.declines:
-        assert 0.03 < fleet.lost(device, year.flagged[fleet.serial(device)]) < 0.1
+        assert 0.03 < fleet.lost(device, flagged[fleet.serial(device)]) < 0.1
 
 
 def test_a_node_that_is_tested_alone_borrows_its_peers(history):

@@ -1,7 +1,7 @@
 """Whether a node's passes are hard enough to clear one of its failures."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -40,6 +40,11 @@ def of_speeds(
         metrics.append(PAIR)
     listed = {check for each in failures for check in each.checks}
     return [OpenFailure((metric,), Coverage()) for metric in metrics if metric not in listed]
+
+
+def is_excused(failure: OpenFailure, waived: Iterable[OpenFailure]) -> bool:
+    """Whether it has come back under a waiver, which may record it with more cases or load."""
+    return any(each == failure or set(each.checks) & set(failure.checks) for each in waived)
 
 
 def lack(name: str, failure: OpenFailure, passes: Sequence[Pass], baseline: SpeedBaseline) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from meshproof.analysis.fleet import previous
+from meshproof.analysis.fleet.clearing import is_excused
 from meshproof.analysis.open_failures import ranks_by_node
 from meshproof.core.measurements import MATMUL, MEMORY
 from meshproof.core.records import Scope
@@ -89,7 +90,7 @@ def still_faulty(earlier: Results | None, results: Results) -> tuple[FaultyDevic
     def is_settled(old: FaultyDevice) -> bool:
         again = any(replace(new, found=old.found) == old for new in found)
         return again or any(
-            old.failure not in node.open_failures and holds(ranks.get(node.name, ()), old)
+            holds(ranks.get(node.name, ()), old) and not is_excused(old.failure, node.open_failures)
             for node in passed
         )
 
@@ -113,8 +114,11 @@ def _holding(node: Node, device: FaultyDevice) -> Node:
     node = replace(node, history=(*(each for each in node.history if each != found), found))
     if device.failure in node.open_failures:
         return node
+    waived = node.open_failures if node.verdict is NodeVerdict.QUALIFIED else ()
     node = replace(node, open_failures=(*node.open_failures, device.failure))
-    return node if previous.is_bad(node) else previous.overruled(node, as_inherited(device))
+    if previous.is_bad(node) or is_excused(device.failure, waived):
+        return node
+    return previous.overruled(node, as_inherited(device))
 
 
 def as_inherited(device: FaultyDevice) -> EarlierVerdict:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from meshproof.analysis.fleet import labels, previous
+from meshproof.analysis.fleet.clearing import is_excused
 from meshproof.analysis.fleet.labels import Label
 from meshproof.core.records import QuarantineApplied
 from meshproof.core.results import Node, NodeVerdict, Results
@@ -47,7 +48,7 @@ def decide(
     Only `members` change. The limit is on the marks of the whole `fleet`, old and new.
     `reasons` say more plainly than a node's `why` what is wrong with it."""
     old, current = marks(before), marks(now)
-    new, renewed, lift, held, waived = {}, {}, [], [], []
+    new, renewed, lift, held, waived = {}, {}, list[str](), [], list[str]()
     told = (replace(node, why=reasons.get(node.name, node.why)) for node in results.nodes)
     for node in (node for node in told if node.name in members and node.name in now):
         name = node.name
@@ -62,7 +63,8 @@ def decide(
         elif due:
             new[name] = labels.label_of(node)
         elif stored and passed:
-            (waived if _is_only_excused(stored, node) else lift).append(name)
+            excused = any(is_excused(each, node.open_failures) for each in stored.open_failures)
+            (waived if excused else lift).append(name)
         elif stored and previous.is_bad(node) and previous.is_fresh(node, results):
             failures = (*(() if unchanged else stored.open_failures), *node.open_failures)
             again = replace(node, open_failures=tuple(dict.fromkeys(failures)))
@@ -78,15 +80,6 @@ def decide(
     if waived:
         remarks.append(f"a waiver does not lift the quarantine of {some_of(waived, 4)}")
     return Decision(new | renewed, tuple(lift), tuple(remarks))
-
-
-def _is_only_excused(marked: Node, qualified: Node) -> bool:
-    """A qualified node's open failures are waived, and may be recorded with more cases or load."""
-    return any(
-        old == new or set(old.checks) & set(new.checks)
-        for old in marked.open_failures
-        for new in qualified.open_failures
-    )
 
 
 def _over_the_limit(names: Sequence[str], staying: int, limit: int) -> str:

@@ -8,7 +8,7 @@ import functools
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from meshproof.analysis.fleet import clearing, previous
 from meshproof.analysis.fleet.devices import (
@@ -103,16 +103,17 @@ class Update:
             self._before[each.node, each.device].append(each)
 
     def apply(self, ended: str, now: str) -> None:
-        results = self._results
+        results, completed = self._results, []
         for node in (*results.nodes, *results.departed):
             self._close_known(node)
             found = node.carried_from or previous.as_earlier(node)
             if not node.run:
                 found = EarlierVerdict(results.run, node.verdict, node.why, results.started)
             is_new = previous.is_fresh(node, results)
-            for failure in self._failures_of(node):
+            completed.append(replace(node, open_failures=tuple(self._failures_of(node))))
+            for failure in completed[-1].open_failures:
                 self._add(node.name, None, found, failure, ended if is_new else "")
-        own = list(found_faulty(results))
+        own = list(found_faulty(replace(results, nodes=tuple(completed))))
         for each in dict.fromkeys((*own, *results.faulty_devices)):
             device = self._devices.add(Identity(each.serial, each.uuid))
             self._add("", device, each.found, each.failure, ended if each in own else "")
@@ -123,7 +124,7 @@ class Update:
         """A node keeps the failure of a device that it was given, as a later run may not use it."""
         every, results = _open(self._database), self._results
         held = {(each.node, each.failure) for each in every}
-        measured = [node.name for node in results.nodes if nodes.was_measured(node, results)]
+        measured = [node for node in results.nodes if nodes.was_measured(node, results)]
         for each in every:
             if not each.device or results.started < each.ended:
                 continue
@@ -131,9 +132,11 @@ class Update:
             found = as_inherited(
                 FaultyDevice(identity.serial, identity.uuid, each.found, each.failure)
             )
-            for name in measured:
-                if (name, each.failure) not in held and holds(self._ranks.get(name, ()), identity):
-                    self._insert(name, None, found, each.failure, each.ended)
+            for node in (n for n in measured if holds(self._ranks.get(n.name, ()), identity)):
+                waived = node.open_failures if node.verdict is NodeVerdict.QUALIFIED else ()
+                has_it = (node.name, each.failure) in held
+                if not (has_it or clearing.is_excused(each.failure, waived)):
+                    self._insert(node.name, None, found, each.failure, each.ended)
 
     def _failures_of(self, node: Node) -> list[OpenFailure]:
         failures = list(node.open_failures)
@@ -183,9 +186,12 @@ class Update:
                 against += self._before.get(("", device), ())
         for each in against:
             known = (each.found.run, each.found.tested, each.found.verdict) in knew
-            # A node that has qualified with the failure has a waiver, and gives it anew.
-            waived = not each.device and node.verdict is NodeVerdict.QUALIFIED
-            if known and (waived or each.failure not in node.open_failures):
+            if each.device:
+                stays = clearing.is_excused(each.failure, node.open_failures)
+            else:  # a node that has qualified with the failure has a waiver, and gives it anew
+                waived = node.verdict is NodeVerdict.QUALIFIED
+                stays = not waived and each.failure in node.open_failures
+            if known and not stays:
                 self._close(each)
 
     def _close_covered(self, now: str) -> None:

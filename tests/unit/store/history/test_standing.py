@@ -129,6 +129,36 @@ def test_a_waiver_excuses_a_failure_only_while_it_holds(nights, command):
     assert not nights.node("n1").open_failures
 
 
+@pytest.mark.parametrize("kept_in", ["history", "previous"])
+def test_a_waiver_does_not_clear_a_device(nights, kept_in):
+    waivers, last = tuple(Waiver(case, "known") for case in CASES), None
+
+    def qualify(**more):
+        nonlocal last
+        last = (
+            nights.qualify(**more) if kept_in == "history" else nights.fleet(**more).qualify(last)
+        )
+        return last
+
+    qualify(faults=WRONG, asked=BURN_IN)
+    assert qualify(faults=WRONG, asked=BURN_IN, waivers=waivers).exit_code == 0
+    assert qualify(faults=WRONG, asked=BURN_IN, waivers=waivers).rounds == 0
+    nights.serials |= {"n1": "new", "n2": "S-n1"}
+    assert verdicts(qualify(retest=True))["n2"] == "failed"
+    assert (qualify(asked=BURN_IN).exit_code, last.faulty_devices) == (0, ())
+
+
+@EITHER
+def test_a_slow_device_is_held_to_the_fleets_speed_in_another_node(tmp_path, command):
+    nights = Nights(tmp_path / "history.db", 8)
+    getattr(nights, command)(faults={"n1": Fault("slow")})
+    nights.members, nights.serials["n2"] = nights.members[2:4], "S-n1"
+    assert nights.run(faults=dict.fromkeys(("n2", "n3"), Fault("slow"))).exit_code == 0
+    assert nights.verdict("n2") == "failed"
+    nights.run()
+    assert nights.verdict("n2") == "qualified"
+
+
 def test_a_slow_node_is_not_cleared_by_a_run_whose_nodes_are_all_as_slow(tmp_path):
     nights = Nights(tmp_path / "history.db", 8)
     nights.qualify(faults={"n1": Fault("slow")})

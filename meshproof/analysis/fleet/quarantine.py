@@ -69,12 +69,13 @@ def decide(
             failures = (*(() if unchanged else stored.open_failures), *node.open_failures)
             again = replace(node, open_failures=tuple(dict.fromkeys(failures)))
             renewed[name] = labels.label_of(again)
-    limit = max(1, len(fleet) // _SHARE) if most is None else most
-    staying = sum(name in current for name in fleet) - len(lift)
     remarks = []
-    if new and len(new) + staying > limit:
-        remarks.append(_over_the_limit(list(new), staying, limit))
-        new = {}
+    for names in (fleet, now):  # or runs on a few nodes each could mark the whole cluster
+        limit = max(1, len(names) // _SHARE) if most is None else most
+        staying = sum(name in current for name in names) - len(lift)
+        if new and len(new) + staying > limit:
+            remarks.append(_over_the_limit(list(new), staying, limit))
+            new = {}
     if held:
         remarks.append(f"someone else has cordoned or drained {some_of(held, 4)}: left as it is")
     if waived:

@@ -3,6 +3,8 @@
 import random
 from collections import Counter
 
+import pytest
+
 from meshproof.analysis.fleet import idle, labels, quarantine
 from meshproof.analysis.fleet.quarantine import Standing
 from meshproof.core.coverage import Coverage, OpenFailure
@@ -61,6 +63,16 @@ def test_marks_keep_to_their_rules():
             lifted=bool(decision.lift), marked=bool(due and fits), over=bool(due and not fits)
         )
     assert min(seen.values()) > 20
+
+
+@pytest.mark.parametrize(("most", "marked"), [(None, 3), (2, 2), (5, 5)])
+def test_runs_on_one_node_each_keep_to_the_limit_together(most, marked):
+    now = {f"n{n}": Standing() for n in range(30)}
+    for name in now:
+        results = Results(SCHEMA, "now", Verdict.FAIL, "", nodes=(Node(name, NodeVerdict.FAILED),))
+        decision = quarantine.decide(results, [name], [name], now, now, most, {})
+        now |= {each: Standing(mark) for each, mark in decision.mark.items()}
+    assert len(quarantine.marks(now)) == marked
 
 
 def test_the_free_nodes_that_waited_longest_are_chosen():

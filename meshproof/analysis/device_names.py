@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from meshproof.analysis.device_identity import identity_of
 from meshproof.core.results import Rank
 from meshproof.core.text import name_ranks, some_of
 
@@ -28,14 +29,14 @@ def number_on_node(rank: Rank, local_rank: int) -> str:
 
 def serial_of(rank: Rank) -> str:
     """Its UUID if it has none, and empty for a CPU."""
-    return rank.facts.get("serial") or rank.facts.get("device_uuid", "")
+    identity = identity_of(rank)
+    return identity.serial or (rank.facts["device_uuid"] if identity.uuid else "")
 
 
 def name_on_node(rank: Rank, local_rank: int) -> str:
     """`GPU 1 (serial 1654)`."""
-    facts, number = rank.facts, number_on_node(rank, local_rank)
-    mark = f"serial {facts['serial']}" if facts.get("serial") else facts.get("device_uuid")
-    return f"{noun_of(rank)} {number}" + f" ({mark})" * bool(mark)
+    mark = "serial " * bool(identity_of(rank).serial) + serial_of(rank)
+    return f"{noun_of(rank)} {number_on_node(rank, local_rank)}" + f" ({mark})" * bool(mark)
 
 
 class DeviceNames:

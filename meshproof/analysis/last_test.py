@@ -1,9 +1,12 @@
 """When a node was last tested, which a run that only carries its verdict does not change."""
 
+import math
 from datetime import datetime, timezone
 
 from meshproof.core import legacy
 from meshproof.core.results import Node, NodeVerdict, Results
+
+_CLOCKS_DIFFER = 24 * 3600  # seconds, at most
 
 
 def last_tested(node: Node, results: Results) -> float:
@@ -12,7 +15,9 @@ def last_tested(node: Node, results: Results) -> float:
     undated = node.verdict is not NodeVerdict.UNTESTED and not node.run  # as in the first release
     if undated and not node.carried_from and not legacy.took_over_passes(results.caveats):
         times.append(results.started)
-    return max(map(unix_time, times))
+    # A date from a clock that was ahead would keep the node from ever being overdue.
+    latest = (unix_time(results.started) or math.inf) + _CLOCKS_DIFFER
+    return max((time for time in map(unix_time, times) if time <= latest), default=0.0)
 
 
 def unix_time(stamp: str) -> float:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from meshproof.analysis.device_identity import holds
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import problems, steps
 from meshproof.analysis.findings.finding import Finding, Level
-from meshproof.analysis.fleet.devices import holds
 from meshproof.core.results import Node, NodeVerdict, Results, Verdict
 from meshproof.core.text import some_of
 

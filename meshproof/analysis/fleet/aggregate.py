@@ -97,6 +97,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
     if verdict is Verdict.PASS:  # what a lost group left out, others have made up for
         cases = [case for case in cases if case.status is not Status.NOT_RUN]
     fresh = [node.name for node in judged.values() if _is_qualified(node)]
+    cases = merge.without_cleared(cases, ranks, fresh)
     nodes = _with_untested_links(nodes, fresh, evidence)
     settled = {name for name, node in judged.items() if node.verdict is not NodeVerdict.UNTESTED}
     carried = [node for node in nodes if node.name not in settled]

@@ -1,62 +1,15 @@
 """Devices by their serials: a failure follows one to another node, and a pass is for its parts."""
 
-import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from meshproof.analysis.device_identity import Identity, holds, identity_of
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.clearing import is_excused
 from meshproof.analysis.open_failures import ranks_by_node
 from meshproof.core.measurements import MATMUL, MEMORY
 from meshproof.core.records import Scope
 from meshproof.core.results import EarlierVerdict, FaultyDevice, Node, NodeVerdict, Rank, Results
-
-_OF_NO_DEVICE = ("", "unknown", "n/a", "[n/a]", "none")
-
-
-@dataclass(frozen=True)
-class Identity:
-    """Only the health checks read a serial, so the same device may be seen without one."""
-
-    serial: str
-    uuid: str
-
-    def __bool__(self) -> bool:
-        return bool(self.serial or self.uuid)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.serial, self.uuid)))
-
-    def is_same(self, other: "Identity | FaultyDevice") -> bool:
-        if self.serial and other.serial:
-            return self.serial == other.serial
-        return bool(self.uuid) and self.uuid == other.uuid
-
-    def is_other(self, other: "Identity") -> bool:
-        """Whether the two are known to differ."""
-        return bool(self and other) and not self.is_same(other)
-
-    def __str__(self) -> str:
-        return f"serial {self.serial}" if self.serial else f"UUID {self.uuid}"
-
-
-def identity_of(rank: Rank) -> Identity:
-    return _identity(rank.facts.get("serial", ""), rank.facts.get("device_uuid", ""))
-
-
-@functools.cache
-def _identity(serial: str, uuid: str) -> Identity:
-    """torch gives a UUID without the prefix that NVML gives it."""
-    return Identity(_if_real(serial), _if_real(uuid.removeprefix("GPU-")))
-
-
-def _if_real(text: str) -> str:
-    return "" if text.strip("0- ").lower() in _OF_NO_DEVICE else text
-
-
-def holds(ranks: Iterable[Rank], device: Identity | FaultyDevice) -> bool:
-    return any(identity_of(rank).is_same(device) for rank in ranks)
 
 
 def found_faulty(results: Results) -> Iterator[FaultyDevice]:

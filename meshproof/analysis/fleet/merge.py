@@ -36,18 +36,18 @@ class FleetRanks:
             settled.update(run.failed_nodes.keys() & own.keys())
         own = (ranks_by_node(previous) if previous else {}) | own
         self.ranks: list[Rank] = []
-        self._of_node: dict[str, range] = {}
+        self.of_node: dict[str, range] = {}
         for name in names:
             first = len(self.ranks)
             self.ranks += (replace(r, rank=n) for n, r in enumerate(own.get(name, ()), first))
-            self._of_node[name] = range(first, len(self.ranks))
+            self.of_node[name] = range(first, len(self.ranks))
 
     def renumbering(self, results: Results) -> dict[int, int]:
         """From the numbers of one run's ranks to the fleet's."""
         return {
             rank.rank: number
             for name, ranks in ranks_by_node(results).items()
-            for rank, number in zip(ranks, self._of_node.get(name, ()), strict=False)
+            for rank, number in zip(ranks, self.of_node.get(name, ()), strict=False)
         }
 
 
@@ -108,6 +108,17 @@ def cases(
         else:
             waived = (renumbered(c.culprits, numbers[each]) for each, c in found if c.waiver)
             yield replace(case, culprits=tuple(sorted({n for each in waived for n in each})))
+
+
+def without_cleared(cases: Iterable[Case], ranks: FleetRanks, cleared: Iterable[str]) -> list[Case]:
+    """A node that shared the blame in one round, and then qualified, is no culprit."""
+    numbers = {number for name in cleared for number in ranks.of_node.get(name, ())}
+    return [
+        replace(case, culprits=tuple(n for n in case.culprits if n not in numbers))
+        if case.status.is_failure
+        else case
+        for case in cases
+    ]
 
 
 def _gravity(case: Case) -> tuple[int, float]:

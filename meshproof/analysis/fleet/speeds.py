@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from meshproof.analysis.fleet.group_run import GroupRun
+from meshproof.analysis.units import amount
 from meshproof.core import stragglers
 from meshproof.core.measurements import (
     HOST,
@@ -71,7 +72,7 @@ class SpeedBaseline:
         for (peers, _), value in _slowest_by_size(ranks).items():
             if value < self._limits.get(peers, 0):
                 metric, typical = peers[0], self._typical[peers]
-                found[metric] = f"{_measured(metric, value)}, where its peers had {typical:.3g}"
+                found[metric] = f"{_measured(metric, value)}, where its peers had {amount(typical)}"
         return found
 
 
@@ -115,11 +116,10 @@ def _stragglers_among(
     for name, values in nodes.items():
         if max(values) < limit:
             runs = f"at best in {len(values)} runs" if len(values) > 1 else "in its one run"
-            why = (
-                f"slow: {_measured(metric, max(values))} {runs}, where its peers have {typical:.3g}"
-            )
+            measured = _measured(metric, max(values))
+            why = f"slow: {measured} {runs}, where its peers have {amount(typical)}"
             yield name, Straggler(metric, limit, why, len(values) > 1, own)
 
 
 def _measured(metric: str, value: float) -> str:
-    return f"its {METRICS[metric].title} was {value:.3g} {METRICS[metric].unit}"
+    return f"its {METRICS[metric].title} was {amount(value)} {METRICS[metric].unit}"

@@ -9,6 +9,7 @@ from meshproof.analysis.fleet.evidence import FleetEvidence, NodeEvidence, NodeF
 from meshproof.analysis.fleet.group_run import GroupRun, UnattributedFailure, brief
 from meshproof.analysis.fleet.merge import FleetRanks, renumbered
 from meshproof.analysis.fleet.speeds import Straggler
+from meshproof.analysis.units import amount
 from meshproof.core.measurements import HOST, MATMUL, MEMORY, METRICS, Recurrence
 from meshproof.core.observations import FailureMode, Observation
 from meshproof.core.results import Node, NodeVerdict, Suspect, SuspectKind
@@ -90,7 +91,7 @@ def _of_straggler(node: NodeEvidence, slow: Straggler) -> tuple[Observation, ...
     devices = tuple(
         Observation(
             FailureMode.SLOW,
-            text=f"{metric.title} of {max(values):.3g} {metric.unit} at best",
+            text=f"{metric.title} of {amount(max(values))} {metric.unit} at best",
             node=name,
             local_rank=local_rank,
             recurrence=Recurrence(len(values), len(values)),
@@ -100,7 +101,7 @@ def _of_straggler(node: NodeEvidence, slow: Straggler) -> tuple[Observation, ...
         for local_rank, values in measured.items()
         if max(values) < slow.limit and slow.metric in _OF_ONE_DEVICE
     )
-    text = f"{metric.title} under {slow.limit:.3g} {metric.unit}"
+    text = f"{metric.title} under {amount(slow.limit)} {metric.unit}"
     return devices or (
         Observation(FailureMode.SLOW, text=text, metric=slow.metric, limit=slow.limit),
     )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from meshproof.analysis.device_identity import identity_of
 from meshproof.analysis.fleet import devices, previous
 from meshproof.core.coverage import OpenFailure
 from meshproof.core.results import (
@@ -41,7 +42,7 @@ def standing(
         against[each.node].append(each)
     moved = _moved(latest)
     lost = {
-        name: f"since its pass, the device with {devices.identity_of(rank)} has left it"
+        name: f"since its pass, the device with {identity_of(rank)} has left it"
         for name, ranks in moved.items()
         for rank in ranks
     }
@@ -102,4 +103,4 @@ def _moved(latest: Sequence[Latest]) -> dict[str, list[Rank]]:
 
 
 def _names(rank: Rank) -> Iterable[str]:
-    return devices.identity_of(rank).names
+    return identity_of(rank).names

@@ -1,6 +1,6 @@
 """A number for each device, whether it is seen with its serial or only with its UUID."""
 
-from meshproof.analysis.fleet.devices import Identity
+from meshproof.analysis.device_identity import Identity
 from meshproof.store.history.database import Database, inserted
 
 

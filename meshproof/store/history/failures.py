@@ -10,14 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from meshproof.analysis.device_identity import Identity, holds, identity_of
 from meshproof.analysis.fleet import clearing, previous
-from meshproof.analysis.fleet.devices import (
-    Identity,
-    as_inherited,
-    found_faulty,
-    holds,
-    identity_of,
-)
+from meshproof.analysis.fleet.devices import as_inherited, found_faulty
 from meshproof.analysis.fleet.speeds import SpeedBaseline
 from meshproof.analysis.history.standing import NodeFailure
 from meshproof.core.coverage import ANY_PASS_CLEARS, Coverage, OpenFailure

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
+from meshproof.analysis.device_identity import Identity, identity_of
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import findings_of
 from meshproof.analysis.fleet import previous
-from meshproof.analysis.fleet.devices import Identity, identity_of
 from meshproof.analysis.open_failures import ranks_by_node
 from meshproof.core.results import Results, Suspect
 from meshproof.store.history.database import Database, dumped, inserted, loaded

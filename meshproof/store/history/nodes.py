@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 
 from meshproof.analysis import coverage
+from meshproof.analysis.device_identity import Identity, identity_of
 from meshproof.analysis.fleet import previous
-from meshproof.analysis.fleet.devices import Identity, identity_of
 from meshproof.analysis.history.standing import Latest, held_now
 from meshproof.core.coverage import Coverage
 from meshproof.core.errors import UsageError

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import cached_property
 
+from meshproof.analysis.device_identity import identity_of
 from meshproof.analysis.device_names import name_on_node, serial_of
-from meshproof.analysis.fleet.devices import identity_of
 from meshproof.analysis.history import drift
 from meshproof.analysis.history.standing import standing
 from meshproof.core.drift import Drift

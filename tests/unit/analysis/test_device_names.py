@@ -43,3 +43,9 @@ def test_a_device_is_named_by_its_node_and_what_a_vendor_asks_for(ranks, name):
 )
 def test_a_message_loses_the_numbers_of_its_own_world(text, told):
     assert NAMES.in_text(text, [1]) == told
+
+
+@pytest.mark.parametrize("serial", ["N/A", "[N/A]", "0000000000000", ""])
+def test_a_placeholder_is_no_serial(serial):
+    names = DeviceNames([Rank(0, "a", "cuda:0", facts={"serial": serial, "device_uuid": "GPU-1"})])
+    assert names.of(0) == "a, GPU 0 (GPU-1)"

@@ -280,3 +280,9 @@ def test_a_drift_warns_once_and_a_busy_node_is_no_finding():
 )
 def test_an_operation_is_put_in_plain_words(operation, phase, words):
     assert problems.operation(Location(phase=phase, operation=operation)) == words
+
+
+def test_a_partner_that_qualifies_later_is_no_culprit():
+    results = Fleet(members(9), {"n2": Fault("nic")}).qualify()
+    culprits = {rank for case in results.cases for rank in case.culprits}
+    assert {rank.node for rank in results.ranks if rank.rank in culprits} == {"n2"}

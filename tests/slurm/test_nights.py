@@ -46,5 +46,5 @@ def test_a_node_goes_bad_stays_out_and_returns(slurm):
     assert shown(bad) == marked
 
     assert night(0, "--history=history.db", "--repeat=2")[1] == others | {bad: "qualified"}
-    assert shown(bad) == ["idle", "rack 7", "none"]
+    eventually(lambda: shown(bad) == ["idle", "rack 7", "none"], "the resumed node's first answer")
     assert (shown(drained)[::2], len(slurm.queue())) == (["drained", "fan"], 1)

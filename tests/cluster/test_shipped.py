@@ -85,5 +85,6 @@ def test_the_cronjob_tests_idle_nodes_and_its_results_outlive_it(
     kept = meshproof(
         "history", f"--history={volume / 'history.db'}", "--json", folder=volume.parent
     )
-    assert [node["verdict"] for node in json.loads(kept.output)["nodes"]] == ["qualified"] * 2
+    shown, _ = json.JSONDecoder().raw_decode(kept.output)  # standard error follows it
+    assert [node["verdict"] for node in shown["nodes"]] == ["qualified"] * 2
     assert (volume / "results" / "report.html").exists()

@@ -25,6 +25,7 @@ class LoadProfile:
     slow_device: float  # a metric under this share of its peers' may be slow
     slow_link: float
     slow_host: float  # of copies from the host
+    pair_attempts: int  # how often a pair that seems slow is measured again
     most_partners: int | None = None  # nodes that each node meets in the pair sweep; None for all
 
 
@@ -42,6 +43,7 @@ _CPU = LoadProfile(
     slow_device=stragglers.ON_CPU,
     slow_link=stragglers.ON_CPU,
     slow_host=0,
+    pair_attempts=10,  # other work on the cores can outlast a few
 )
 _ACCELERATOR = LoadProfile(
     side=4096,
@@ -57,6 +59,7 @@ _ACCELERATOR = LoadProfile(
     slow_device=stragglers.OF_DEVICES,
     slow_link=stragglers.OF_LINKS,
     slow_host=stragglers.OF_HOST_LINKS,
+    pair_attempts=3,
 )
 _SECONDS_TO_HEAT = 120
 _PARTNERS_AT_A_GATE = 4  # so that two bad ones do not make a healthy node look bad

@@ -11,7 +11,6 @@ from meshproof.testing.hardware.fabric import Fabric
 from meshproof.testing.hardware.pairs import BY_NVLINK, PairSweep
 from meshproof.testing.hardware.schedule import Pair, ends_of
 
-_ATTEMPTS = 3
 _WIDER = 1.25  # the first measurement only nominates
 _MOST_BATCHES = 8
 
@@ -21,6 +20,7 @@ class SlowPairs:
 
     def __init__(self, fabric: Fabric, sweep: PairSweep) -> None:
         self._sweep, self._share = sweep, fabric.load_profile.slow_link
+        self._attempts = fabric.load_profile.pair_attempts
         self._world, self._evidence, self._store_exchange = (
             fabric.world,
             fabric.evidence,
@@ -49,7 +49,7 @@ class SlowPairs:
             if not again or batch == _MOST_BATCHES:
                 break
             self._tried.update(map(ends_of, again))
-            for attempt in range(_ATTEMPTS):
+            for attempt in range(self._attempts):
                 again = self._still_slow(again, f"again{batch}.{attempt}") if again else []
             self._slow += again
         self._report(suspects)

@@ -4,6 +4,7 @@ Threads stand in for ranks, torch's in-memory store for torchrun's, and a functi
 """
 
 import contextlib
+import itertools
 import types
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -44,7 +45,7 @@ def swept(monkeypatch):
     monkeypatch.setattr(torch_private, "default_store", lambda: store)
     monkeypatch.setattr(dist, "get_pg_count", lambda: 0)
 
-    def sweep(nodes, per_node, wire, profile="standard"):
+    def sweep(nodes, per_node, wire, profile="standard", device=GPU.device):
         """`wire(ends, alone)` gives GB/s between nodes, or 0 for a dead pair."""
 
         def be_rank(rank):
@@ -52,7 +53,7 @@ def swept(monkeypatch):
             fabric = types.SimpleNamespace(world=world, evidence=Evidence(), device=CPU)
             fabric.store_exchange, fabric.load_profile = (
                 StoreExchange(world, "sweep"),
-                load_for(replace(GPU, profile=profile), JOB),
+                load_for(replace(GPU, profile=profile, device=device), JOB),
             )
             fabric.patterns = lambda: None
             pairs = PairSweep(fabric, 1)
@@ -104,6 +105,16 @@ def test_a_congested_spine_raises_no_alarm(swept):
 def test_a_slow_link_is_found_behind_a_congested_spine(swept):
     found = swept(16, 2, lambda ends, alone: 24 if ends == {4, 6} else congested(ends, alone))
     assert found == ([("link", (4, 6))], "uuss" + "u" * 12)
+
+
+@pytest.mark.parametrize(("slow_readings", "found"), [(16, []), (999, [("link", (0, 3))])])
+def test_on_cpus_a_spell_of_other_work_is_not_a_slow_link(swept, slow_readings, found):
+    readings = itertools.count()  # each meeting takes two
+
+    def wire(ends, _):
+        return 1 if ends == {0, 3} and next(readings) < slow_readings else 10
+
+    assert swept(4, 1, wire, device=CPU)[0] == found
 
 
 def test_each_of_several_slow_nics_is_one_finding(swept):

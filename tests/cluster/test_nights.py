@@ -44,7 +44,8 @@ def test_a_node_goes_bad_stays_out_and_returns(runs, node_names, kubectl, tmp_pa
         kubectl("apply", "--filename", ROOT / "k8s/idle-priority.yaml")
         kubectl("cordon", cordoned)
         kubectl("taint", "node", bad, "theirs:PreferNoSchedule")
-        sleeper = runs.patch({"command": ["sleep", "3000"]}, terminationGracePeriodSeconds=0)
+        sleep = {"command": ["sh", "-c", "sleep 3000"]}  # which leaves the pod's arguments unused
+        sleeper = runs.patch(sleep, terminationGracePeriodSeconds=0)
         assert runs.run("--name=work", f"--node={busy}", most, sleeper, "--detach").code == 0
         (work,) = runs.pods(1)
         untouched = node(cordoned)

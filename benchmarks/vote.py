@@ -19,15 +19,16 @@ _SIDES = {"cpu": 192}  # an accelerator has 4,096
 def rows(runs: int) -> list[Row]:
     seconds, floors, after = [], [], floor()
     for _ in range(runs):
-        ran = passing_run("--device=cpu", "--ranks-per-node=4", "-msdc")
-        seconds.append(ran.results["seconds_tested"])
+        ran = passing_run("--device=cpu", "--ranks-per-node=4", "--profile=standard")
+        cases = ran.results["cases"]
+        seconds.append(sum(each["seconds"] for each in cases if each["id"].startswith("sdc::")))
         before, after = after, floor()
         floors.append(statistics.mean((before, after)))
     device = torch.device(devices.accelerators()[0] or "cpu", 0)
     device = torch.device("cpu") if device.type == "cpu" else device
     digests, whole = zip(*(_seconds_of_digests(device) for _ in range(runs)), strict=True)
     return [
-        Row("the cases of `sdc`, against the floor", "s", seconds, floors, 1),
+        Row("the cases of `sdc` in `standard`, against the floor", "s", seconds, floors, 1),
         Row(f"its digests on one {device.type} rank, against all its work", "s", digests, whole),
     ]
 
@@ -39,7 +40,7 @@ def _seconds_of_digests(device: torch.device) -> tuple[float, float]:
     work, nothing = [*workload.training(precision), *workload.sweep(precision)], torch.zeros(())
 
     class WithoutDigests(Tracer):
-        def digest(self, output: Any) -> torch.Tensor:
+        def digest(self, values: Any) -> torch.Tensor:
             return nothing
 
     def seconds(kind: type[Tracer]) -> float:

@@ -16,8 +16,10 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from meshproof.core.records import Phase
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN = {Tensor, torch.nn.Parameter}
+_active_mode = torch._C._get_dispatch_mode
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
+_FORWARD, _BACKWARD, _UPDATE = Phase.FORWARD, Phase.BACKWARD, Phase.UPDATE  # quicker to look up
 _DEVICE = "torch.device"
 # These leave memory as they find it, or only say where a tensor lies.
 _NO_VALUES = ("empty", "new_empty", "_unsafe_view", "resize", "set_", "record_stream", "lift_fresh")
@@ -51,7 +53,7 @@ def operator_of(overload: Any) -> Operator:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # to freeze it would cost more than a small operation
 class Call:
     operator: Operator
     args: tuple[Any, ...]
@@ -62,7 +64,7 @@ class Call:
 
     def outputs(self, result: Any) -> list[Tensor]:
         """What it returned, and what it wrote in place."""
-        if isinstance(result, Tensor) and len(self.operator.written) < 2:
+        if type(result) in _PLAIN and len(self.operator.written) < 2:
             return [result]
         written = [self.named(name) for _, name in self.operator.written]
         return list({id(each): each for each in tensors_in((result, written))}.values())
@@ -111,13 +113,22 @@ class Call:
 
 
 def tensors_in(nested: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(nested) if isinstance(each, Tensor)]
+    """The dispatcher has only these containers, and a pytree costs more than most operations."""
+    if isinstance(nested, Tensor):
+        return [nested]
+    if isinstance(nested, dict):
+        nested = list(nested.values())
+    is_sequence = isinstance(nested, (list, tuple))
+    return [tensor for each in nested for tensor in tensors_in(each)] if is_sequence else []
 
 
 def has_values(tensor: Tensor) -> bool:
     """FSDP frees the memory of tensors that it keeps."""
     dense = tensor.layout is torch.strided and not tensor.is_meta
     return dense and (tensor.numel() == 0 or tensor.untyped_storage().nbytes() > 0)
+
+
+_OPERATORS: dict[int, Operator] = {}  # by an overload's id, since Python computes its hash
 
 
 class Watching(TorchDispatchMode):
@@ -133,11 +144,13 @@ class Watching(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # DTensor works out shapes on tensors that have no values.
-        if FakeTensor in types or torch._C._get_dispatch_mode(_FAKE):
+        if FakeTensor in types or _active_mode(_FAKE):
             return op(*args, **(kwargs or {}))
-        if any(kind not in _PLAIN for kind in types):
+        if types and not _PLAIN.issuperset(types):
             return NotImplemented
-        return self._run(Call(operator_of(op), args, kwargs or {}))
+        if not (operator := _OPERATORS.get(id(op))):
+            operator = _OPERATORS[id(op)] = operator_of(op)
+        return self._run(Call(operator, args, kwargs or {}))
 
 
 def in_backward() -> bool:
@@ -146,9 +159,7 @@ def in_backward() -> bool:
 
 def phase() -> Phase:
     """An optimizer steps with gradients switched off."""
-    if in_backward():
-        return Phase.BACKWARD
-    return Phase.FORWARD if torch.is_grad_enabled() else Phase.UPDATE
+    return _BACKWARD if in_backward() else _FORWARD if torch.is_grad_enabled() else _UPDATE
 
 
 def overload_named(name: str) -> Any:

@@ -10,7 +10,7 @@ import torch
 from meshproof.node.faults.injection import Injection
 from meshproof.node.faults.kernels import KernelFault, flip, scaled, stuck
 from meshproof.testing import torch_dispatch
-from meshproof.testing.sdc import operations
+from meshproof.testing.sdc import operations, trace
 from meshproof.testing.sdc.inputs import Inputs
 from meshproof.testing.sdc.work import Piece
 
@@ -95,7 +95,8 @@ def test_refused_as_not_deterministic(hold, world):
         hold({})
 
 
-def test_wrong_digests(hold):
+def test_wrong_digests(hold, monkeypatch):
+    monkeypatch.setattr(trace, "readable", lambda tensor: tensor)  # as on an accelerator
     hold({1: KernelFault("aten.mul.Tensor", flip(0), torch.int64)})
 
 

@@ -14,7 +14,7 @@ from meshproof.testing.sdc.work import Piece
 _SCRIPT = string.Template("""\
 # A reproducer from meshproof. Usage: python THIS_FILE [DEVICE] [RUNS]
 # It runs one operation with the few that make its inputs, and exits with 1 if its bits are wrong.
-import hashlib, math, sys
+import ctypes, functools, hashlib, math, sys, zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -43,7 +43,7 @@ class Watch(TorchDispatchMode):
         self.calls += str(op) == OPERATION
         if self.calls == CALL and self.actual is None:
             output = tree_leaves((result, args, kwargs or {}))[$place]
-            self.actual = f"{int(digest(output, weights)) % 2**64:016x}"
+            self.actual = f"{int(digest(readable(output), weights)) % 2**64:016x}"
         return result
 
 
@@ -80,7 +80,8 @@ def script(
     left_out: Collection[str],
     threads: int,
 ) -> str:
-    parts: tuple[Any, ...] = (Inputs, piece.function, digest.weights_on, digest.digest)
+    parts: tuple[Any, ...] = (Inputs, piece.function, digest.weights_on, digest.readable)
+    parts += (digest.digest, digest.weighted_sum)
     inputs = repr(replace(piece.inputs, device="")).replace("device=''", "device=device")
     options = "".join(f", {name}={value}" for name, value in piece.options.items())
     return _SCRIPT.substitute(

@@ -1,7 +1,7 @@
 """Runs a piece of the work, and takes a digest of each operation's outputs."""
 
 import contextlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,12 +11,12 @@ from torch import Tensor
 
 from meshproof.core.records import Location, Phase
 from meshproof.testing import devices, torch_dispatch
-from meshproof.testing.sdc.digest import digest, weights_on
+from meshproof.testing.sdc.digest import digest, readable, weights_on
 from meshproof.testing.sdc.work import Piece
 from meshproof.testing.torch_dispatch import Call, Operator
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Output:
     """One tensor that one operation gave."""
 
@@ -26,8 +26,15 @@ class Output:
     step: int
     phase: Phase
     dtype: torch.dtype
-    shape: tuple[int, ...]
-    values: Tensor | None  # a copy, if there was room for it
+    shape: torch.Size
+    copy: Tensor | bytes | None  # if there was room for it
+
+    @property
+    def values(self) -> Tensor | None:
+        if not isinstance(self.copy, bytes):
+            return self.copy
+        raw = torch.frombuffer(bytearray(self.copy), dtype=torch.uint8)
+        return raw.view(self.dtype).view(self.shape)
 
     def location(self, piece: Piece) -> Location:
         precision = str(self.dtype).removeprefix("torch.")
@@ -36,7 +43,7 @@ class Output:
             phase=self.phase,
             operation=self.operator.name,
             precision="tf32" if piece.tf32 and self.dtype is torch.float32 else precision,
-            shape=self.shape,
+            shape=tuple(self.shape),
         )
 
 
@@ -60,7 +67,7 @@ class Tracer:
 
     def run(self, piece: Piece, examined: tuple[int, Output] | None = None) -> Trace:
         """With `examined`, it keeps only the output at that position, and its inputs."""
-        trace, digests, calls = Trace(), list[Tensor](), Counter[int]()
+        trace, digests, calls = Trace(), list[Tensor | int](), defaultdict[int, int](int)
         step, stepped = 1, False
 
         def on_step() -> None:
@@ -76,23 +83,23 @@ class Tracer:
             phase = torch_dispatch.phase()
             if stepped and phase is Phase.FORWARD:
                 step, stepped = step + 1, False
-            wanted = examined and (operator, number) == (examined[1].operator, examined[1].call)
-            if wanted:
+            if examined and (operator, number) == (examined[1].operator, examined[1].call):
                 trace.call = call.copied()
             result = self._deterministic(call)
             for index, output in enumerate(call.outputs(result)):
                 if operator.name in self.left_out:
                     output.fill_(0)  # or all that follows would differ too
-                elif self._counts(operator, output):
-                    is_examined = examined is not None and examined[0] == len(digests)
-                    if is_examined:
+                elif (size := output.nbytes) and self._counts(operator, output):
+                    if not examined:
+                        keeps = size <= self._room
+                        self._room -= size * keeps
+                    elif keeps := examined[0] == len(digests):
                         trace.place = call.place_of(output, result)
-                    values = (
-                        output.clone() if is_examined else None if examined else self._copy(output)
-                    )
-                    form = (output.dtype, tuple(output.shape), values)
+                    values = readable(output)
+                    copy = _copy_of(values) if keeps else None
+                    form = (output.dtype, output.shape, copy)
                     trace.outputs.append(Output(operator, number, index, step, phase, *form))
-                    digests.append(self.digest(output))
+                    digests.append(self.digest(values))
             return result
 
         self._warm_up()
@@ -104,19 +111,13 @@ class Tracer:
         trace.digests = [int(each) for each in digests]  # the only wait for the device
         return trace
 
-    def digest(self, output: Tensor) -> Tensor:
-        return digest(output, self._weights)
+    def digest(self, values: Tensor | bytes) -> Tensor | int:
+        return digest(values, self._weights)
 
     def _counts(self, operator: Operator, output: Tensor) -> bool:
         """Without dropout, attention leaves the state of its generator unwritten."""
         unwritten = "attention" in operator.name and not output.is_floating_point()
-        return output.device == self._device and output.numel() > 0 and not unwritten
-
-    def _copy(self, output: Tensor) -> Tensor | None:
-        if output.nbytes > self._room:
-            return None
-        self._room -= output.nbytes
-        return output.clone()
+        return output.device == self._device and not unwritten
 
     def _deterministic(self, call: Call) -> Any:
         try:
@@ -130,6 +131,10 @@ class Tracer:
             return call.run()
         finally:
             torch.set_deterministic_debug_mode("error")
+
+
+def _copy_of(values: Tensor | bytes) -> Tensor | bytes:
+    return values if isinstance(values, bytes) else values.clone()
 
 
 @contextlib.contextmanager

@@ -134,9 +134,9 @@ _OPERATORS: dict[int, Operator] = {}  # by an overload's id, since Python comput
 class Watching(TorchDispatchMode):
     """While entered, `run` makes every call on plain tensors, such as a DTensor's local ones."""
 
-    def __init__(self, run: Callable[[Call], Any]) -> None:
+    def __init__(self, run: Callable[[Call], Any], computing_only: bool = False) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._run = run
+        self._run, self._computing_only = run, computing_only
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -150,6 +150,8 @@ class Watching(TorchDispatchMode):
             return NotImplemented
         if not (operator := _OPERATORS.get(id(op))):
             operator = _OPERATORS[id(op)] = operator_of(op)
+        if self._computing_only and not operator.computes:
+            return op(*args, **(kwargs or {}))
         return self._run(Call(operator, args, kwargs or {}))
 
 

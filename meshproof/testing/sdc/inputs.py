@@ -22,7 +22,7 @@ class Inputs:
     def new(self, *shape: int) -> Tensor:
         """Random values that take a gradient. By default a matrix of rows by columns."""
         shape = shape or (self.rows, self.columns)
-        wide = torch.promote_types(self.dtype, torch.float32)
+        wide = self.dtype if self.dtype is torch.float64 else torch.float32
         x = torch.randn(shape[::-1] if self.transposed else shape, dtype=wide, device=self.device)
         low, high = math.log2(torch.finfo(self.dtype).tiny), math.log2(torch.finfo(self.dtype).max)
         if self.values == "zeros":
@@ -44,4 +44,4 @@ class Inputs:
     def backward(self, result: Tensor) -> None:
         for leaf in self.leaves:
             leaf.grad = None
-        result.backward(result.detach() if result.ndim else None, retain_graph=True)
+        result.backward(result if result.ndim else None, retain_graph=True)

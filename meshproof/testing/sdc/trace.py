@@ -77,8 +77,6 @@ class Tracer:
         def watch(call: Call) -> Any:
             nonlocal step, stepped
             operator = call.operator
-            if not operator.computes:
-                return call.run()
             number = calls[id(operator)] = calls[id(operator)] + 1
             phase = torch_dispatch.phase()
             if stepped and phase is Phase.FORWARD:
@@ -104,7 +102,7 @@ class Tracer:
 
         self._warm_up()
         try:
-            with settings_of(piece), torch_dispatch.Watching(watch):
+            with settings_of(piece), torch_dispatch.Watching(watch, computing_only=True):
                 piece.run(on_step)
         except (RuntimeError, IndexError) as error:
             trace.error = error

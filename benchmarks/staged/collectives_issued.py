@@ -1,9 +1,11 @@
 """Importing it has each rank print, after each case, how many collectives it has issued so far."""
 
+from dataclasses import replace
 from typing import Any
 
 from meshproof.node.rank import outcome
 from meshproof.testing import torch_private
+from meshproof.testing.hardware import load
 
 _report = outcome.report
 
@@ -15,6 +17,8 @@ def _counting(*arguments: Any) -> Any:
 
 
 outcome.report = _counting  # type: ignore[assignment]
+# On shared cores, chance decides which pairs seem slow and are measured again.
+load._CPU = replace(load._CPU, slow_link=0)
 
 
 def test_nothing() -> None:

@@ -24,8 +24,8 @@ def readable(tensor: Tensor) -> Tensor | bytes:
     return ctypes.string_at(address, dense.nbytes) if address else bytes(dense.nbytes)
 
 
-def digest(values: Tensor | bytes, weights: tuple[Tensor, ...]) -> Tensor | int:
-    return zlib.crc32(values) if isinstance(values, bytes) else weighted_sum(values, weights)
+def digest(values: Tensor | bytes | memoryview, weights: tuple[Tensor, ...]) -> Tensor | int:
+    return weighted_sum(values, weights) if isinstance(values, Tensor) else zlib.crc32(values)
 
 
 def weighted_sum(tensor: Tensor, weights: tuple[Tensor, ...]) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from meshproof.core.records import Location, Phase
 from meshproof.testing import devices, torch_dispatch
+from meshproof.testing.sdc.copies import Copies, Copy
 from meshproof.testing.sdc.digest import digest, readable, weights_on
 from meshproof.testing.sdc.work import Piece
 from meshproof.testing.torch_dispatch import Call, Operator
@@ -27,11 +28,11 @@ class Output:
     phase: Phase
     dtype: torch.dtype
     shape: torch.Size
-    copy: Tensor | bytes | None  # if there was room for it
+    copy: Copy | None  # if there was room for it
 
     @property
     def values(self) -> Tensor | None:
-        if not isinstance(self.copy, bytes):
+        if not isinstance(self.copy, memoryview):
             return self.copy
         raw = torch.frombuffer(bytearray(self.copy), dtype=torch.uint8)
         return raw.view(self.dtype).view(self.shape)
@@ -60,8 +61,9 @@ class Tracer:
     def __init__(
         self, device: torch.device, room: int, warm_up: Callable[[], None] = lambda: None
     ) -> None:
-        """It keeps copies of outputs, up to `room` bytes, since a fault may never strike again."""
-        self._device, self._room, self._weights = device, room, weights_on(str(device))
+        """It keeps copies of outputs, up to `room` bytes."""
+        self._device, self._weights = device, weights_on(str(device))
+        self._copies = Copies(device, room)
         self._warm_up = warm_up
         self.left_out: set[str] = set()  # operators that are not deterministic here
 
@@ -87,14 +89,11 @@ class Tracer:
             for index, output in enumerate(call.outputs(result)):
                 if operator.name in self.left_out:
                     output.fill_(0)  # or all that follows would differ too
-                elif (size := output.nbytes) and self._counts(operator, output):
-                    if not examined:
-                        keeps = size <= self._room
-                        self._room -= size * keeps
-                    elif keeps := examined[0] == len(digests):
-                        trace.place = call.place_of(output, result)
-                    values = readable(output)
-                    copy = _copy_of(values) if keeps else None
+                elif self._counts(operator, output):
+                    copy = None if examined else self._copies.add(output)
+                    if examined and examined[0] == len(digests):
+                        trace.place, copy = call.place_of(output, result), output.clone()
+                    values = copy if isinstance(copy, memoryview) else readable(output)
                     form = (output.dtype, output.shape, copy)
                     trace.outputs.append(Output(operator, number, index, step, phase, *form))
                     digests.append(self.digest(values))
@@ -109,13 +108,13 @@ class Tracer:
         trace.digests = [int(each) for each in digests]  # the only wait for the device
         return trace
 
-    def digest(self, values: Tensor | bytes) -> Tensor | int:
+    def digest(self, values: Tensor | bytes | memoryview) -> Tensor | int:
         return digest(values, self._weights)
 
     def _counts(self, operator: Operator, output: Tensor) -> bool:
         """Without dropout, attention leaves the state of its generator unwritten."""
         unwritten = "attention" in operator.name and not output.is_floating_point()
-        return output.device == self._device and not unwritten
+        return output.device == self._device and output.numel() > 0 and not unwritten
 
     def _deterministic(self, call: Call) -> Any:
         try:
@@ -129,10 +128,6 @@ class Tracer:
             return call.run()
         finally:
             torch.set_deterministic_debug_mode("error")
-
-
-def _copy_of(values: Tensor | bytes) -> Tensor | bytes:
-    return values if isinstance(values, bytes) else values.clone()
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import torch
 from meshproof.node.faults.injection import Injection
 from meshproof.node.faults.kernels import KernelFault, flip, scaled, stuck
 from meshproof.testing import torch_dispatch
-from meshproof.testing.sdc import operations, trace
+from meshproof.testing.sdc import digest, operations, trace
 from meshproof.testing.sdc.inputs import Inputs
 from meshproof.testing.sdc.work import Piece
 
@@ -96,7 +96,10 @@ def test_refused_as_not_deterministic(hold, world):
 
 
 def test_wrong_digests(hold, monkeypatch):
-    monkeypatch.setattr(trace, "readable", lambda tensor: tensor)  # as on an accelerator
+    def as_on_an_accelerator(values, weights):
+        return digest.weighted_sum(torch.frombuffer(bytearray(values), dtype=torch.uint8), weights)
+
+    monkeypatch.setattr(trace, "digest", as_on_an_accelerator)
     hold({1: KernelFault("aten.mul.Tensor", flip(0), torch.int64)})
 
 

@@ -25,7 +25,13 @@ class Slurm:
 
     def take(self, count):
         """Waits until so many nodes are this test's alone. Name them in every job."""
-        return eventually(lambda: self._try_to_take(count), f"{count} free nodes", 1200)
+        nodes = eventually(lambda: self._try_to_take(count), f"{count} free nodes", 1200)
+        # One that the last test has just resumed is `idle*` until it answers.
+        eventually(lambda: all(self.state_of(node) == "idle" for node in nodes), "idle nodes")
+        return nodes
+
+    def state_of(self, node):
+        return self.admin("sinfo", "-hN", "-n", node, "-o", "%T").strip()
 
     def _try_to_take(self, count):
         with (self.root / "locks/all").open("w") as turn, contextlib.ExitStack() as held:

@@ -1,6 +1,6 @@
 """Small runs on the nodes that a test has taken, and how they must end."""
 
-from tests.support import REPORTS, eventually
+from tests.support import REPORTS
 
 SMALL = ("--on=slurm", "--device=cpu", "--ranks-per-node=1")
 
@@ -16,14 +16,6 @@ def start(slurm, nodes, checks, *options, **how):
 
 def verdicts(ran):
     return {node["name"]: node["verdict"] for node in ran.results["nodes"]}
-
-
-def state_of(slurm, node):
-    return slurm.admin("sinfo", "-hN", "-n", node, "-o", "%T").strip()
-
-
-def await_idle(slurm, *nodes):
-    eventually(lambda: all(state_of(slurm, node) == "idle" for node in nodes), "idle nodes")
 
 
 def assert_nothing_left(slurm):

@@ -52,6 +52,6 @@ def test_ctrl_c_in_an_allocation_ends_the_run_and_not_the_allocation(slurm):
 def test_a_pending_job_says_why_it_waits_until_its_limit(slurm):
     (node,) = nodes = slurm.take(1)
     slurm.run("sbatch", f"--nodelist={node}", "--chdir=/", "--output=/dev/null", "--wrap=sleep 600")
-    eventually(lambda: runs.state_of(slurm, node) != "idle", "the other job")
+    eventually(lambda: slurm.state_of(node) != "idle", "the other job")
     running = runs.start(slurm, nodes, "tiny", "--queue-timeout=3")
     runs.assert_incomplete(slurm, running.finish(), "PENDING (Resources)", "--queue-timeout")

@@ -6,7 +6,6 @@ from tests.support import eventually
 
 def test_a_node_goes_bad_stays_out_and_returns(slurm):
     good, bad, busy, drained = slurm.take(4)
-    runs.await_idle(slurm, good, bad, busy, drained)
     idle = ("meshproof", "qualify", "--idle", "--quarantine", *runs.SMALL)
     idle += ("-k", "test_matmul[float32]", f"--checks={slurm.staged / 'bad_node.py'}")
 
@@ -30,7 +29,7 @@ def test_a_node_goes_bad_stays_out_and_returns(slurm):
     update(drained, "State=DRAIN", "Reason=fan")
     update(bad, "Comment=rack 7")
     slurm.run("sbatch", f"--nodelist={busy}", "--output=/dev/null", "--wrap=sleep 3000")
-    eventually(lambda: runs.state_of(slurm, busy) == "mixed", "the other job")
+    eventually(lambda: slurm.state_of(busy) == "mixed", "the other job")
     others = {good: "qualified", busy: "busy", drained: "set_aside"}
 
     assert night(0, "--history=history.db")[1] == others | {bad: "qualified"}

@@ -6,7 +6,7 @@ CASES = ("-k", "test_matmul[float32] or test_every_rank_is_counted")
 
 
 def test_the_bad_node_alone_fails_and_slurm_takes_the_lists(slurm):
-    runs.await_idle(slurm, *slurm.take(4))
+    slurm.take(4)
     faulty = (f"--checks={slurm.staged / 'bad_node.py'}", "--env=BAD_NODE=node3")
     tiny = f"--checks={slurm.staged / 'tiny.py'}"
     ran = slurm.run("meshproof", "qualify", *runs.SMALL, *CASES, *faulty, tiny)

@@ -1,6 +1,5 @@
 """`meshproof report` on a log of 2 GB that holds one small run, against that run's log alone."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -14,16 +13,20 @@ _LIMIT = 300.0  # MB
 _OTHER_LINES = (
     b"2027-01-01T00:00:00Z [build] step 1234 of 9999, loss 2.3456, all is well\n" * 10_000
 )
+# From a small process, since a child's peak starts at its parent's size.
+_PEAK_OF = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def peak_megabytes(log: Path) -> float:
     command = [*MESHPROOF, "report", str(log), f"--out={log.parent / 'results'}"]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    done = subprocess.run([sys.executable, "-c", _PEAK_OF, *command], capture_output=True)
+    if done.returncode:
         sys.exit(f"the report of {log.name} did not pass")
-    return usage.ru_maxrss / 1024
+    return int(done.stdout) / 1024
 
 
 def rows(runs: int) -> Iterator[Row]:

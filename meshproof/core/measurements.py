@@ -70,6 +70,10 @@ class Recurrence:
     failed: int
     tried: int
 
+    @property
+    def kind(self) -> str:
+        return {1: "transient", self.tried: "persistent"}.get(self.failed, "intermittent")
+
 
 @dataclass(frozen=True)
 class Reading:

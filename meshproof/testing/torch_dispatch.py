@@ -1,7 +1,6 @@
 """The private APIs of torch's dispatcher, which sees each operation. torch 2.11 and later."""
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -37,8 +36,14 @@ class Operator:
     arguments: tuple[str, ...]
 
 
-@functools.cache
+_OPERATORS: dict[int, Operator] = {}  # by an overload's id, since Python computes its hash
+
+
 def operator_of(overload: Any) -> Operator:
+    return _OPERATORS.get(id(overload)) or _OPERATORS.setdefault(id(overload), _described(overload))
+
+
+def _described(overload: Any) -> Operator:
     name, arguments = str(overload.overloadpacket), overload._schema.arguments
     space, _, own_name = name.partition(".")
     is_view = overload.is_view or torch.Tag.inplace_view in overload.tags
@@ -128,9 +133,6 @@ def has_values(tensor: Tensor) -> bool:
     return dense and (tensor.numel() == 0 or tensor.untyped_storage().nbytes() > 0)
 
 
-_OPERATORS: dict[int, Operator] = {}  # by an overload's id, since Python computes its hash
-
-
 class Watching(TorchDispatchMode):
     """While entered, `run` makes every call on plain tensors, such as a DTensor's local ones."""
 
@@ -148,8 +150,7 @@ class Watching(TorchDispatchMode):
             return op(*args, **(kwargs or {}))
         if types and not _PLAIN.issuperset(types):
             return NotImplemented
-        if not (operator := _OPERATORS.get(id(op))):
-            operator = _OPERATORS[id(op)] = operator_of(op)
+        operator = operator_of(op)
         if self._computing_only and not operator.computes:
             return op(*args, **(kwargs or {}))
         return self._run(Call(operator, args, kwargs or {}))

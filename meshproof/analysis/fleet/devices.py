@@ -7,6 +7,7 @@ from meshproof.analysis.device_identity import Identity, holds, identity_of
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.clearing import is_excused
 from meshproof.analysis.open_failures import ranks_by_node
+from meshproof.core.coverage import OpenFailure
 from meshproof.core.measurements import MATMUL, MEMORY
 from meshproof.core.records import Scope
 from meshproof.core.results import EarlierVerdict, FaultyDevice, Node, NodeVerdict, Rank, Results
@@ -67,11 +68,16 @@ def _holding(node: Node, device: FaultyDevice) -> Node:
     node = replace(node, history=(*(each for each in node.history if each != found), found))
     if device.failure in node.open_failures:
         return node
-    waived = node.open_failures if node.verdict is NodeVerdict.QUALIFIED else ()
+    waived = has_waived(node, device.failure)
     node = replace(node, open_failures=(*node.open_failures, device.failure))
-    if previous.is_bad(node) or is_excused(device.failure, waived):
+    if previous.is_bad(node) or waived:
         return node
     return previous.overruled(node, as_inherited(device))
+
+
+def has_waived(node: Node, failure: OpenFailure) -> bool:
+    """A node that has qualified has only the failures that it was given a waiver for."""
+    return node.verdict is NodeVerdict.QUALIFIED and is_excused(failure, node.open_failures)
 
 
 def as_inherited(device: FaultyDevice) -> EarlierVerdict:

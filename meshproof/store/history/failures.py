@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from meshproof.analysis.device_identity import Identity, holds, identity_of
 from meshproof.analysis.fleet import clearing, previous
-from meshproof.analysis.fleet.devices import as_inherited, found_faulty
+from meshproof.analysis.fleet.devices import as_inherited, found_faulty, has_waived
 from meshproof.analysis.fleet.speeds import SpeedBaseline
 from meshproof.analysis.history.standing import NodeFailure
 from meshproof.core.coverage import ANY_PASS_CLEARS, Coverage, OpenFailure
@@ -128,9 +128,7 @@ class Update:
                 FaultyDevice(identity.serial, identity.uuid, each.found, each.failure)
             )
             for node in (n for n in measured if holds(self._ranks.get(n.name, ()), identity)):
-                waived = node.open_failures if node.verdict is NodeVerdict.QUALIFIED else ()
-                has_it = (node.name, each.failure) in held
-                if not (has_it or clearing.is_excused(each.failure, waived)):
+                if not ((node.name, each.failure) in held or has_waived(node, each.failure)):
                     self._insert(node.name, None, found, each.failure, each.ended)
 
     def _failures_of(self, node: Node) -> list[OpenFailure]:

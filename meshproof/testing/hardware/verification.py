@@ -93,10 +93,9 @@ class DeviceVerifier:
         for _ in range(times):
             if found := flaw():
                 again = sum(bool(flaw()) for _ in range(_RETRIES))
-                kind = {0: "transient", _RETRIES: "persistent"}.get(again, "intermittent")
-                message = f"{what}: {found}; {kind}, wrong in {again} of {_RETRIES} more runs"
-                recurrence = Recurrence(1 + again, 1 + _RETRIES)
-                return self._evidence.require(False, message, own=True, recurrence=recurrence)
+                seen = Recurrence(1 + again, 1 + _RETRIES)
+                message = f"{what}: {found}; {seen.kind}, wrong in {again} of {_RETRIES} more runs"
+                return self._evidence.require(False, message, own=True, recurrence=seen)
         return True
 
     def best_seconds(self, work: Callable[[], object], samples: int) -> float:

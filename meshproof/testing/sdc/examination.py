@@ -77,8 +77,8 @@ class Examination:
 
     def compared_with(self, digest: int | None, other: Tensor | None) -> list[str]:
         """Says how it differs from the result that has this digest."""
-        own, again = self.values, self.recurrence(digest).failed - 1
-        kind = {0: "transient", _REPEATS: "persistent"}.get(again, "intermittent")
+        own, times = self.values, self.recurrence(digest)
+        kind, again = times.kind, times.failed - 1
         lines = ["the values are not at hand to be compared"]
         if own is not None and other is not None and own.shape == other.shape:
             with _if_the_host_can():

@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its command lines parse."""
+"""The manual is short, its links lead somewhere, and its command lines parse."""
 
 import re
 import shlex
@@ -42,6 +42,12 @@ def command_lines_of(page):
     for line in lines:
         if found := re.match(r"\s*(?:\S*/)?(meshproof(?:-node)? .*)", line, re.S):
             yield shlex.split(re.split(r" [>|] ", found[1])[0], comments=True)
+
+
+def test_the_readme_and_the_manual_have_at_most_16000_words():
+    """As `wc -w` counts them, with code and the tables' pipes."""
+    words = {str(page.relative_to(ROOT)): len(page.read_text().split()) for page in PAGES}
+    assert sum(words.values()) <= 16_000, words
 
 
 @each_page

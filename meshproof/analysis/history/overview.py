@@ -16,7 +16,7 @@ class NodeSummary:
     name: str
     verdict: NodeVerdict
     tested: str  # when it got that verdict, or was last tested if it has none now
-    runs: int
+    runs: int  # without those that only carried its verdict over
     failures: int  # the runs that found it failed or suspect
     why: str  # unless it is qualified
     last_run: str  # which is later than `tested` if it did not clear a failure

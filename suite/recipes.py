@@ -1,6 +1,7 @@
 """What real training does on top of FSDP2 and tensor parallel."""
 
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import pytest
@@ -10,9 +11,11 @@ from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import create_selective_checkpoint_contexts
 
 from meshproof.core.records import Phase
 from meshproof.testing import Evidence, Mesh2D, Parity, devices
@@ -22,7 +25,7 @@ from meshproof.testing.torch_private import (
     replicate_with_fsdp,
     seed_dtensors,
 )
-from meshproof.testing.training import known
+from meshproof.testing.training import float8, known, layouts
 from meshproof.testing.training.mlp import DROPOUT, split_mlp
 from meshproof.testing.training.models import Models, blocks_of
 from meshproof.testing.training.shards import shard_of
@@ -214,6 +217,87 @@ def test_large_messages(mesh: Mesh2D, parity: Parity, models: Models, carrier: s
         shard_by_block(model, mesh.dp)
 
     parity.train(task, model, steps=2)
+
+
+@pytest.mark.layouts(of=layouts.BY_NAME["dp"])
+@pytest.mark.parametrize("bucket_view", [False, True], ids=["plain", "bucket_view"])
+def test_zero_redundancy(
+    mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence, bucket_view: bool
+) -> None:
+    """Each of DDP's ranks updates only some parameters, and broadcasts them to the others."""
+    task = models.mlp()
+    model = DistributedDataParallel(task.build(mesh.device), device_mesh=mesh.dp)
+    training, parameters = parity.start(task, model, adamw), list(model.parameters())
+    settings = {name: training.optimizer.defaults[name] for name in ("lr", "eps", "weight_decay")}
+    training.optimizer = zero = ZeroRedundancyOptimizer(
+        parameters, torch.optim.AdamW, mesh.dp.get_group(), bucket_view, **settings
+    )
+
+    training.run(3)
+    is_shared_out = len(zero.optim.state) < len(parameters) or mesh.dp.size() == 1
+    evidence.require(is_shared_out, "this rank keeps the optimizer's state for every parameter")
+
+
+@pytest.mark.beyond_gloo
+def test_muon(mesh: Mesh2D, parity: Parity, models: Models) -> None:
+    """Muon orthogonalizes whole matrices, of which a rank has a shard. AdamW takes the rest."""
+
+    def optimizers(model: nn.Module) -> list[torch.optim.Optimizer]:
+        matrices = [each for each in model.parameters() if each.ndim == 2]
+        rest = [each for each in model.parameters() if each.ndim != 2]
+        return [torch.optim.Muon(matrices, lr=0.02), adamw(rest)]
+
+    def parallelize(model: nn.Module) -> None:
+        split_mlp(model, mesh.tp)
+        shard_by_block(model, mesh.dp)
+
+    task = models.mlp(blocks=1, rows=64)
+    # Muon rounds to bfloat16, so the reference must start each step from the model's parameters.
+    parity.check(
+        task.model,
+        lambda: task.batch()[0],
+        parallelize,
+        loss=lambda output, inputs: task.loss(output, inputs.roll(1, 1)),
+        optimizer=optimizers,
+        steps=2,
+    )
+
+
+@pytest.mark.beyond_gloo
+def test_selective_checkpointing(
+    mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence
+) -> None:
+    """Products and TP's sums are kept for the backward pass, and all else is computed again."""
+    ops = torch.ops
+    kept = [ops.aten.mm, ops.aten.addmm, ops._c10d_functional.reduce_scatter_tensor]
+    contexts = partial(create_selective_checkpoint_contexts, [each.default for each in kept])
+    task = models.transformer(layers=1)
+    model = task.build(mesh.device)
+    split_transformer(model, mesh.tp)
+    outputs: list[Tensor] = []
+    model.get_submodule("blocks.0.up").register_forward_hook(lambda *call: outputs.append(call[-1]))
+    model.blocks = nn.Sequential(*(recomputed(b, context_fn=contexts) for b in blocks_of(model)))
+    shard_by_block(model, mesh.dp)
+
+    parity.train(task, model, steps=2)
+    evidence.require(len(outputs) == 4, f"{len(outputs)} forward passes in 2 steps")
+    products = len({output.data_ptr() for output in outputs})
+    evidence.require(products == 2, f"a product that is to be kept ran {products} times in 2 steps")
+
+
+@pytest.mark.layouts(of=layouts.BY_NAME["dp"])
+def test_float8(mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence) -> None:
+    """Under FSDP2, every product takes e4m3 activations and weights, and e5m2 gradients."""
+    if not devices.computes_in(mesh.device, torch.float8_e4m3fn):
+        pytest.skip(f"this device does not compute in {torch.float8_e4m3fn}")
+    task = models.tiled_mlp()
+    model = task.build(mesh.device)
+    float8.compute_in_float8(model, evidence)
+    shard_by_block(model, mesh.dp)
+
+    training = parity.start(task, model)
+    training.tolerance = float8.TOLERANCE
+    training.run(2)
 
 
 @pytest.mark.burn_in

@@ -135,8 +135,9 @@ def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
         beyond = [p.case for p in caught if (p.case.error or 0) > (p.case.bound or 0)]
         least = min(beyond, key=lambda c: (c.error or 0) / (c.bound or 1), default=case)
         if injected and injected.rank is not None:
-            case = replace(case, culprits=(injected.rank,), location=caught[0].case.location)
-        return replace(case, error=least.error, bound=least.bound)
+            case = replace(case, location=caught[0].case.location)
+        named = tuple(sorted({rank for pair in caught for rank in pair.case.culprits}))
+        return replace(case, culprits=named, error=least.error, bound=least.bound)
     if broken := _with(InjectionResult.BROKEN, pairs):
         message = f"cannot be judged, as {broken[0].case_id} broke: {broken[0].case.message}"
         return replace(case, status=Status.ERROR, message=one_line(message))

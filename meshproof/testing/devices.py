@@ -146,6 +146,11 @@ def gives_shards_own_random_numbers(device: torch.device) -> bool:
     return hasattr(torch.get_device_module(device), "set_rng_state")
 
 
+def has_context_parallel(device: torch.device) -> bool:
+    """Whether torch's ring attention knows this device's attention kernels."""
+    return device.type != "xpu"
+
+
 def missing_for_inductor(device: torch.device) -> str:
     """What inductor needs here and lacks. Runtime images come without compilers."""
     if device.type == "cpu":

@@ -3,8 +3,9 @@
 A mismatch is noted, not raised: a rank that left would keep the others waiting in a collective.
 """
 
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from meshproof.core import stragglers
@@ -32,8 +33,10 @@ class KnownFault:
     name: str
     symptom: str  # a regular expression that every mismatch or exception must hold
 
-    def explains(self, messages: list[str]) -> bool:
-        return bool(messages) and all(re.search(self.symptom, message) for message in messages)
+    def explains(self, messages: Sequence[str], hints: Sequence[str] = ()) -> bool:
+        both = itertools.zip_longest(messages, hints)
+        texts = [": ".join(filter(None, each)) for each in both]
+        return bool(texts) and all(re.search(self.symptom, text) for text in texts)
 
 
 class Evidence:

@@ -104,10 +104,19 @@ def abandon_group(group: dist.ProcessGroup) -> None:
     distributed_c10d._abort_process_group(group)
 
 
-def float8_product(left: Tensor, right: Tensor, result: torch.dtype) -> Tensor:
+def float8_product(
+    left: Tensor, right: Tensor, result: torch.dtype, scales: tuple[Tensor, Tensor] | None = None
+) -> Tensor:
     """`right` is column-major. torch 2.5 and later, and 2.8 on the CPU."""
-    one = torch.ones((), device=left.device)
-    return torch._scaled_mm(left, right, one, one, out_dtype=result)
+    of_left, of_right = scales or [torch.ones((), device=left.device)] * 2
+    return torch._scaled_mm(left, right, of_left, of_right, out_dtype=result)
+
+
+def all_to_all(
+    rows: Tensor, sizes_in: list[int] | None, sizes_out: list[int] | None, group: dist.ProcessGroup
+) -> Tensor:
+    """With a backward pass. Without sizes, the splits are equal. torch 2.4 and later."""
+    return function("all-to-all")(rows, sizes_in, sizes_out, group)  # type: ignore[no-any-return]
 
 
 def seed_dtensors(seed: int, mesh: DeviceMesh) -> None:
@@ -235,9 +244,9 @@ def step_in_backward(model: nn.Module, make: Callable[[list[nn.Parameter]], obje
     _apply_optimizer_in_backward(factory, model.parameters(), {}, register_hook=False)
 
 
-def recomputed(module: nn.Module) -> nn.Module:
+def recomputed(module: nn.Module, **options: Any) -> nn.Module:
     """The module under non-reentrant activation checkpointing. torch 2.1 and later."""
-    return checkpoint_wrapper(module)
+    return checkpoint_wrapper(module, **options)
 
 
 def replicate_with_ddp(model: nn.Module, mesh: DeviceMesh) -> None:
@@ -257,18 +266,26 @@ def replicate_with_fsdp(model: nn.Module, mesh: DeviceMesh) -> None:
 # Where `selftest` injects its faults. Of two names, the second is that of torch 2.12 and earlier.
 _FUNCTIONAL = "torch.distributed._functional_collectives"
 _FSDP2_PARAMETER = "torch.distributed.fsdp._fully_shard._fsdp_param:FSDPParam"
+_STAGE = "torch.distributed.pipelining.stage:_PipelineStageBase"
 _SITES = {
     "all-gather": ("torch.distributed", "all_gather_single", "all_gather_into_tensor"),
     "reduce-scatter": ("torch.distributed", "reduce_scatter_single", "reduce_scatter_tensor"),
     "TP all-reduce": (_FUNCTIONAL, "all_reduce"),
     "TP all-gather": (_FUNCTIONAL, "all_gather_single", "all_gather_tensor"),
     "TP reduce-scatter": (_FUNCTIONAL, "reduce_scatter_single", "reduce_scatter_tensor"),
+    "all-to-all": (_FUNCTIONAL, "all_to_all_single_autograd"),
+    "ring rotation": (_FUNCTIONAL, "permute_tensor"),
     "pipeline messages": ("torch.distributed.pipelining.schedules", "_batch_p2p"),
-    "pipeline scaling": ("torch.distributed.pipelining.stage:_PipelineStageBase", "scale_grads"),
+    "pipeline weights": ("torch.distributed.pipelining.stage", "stage_backward_weight"),
+    "pipeline step": (_STAGE, "clear_runtime_states"),
+    "pipeline scaling": (_STAGE, "scale_grads"),
     "DDP's first broadcast": ("torch.nn.parallel.distributed", "_sync_module_states"),
     "FSDP1 extension": ("torch.distributed.fsdp.fully_sharded_data_parallel", "_init_extension"),
     "FSDP1 state shard": ("torch.distributed.tensor.parallel.fsdp", "_chunk_dtensor"),
     "FSDP2 placement": (_FSDP2_PARAMETER, "_init_sharded_param"),
+    "Muon": ("torch.optim._muon", "_zeropower_via_newtonschulz"),
+    "kept activation": ("torch.utils.checkpoint:_VersionWrapper", "get_val"),
+    "float8 product": ("torch", "_scaled_mm"),
     "global norm": ("torch.nn.utils.clip_grad", "_get_total_norm"),
 }
 

@@ -24,10 +24,6 @@ from meshproof.testing import torch_private
 from meshproof.testing.training.task import in_reference
 
 
-def _disabled(site: str) -> Inject:
-    return lambda injection: injection.disable(*torch_private.site(site))
-
-
 def _local_norm(injection: Injection) -> None:
     def norm(real: Any, gradients: list[DTensor], *a: Any, **k: Any) -> Tensor:
         injection.triggered = dist.get_world_size() > 1
@@ -110,15 +106,9 @@ FAULTS = (
     Fault(
         "ddp-broadcast-dropped",
         "DDP's replicas do not start from the first one's weights",
-        _disabled("DDP's first broadcast"),
+        lambda injection: injection.disable(*torch_private.site("DDP's first broadcast")),
         ("ddp_tp::test_training_parity",),
         needs=data_parallel,
-    ),
-    Fault(
-        "pipeline-sums-microbatches",
-        "a pipeline adds up its microbatches' gradients where it should average them",
-        _disabled("pipeline scaling"),
-        ("hybrid::test_pipeline gpipe",),
     ),
     Fault(
         "clipping-norm-local",

@@ -66,6 +66,14 @@ def tensor_parallel(layout: Layout) -> bool:
     return layout.tp > 1
 
 
+def expert_parallel(layout: Layout) -> bool:
+    return layout.ep > 1
+
+
+def in_a_ring(layout: Layout) -> bool:
+    return layout.cp > 1
+
+
 def several_ranks(layout: Layout) -> bool:
     return layout.dp * layout.tp > 1
 

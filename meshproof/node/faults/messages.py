@@ -1,5 +1,6 @@
 """Ways to get at what a collective delivers, and ways to corrupt it. Any pair makes a fault."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from meshproof.node.faults.injection import Inject, Injection
+from meshproof.testing.training import context_parallel
 
 
 @dataclass(frozen=True)
@@ -106,19 +108,21 @@ def ddp_all_reduce(injection: Injection, deliver: Deliver) -> None:
 
 
 def tp(collective: str) -> Tap:
-    """DTensor's own collectives, which return their result."""
+    """DTensor's own collectives."""
+    return functools.partial(_returning, f"TP {collective}")
 
-    def tap(injection: Injection, deliver: Deliver) -> None:
-        def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Tensor:
-            pending = real(tensor, *a, **k)
-            result: Tensor = pending.wait() if hasattr(pending, "wait") else pending
-            own = tensor if tensor.shape == result.shape else result
-            deliver(Message(result, own, max(1, result.numel() // max(1, tensor.numel()))))
-            return result
 
-        injection.wrap_site(f"TP {collective}", tapped)
+def _returning(site: str, injection: Injection, deliver: Deliver) -> None:
+    """A functional collective, which returns its result."""
 
-    return tap
+    def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Tensor:
+        pending = real(tensor, *a, **k)
+        result: Tensor = pending.wait() if hasattr(pending, "wait") else pending
+        own = tensor if tensor.shape == result.shape else result
+        deliver(Message(result, own, max(1, result.numel() // max(1, tensor.numel()))))
+        return pending if pending.requires_grad else result  # autograd knows only the first
+
+    injection.wrap_site(site, tapped)
 
 
 def pipeline_send(injection: Injection, deliver: Deliver) -> None:
@@ -134,8 +138,9 @@ def pipeline_send(injection: Injection, deliver: Deliver) -> None:
 
 def broadcast(injection: Injection, deliver: Deliver) -> None:
     def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Any:
+        own = tensor.clone()
         work = _finished(real(tensor, *a, **k))
-        deliver(Message(tensor, tensor, 1))
+        deliver(Message(tensor, own, 1))
         return work
 
     injection.wrap(dist, "broadcast", tapped)
@@ -148,6 +153,43 @@ def all_to_all(injection: Injection, deliver: Deliver) -> None:
         return work
 
     injection.wrap(dist, "all_to_all_single", tapped)
+
+
+def all_to_all_forward(injection: Injection, deliver: Deliver) -> None:
+    """The one that autograd knows."""
+    _returning("all-to-all", injection, deliver)
+
+
+def all_to_all_backward(injection: Injection, deliver: Deliver) -> None:
+    def on_gradient(gradient: Tensor) -> Tensor:
+        gradient = gradient.clone()
+        deliver(Message(gradient, gradient, 1))
+        return gradient
+
+    def tapped(real: Any, rows: Tensor, *a: Any) -> Any:
+        rows.register_hook(on_gradient)
+        return real(rows, *a)
+
+    injection.wrap_site("all-to-all", tapped)
+
+
+def ring_hop(direction: int) -> Tap:
+    """1 is the forward pass's, and -1 the backward pass's."""
+
+    def tap(injection: Injection, deliver: Deliver) -> None:
+        def tapped(real: Any, sent: Tensor, group: dist.ProcessGroup, places: int) -> Any:
+            received = real(sent, group, places)
+            if places == direction:
+                deliver(Message(received, sent, 1))
+            return received
+
+        injection.wrap(context_parallel, "pass_on", tapped)
+
+    return tap
+
+
+def torch_ring_hop(injection: Injection, deliver: Deliver) -> None:
+    _returning("ring rotation", injection, deliver)
 
 
 def point_to_point(injection: Injection, deliver: Deliver) -> None:

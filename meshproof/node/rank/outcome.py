@@ -20,6 +20,7 @@ _MOST_MISMATCHES_SHOWN = 8
 def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: float) -> Report:
     outcome = _of_mismatches(rank, evidence)
     messages = [str(mismatch.message) for mismatch in evidence.mismatches]
+    hints = [str(mismatch.hint) for mismatch in evidence.mismatches]
     left_at, unusable = "", False
     if error is not None:
         raised = of_exception(rank, error)
@@ -33,7 +34,7 @@ def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: 
     notes = list(map(str, evidence.notes))
     if fault := evidence.known_fault:
         notes.append(f"torch fault '{fault.name}' is expected here: a pass means it did not show")
-        if messages and not unusable and fault.explains(messages):
+        if messages and not unusable and fault.explains(messages, hints):
             message = f"known torch fault '{fault.name}': {messages[0]}"
             outcome = Outcome((rank,), RankStatus.KNOWN, message)
     groups = dist.get_pg_count()

@@ -68,7 +68,7 @@ def mesh(request: pytest.FixtureRequest, world: World, mesh_layout: Layout) -> M
 def parity(request: pytest.FixtureRequest, mesh: Mesh2D, evidence: Evidence, seed: int) -> Parity:
     """Trains a parallel model and holds it against the reference."""
     if request.path.parent == SUITE:
-        return Parity(mesh, evidence, seed)
+        return Parity(mesh, evidence, seed, split_elsewhere=frozenset({"dp", "tp"}))
     name = request.node.nodeid.partition("[")[0]
     cases = (item for item in request.session.items if item.nodeid.partition("[")[0] == name)
     chosen = (item.callspec.params.get("mesh_layout") for item in cases)  # type: ignore[attr-defined]

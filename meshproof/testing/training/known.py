@@ -20,3 +20,15 @@ COMPILE_ASYNC_INPUT = KnownFault(
     "compile-async-input",
     r"^step 1, gradient of (the input of last|(up|down)\.(weight|bias)): .* every value is zero$",
 )
+
+# Unreduced gradients may be wrong in any way, so their cases average them by hand and look again.
+AS_TORCH_LEAVES_IT = "gradient of {} as torch leaves it"
+_UNREDUCED = r"^step \d+, " + AS_TORCH_LEAVES_IT.format(r"\S+") + r": error \d"
+_BY_ONE_FACTOR = r"^step 1, gradient of \S+: error .*: every value is {} times the reference's"
+
+ZERO_BUBBLE_DDP = KnownFault("zero-bubble-ddp", _UNREDUCED)
+FSDP1_ONE_SHARD = KnownFault(
+    "fsdp1-hybrid-one-shard", _UNREDUCED + "|" + _BY_ONE_FACTOR.format(r"(0\.\d+|\S+e-\d+)")
+)
+# Of two equal parts, the first is divided once more by the 8 microbatches: 0.5625.
+PIPELINE_RESCALES = KnownFault("pipeline-rescales-gradients", _BY_ONE_FACTOR.format(r"0\.56[23]"))

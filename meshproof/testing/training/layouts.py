@@ -5,22 +5,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 MOST_IN_A_BLOCK = 32
-_MOST_STAGES = 8
+_MOST_STAGES, _MOST_IN_A_RING, _MOST_WITH_EXPERTS = 8, 8, 32
 
 
 @dataclass(frozen=True)
 class Layout:
-    """From the outermost dimension: pipeline stages, HSDP's replicas, shards, tensor parallel."""
+    """From the outermost dimension: pipeline stages; HSDP's replicas, or expert or context
+    parallel; shards; tensor parallel. The outer ones span nodes."""
 
     dp: int
     tp: int
     replicas: int = 1
     stages: int = 1
+    ep: int = 0  # 0 where there is no such dimension
+    cp: int = 0
 
     @property
     def dimensions(self) -> dict[str, int]:
         outer = {"pp": self.stages, "rep": self.replicas}
-        return {name: n for name, n in outer.items() if n > 1} | {"dp": self.dp, "tp": self.tp}
+        inner = {"ep": self.ep, "cp": self.cp, "dp": self.dp, "tp": self.tp}
+        return {k: n for k, n in outer.items() if n > 1} | {k: n for k, n in inner.items() if n}
 
     def __str__(self) -> str:
         return "-".join(f"{name}{size}" for name, size in self.dimensions.items())
@@ -69,17 +73,61 @@ def hsdp_tp(size: int, ranks_per_node: int) -> list[Layout]:
     return [Layout(size // tp // replicas, tp, replicas=replicas)]
 
 
+def all_replicas(size: int, ranks_per_node: int) -> list[Layout]:
+    if size == 1:
+        raise NoLayout("replicas need two ranks")
+    return [Layout(1, 1, replicas=size)]
+
+
 def pipeline(size: int, ranks_per_node: int) -> list[Layout]:
     """Where a stage cannot hold both FSDP and TP, one layout for each."""
-    stages = _least_factor(size)
-    if not 2 <= stages <= _MOST_STAGES:
-        raise NoLayout(f"a pipeline has 2 to {_MOST_STAGES} stages, and none divides {size}")
+    stages = _stages(size)
     dp, tp = split_world(size // stages, ranks_per_node)
     shapes = [(dp, tp), (1, dp)] if tp == 1 < dp else [(dp, tp)]
     found = [Layout(*shape, stages=stages) for shape in shapes]
     if size % 4 == 0 and size > 4:  # only a middle stage both receives and sends
         found.append(Layout(*split_world(size // 4, ranks_per_node), stages=4))
     return found
+
+
+def pipeline_dp(size: int, ranks_per_node: int) -> list[Layout]:
+    return [Layout(size // _stages(size), 1, stages=_stages(size))]
+
+
+def experts(size: int, ranks_per_node: int) -> list[Layout]:
+    ep = _divisor(size, _MOST_WITH_EXPERTS)
+    return [Layout(size // ep, 1, ep=ep)]
+
+
+def experts_dp_tp(size: int, ranks_per_node: int) -> list[Layout]:
+    """Where the world cannot hold both FSDP and TP beside the experts, one layout for each."""
+    outer, tp = split_world(size, ranks_per_node)
+    ep = _divisor(outer, min(_MOST_WITH_EXPERTS, outer // 2))
+    shapes = [(tp, 1), (1, tp)] if outer == ep and tp > 1 else [(outer // ep, tp)]
+    return [Layout(*shape, ep=ep) for shape in shapes]
+
+
+def context(size: int, ranks_per_node: int) -> list[Layout]:
+    cp = _divisor(size, _MOST_IN_A_RING)
+    return [Layout(size // cp, 1, cp=cp)]
+
+
+def context_dp(size: int, ranks_per_node: int) -> list[Layout]:
+    cp = _divisor(size, min(_MOST_IN_A_RING, size // 2))
+    return [Layout(size // cp, 1, cp=cp)]
+
+
+def five_way(size: int, ranks_per_node: int) -> list[Layout]:
+    """The experts lie along the dimension of context parallel."""
+    try:
+        stages = _stages(size)
+        (stage,) = hsdp_tp(size // stages, ranks_per_node)
+    except NoLayout:
+        raise NoLayout(
+            f"five ways at once need a world that is a product of four factors, such as 16, "
+            f"with one of at most {_MOST_STAGES}, and {size} is not"
+        ) from None
+    return [Layout(stage.dp, stage.tp, stages=stages, cp=stage.replicas)]
 
 
 # What the mark `mesh` takes.
@@ -106,6 +154,17 @@ def blocks(layout: Layout, most: int = MOST_IN_A_BLOCK) -> list[list[list[int]]]
 
 def round_up(size: int, multiple: int) -> int:
     return math.ceil(size / multiple) * multiple
+
+
+def _stages(size: int) -> int:
+    if not 2 <= (stages := _least_factor(size)) <= _MOST_STAGES:
+        raise NoLayout(f"a pipeline has 2 to {_MOST_STAGES} stages, and none divides {size}")
+    return stages
+
+
+def _divisor(number: int, most: int) -> int:
+    """The largest up to `most`, or if that is 1, the next."""
+    return max((n for n in range(2, most + 1) if number % n == 0), default=_least_factor(number))
 
 
 def _least_factor(number: int) -> int:

@@ -15,8 +15,8 @@ Grid = tuple[tuple[int, ...], ...]  # a row of ranks for each TP group
 
 @dataclass(frozen=True)
 class Mesh2D:
-    both: DeviceMesh  # with `pp` or `rep` in front, in the hybrid layouts
-    dp: DeviceMesh  # replicas by shards, under HSDP
+    both: DeviceMesh  # with `pp`, `rep`, `ep` or `cp` in front, in other layouts
+    dp: DeviceMesh  # all ranks with batches of their own: replicas by shards, under HSDP
     tp: DeviceMesh
     device: torch.device
 
@@ -25,7 +25,15 @@ class Mesh2D:
 def mesh_of(device: torch.device, layout: Layout) -> Mesh2D:
     names, shape = zip(*layout.dimensions.items(), strict=True)
     both = init_device_mesh(device.type, shape, mesh_dim_names=names)
-    return Mesh2D(both, both["rep", "dp"] if "rep" in names else both["dp"], both["tp"], device)
+    data = tuple(name for name in names if name in ("rep", "ep", "dp"))
+    return Mesh2D(both, both[data], both["tp"], device)
+
+
+def flattened(mesh: Mesh2D) -> Mesh2D:
+    """With `ep` or `cp` as part of `dp`, for the parameters that are the same along both."""
+    sizes = dict(zip(mesh.both.mesh_dim_names or (), mesh.both.shape, strict=True))
+    stages, tp = sizes.get("pp", 1), sizes["tp"]
+    return mesh_of(mesh.device, Layout(mesh.both.size() // stages // tp, tp, stages=stages))
 
 
 @functools.cache

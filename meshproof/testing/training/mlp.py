@@ -74,15 +74,3 @@ def split_mlp(model: nn.Module, tp: DeviceMesh, uneven: bool = False) -> None:
             plan = {"up": ColwiseParallel(use_local_output=not uneven), "down": RowwiseParallel()}
             # Each rank cuts its own copy of the weights, where the default would scatter rank 0's.
             parallelize_module(block, tp, plan, src_data_rank=None)
-
-
-def keep_stage(model: nn.Module, stage: int, stages: int) -> set[str]:
-    """Cut the model down to one stage of a pipeline. Returns the names that went elsewhere."""
-    assert isinstance(model, Mlp)
-    before = {name for name, _ in model.named_parameters()}
-    for index in range(len(model.blocks)):
-        if index * stages // len(model.blocks) != stage:
-            model.blocks[index] = nn.Identity()
-    if stage < stages - 1:
-        model.head = nn.Identity()
-    return before - {name for name, _ in model.named_parameters()}

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 
+from meshproof.testing.training.experts import PER_RANK
 from meshproof.testing.training.layouts import round_up
 from meshproof.testing.training.mlp import MlpShape
 from meshproof.testing.training.task import Task
@@ -23,6 +25,7 @@ _LARGE = TransformerShape(512, 8, 64, 1536, vocabulary=2048, length=128, layers=
 _MOST_EVEN_RANKS = 4096
 _MOST_EVEN_WIDTH = 512
 _MOST_WIDE_TP = 64
+_MOST_WIDE_EP, _MOST_CP = 32, 64
 
 
 class Models:
@@ -45,19 +48,41 @@ class Models:
         width = round_up(256 if self._wide else 16, self._dp)
         return self.mlp(width, hidden=self._even(2 * width), blocks=2)
 
+    def tiled_mlp(self) -> Task:
+        """Every size is a multiple of 16, as float8's kernels need."""
+        return self.mlp(256 if self._wide else 32, rows=64, blocks=2)
+
     def transformer(self, layers: int = 3, large: bool = False, even: bool = False) -> Task:
         """With `even`, FSDP can shard the hidden dimension, which is the largest, evenly."""
-        tp, shape = self._tp, _LARGE if large else _WIDE if self._wide else _TINY
-        shape = replace(
-            shape,
-            layers=layers,
-            heads=round_up(shape.heads, tp),
-            head_width=shape.head_width if tp <= 8 else 8,
-            hidden=self._even(shape.hidden) if even else round_up(shape.hidden, tp),
-            vocabulary=round_up(shape.vocabulary, tp),
-            length=round_up(shape.length, tp),
+        shape = self._fitted(_LARGE if large else _WIDE if self._wide else _TINY)
+        hidden = self._even(shape.hidden) if even else shape.hidden
+        return _task(replace(shape, layers=layers, hidden=hidden), self._seed)
+
+    def long_transformer(self, cp: int) -> Task:
+        """One layer, whose sequences and heads so many ranks can share out."""
+        return _task(
+            replace(self._fitted(_WIDE if self._wide else _TINY, cp), layers=1), self._seed
         )
-        return _task(shape, self._seed)
+
+    def moe(self, ep: int, cp: int = 1, **changes: Any) -> Task:
+        """A transformer with experts for so many ranks. `changes` are to the TransformerShape."""
+        shape = _WIDE if self._wide and ep <= _MOST_WIDE_EP else _TINY
+        shape = replace(shape, layers=2, experts=PER_RANK * ep, hidden=max(10, shape.width // 8))
+        return _task(replace(self._fitted(shape, cp), **changes), self._seed)
+
+    def _fitted(self, shape: TransformerShape, cp: int = 1) -> TransformerShape:
+        if cp > _MOST_CP:
+            pytest.skip(f"a sequence that {cp} ranks share is too long for the reference")
+        # A ring halves each rank's piece, and CUDA's kernels pad all but multiples of 32 tokens.
+        tp, piece = self._tp, 1 if cp == 1 else 64 if self._wide else 4
+        return replace(
+            shape,
+            heads=round_up(shape.heads, tp * cp),
+            head_width=shape.head_width if tp * cp <= 8 else 8,
+            hidden=round_up(shape.hidden, tp),
+            vocabulary=round_up(shape.vocabulary, tp),
+            length=round_up(shape.length, cp * math.lcm(tp, piece)),
+        )
 
     def _even(self, size: int) -> int:
         ranks = self._dp * self._tp

@@ -95,9 +95,15 @@ class Parity:
         training.run(steps)
         return training
 
-    def start(self, task: Task, model: nn.Module, optimizer: MakeOptimizer = sgd) -> "Training":
+    def start(
+        self,
+        task: Task,
+        model: nn.Module,
+        optimizer: MakeOptimizer = sgd,
+        precision: torch.dtype = torch.float32,
+    ) -> "Training":
         """For a check that takes the steps itself."""
-        return self.train(task, model, steps=0, optimizer=optimizer)
+        return self.train(task, model, steps=0, optimizer=optimizer, precision=precision)
 
 
 class Training:
@@ -154,6 +160,19 @@ class Step:
         self.expected = training.reference.step(self._number)
         batch = training.task.data(self._number, training.split.batch)
         self.inputs, self.targets = (tensor.to(training.device) for tensor in batch)
+        self._kept: Callable[[Tensor], Tensor] | None = None
+
+    def keep_positions(self, positions: Tensor) -> None:
+        """Under context parallel, this rank computes only these of each sequence."""
+        rows, length = self.targets.shape
+
+        def kept(tensor: Tensor) -> Tensor:
+            return tensor[:, positions] if tensor.shape[:2] == (rows, length) else tensor
+
+        self._kept, self.inputs, self.targets = kept, kept(self.inputs), kept(self.targets)
+        output = kept(self.expected.output)
+        loss = self._training.task.loss(output, self.targets.cpu())
+        self.expected = replace(self.expected, output=output, loss=loss)
 
     def forward(self) -> Tensor:
         """Compare the output and the loss. Returns the loss to call `backward` on."""
@@ -175,9 +194,11 @@ class Step:
     ) -> None:
         self._comparison.compare(phase, what, shard_of(tensor), whole)
 
-    def compare_gradients(self, shards: Mapping[str, Shard] | None = None) -> None:
+    def compare_gradients(
+        self, shards: Mapping[str, Shard] | None = None, what: str = "gradient of {}"
+    ) -> None:
         shards = self._training.holdings.gradients() if shards is None else shards
-        self._compare_named(Phase.BACKWARD, "gradient of {}", shards, self.expected.gradients)
+        self._compare_named(Phase.BACKWARD, what, shards, self.expected.gradients)
 
     def compare_parameters(self) -> None:
         shards = self._training.holdings.parameters()
@@ -189,6 +210,8 @@ class Step:
         """If this is the first step to go wrong, find the module in which it did."""
         if self._comparison.is_first_wrong:
             expected = self._training.reference.traced(self._number)
+            for tensors in (expected.values, expected.gradients) if self._kept else ():
+                tensors.update({port: self._kept(each) for port, each in tensors.items()})
             self._comparison.explain(compare_traces(self._trace, expected), expected)
 
     def _compare_changes(self, shards: Mapping[str, Shard]) -> None:

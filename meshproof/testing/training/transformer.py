@@ -1,6 +1,7 @@
-"""A decoder with tied embeddings, and its tensor-parallel plan."""
+"""A decoder, and its tensor-parallel plan."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +17,10 @@ from torch.distributed.tensor.parallel import (
     parallelize_module,
 )
 
+from meshproof.testing.training.experts import PER_RANK, MixtureOfExperts
+
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class TransformerShape:
@@ -27,6 +32,8 @@ class TransformerShape:
     length: int
     layers: int
     rows: int = 2
+    tied: bool = True  # the head has the embedding's weights
+    experts: int = 0  # in each layer, in place of its MLP
 
     def model(self) -> nn.Module:
         return Transformer(self)
@@ -36,10 +43,15 @@ class TransformerShape:
         return tokens, targets
 
 
+def causal_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    return nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+
+
 class Attention(nn.Module):
     def __init__(self, shape: TransformerShape) -> None:
         super().__init__()
         self._head_width, inner = shape.head_width, shape.heads * shape.head_width
+        self.attend: Attend = causal_attention
         # No biases: the key's has a true gradient of zero, and so nothing to compare.
         self.query = nn.Linear(shape.width, inner, bias=False)
         self.key = nn.Linear(shape.width, inner, bias=False)
@@ -51,35 +63,42 @@ class Attention(nn.Module):
             project(x).unflatten(-1, (-1, self._head_width)).transpose(1, 2)  # this rank's heads
             for project in (self.query, self.key, self.value)
         )
-        mixed = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        mixed = self.attend(query, key, value)
         return self.out(mixed.transpose(1, 2).flatten(2))  # type: ignore[no-any-return]
 
 
 class Layer(nn.Module):
-    def __init__(self, shape: TransformerShape) -> None:
+    def __init__(self, shape: TransformerShape, index: int) -> None:
         super().__init__()
         self.attention_norm = _norm(shape.width)
         self.attention = Attention(shape)
         self.mlp_norm = _norm(shape.width)
-        self.up = nn.Linear(shape.width, shape.hidden)
-        self.down = nn.Linear(shape.hidden, shape.width)
+        self.moe = None
+        if shape.experts:  # in every other layer, the last rank's get nothing
+            idle = index % 2 * min(PER_RANK, shape.experts - 1)
+            self.moe = MixtureOfExperts(shape.width, shape.hidden, shape.experts, idle)
+        else:
+            self.up = nn.Linear(shape.width, shape.hidden)
+            self.down = nn.Linear(shape.hidden, shape.width)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(self.attention_norm(x))
-        hidden = nn.functional.gelu(self.up(self.mlp_norm(x)))
-        return x + self.down(hidden)  # type: ignore[no-any-return]
+        normed = self.mlp_norm(x)
+        change = self.moe(normed) if self.moe else self.down(nn.functional.gelu(self.up(normed)))
+        return x + change  # type: ignore[no-any-return]
 
 
 class Transformer(nn.Module):
     def __init__(self, shape: TransformerShape) -> None:
         super().__init__()
-        self._scale = math.sqrt(shape.width)
+        self.shape, self._scale = shape, math.sqrt(shape.width) if shape.tied else 1.0
         self.embedding = nn.Embedding(shape.vocabulary, shape.width)
         nn.init.normal_(self.embedding.weight, std=0.5 / self._scale)
-        self.blocks = nn.Sequential(*(Layer(shape) for _ in range(shape.layers)))
+        self.blocks = nn.Sequential(*(Layer(shape, index) for index in range(shape.layers)))
         self.norm = _norm(shape.width)
         self.head = nn.Linear(shape.width, shape.vocabulary, bias=False)
-        self.head.weight = self.embedding.weight
+        if shape.tied:
+            self.head.weight = self.embedding.weight
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.blocks(self.embedding(tokens) * self._scale)
@@ -112,16 +131,18 @@ def split_transformer(
         "blocks.*.attention.key": ColwiseParallel(),
         "blocks.*.attention.value": ColwiseParallel(),
         "blocks.*.attention.out": RowwiseParallel(output_layouts=between),
-        "blocks.*.up": ColwiseParallel(input_layouts=between),
-        "blocks.*.down": RowwiseParallel(output_layouts=between),
         "head": ColwiseParallel(
             input_layouts=between,
             output_layouts=Shard(-1) if shard_logits else Replicate(),
             use_local_output=not shard_logits,
         ),
     }
+    if not model.shape.experts:  # which have a plan of their own
+        plan["blocks.*.up"] = ColwiseParallel(input_layouts=between)
+        plan["blocks.*.down"] = RowwiseParallel(output_layouts=between)
     if sequence_parallel:
         norms = ("blocks.*.attention_norm", "blocks.*.mlp_norm", "norm")
         plan |= {name: SequenceParallel() for name in norms}
     parallelize_module(model, tp, plan)
-    model.head.weight = model.embedding.weight  # TP gave each a parameter of its own
+    if model.shape.tied:
+        model.head.weight = model.embedding.weight  # TP gave each a parameter of its own

@@ -1,0 +1,64 @@
+"""Faults of context parallel."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from meshproof.node.faults.injection import Fault, Injection, in_a_ring
+from meshproof.node.faults.messages import (
+    corrupting,
+    only_call,
+    ring_hop,
+    rotated,
+    scaled,
+    torch_ring_hop,
+    tp,
+    unreduced,
+)
+from meshproof.testing.training.task import in_reference
+
+_ALONE, _SHARDED = "context::test_causal_attention", "context::test_with_fsdp2"
+
+
+def _not_causal(injection: Injection) -> None:
+    def attend(real: Any, *inputs: Tensor, is_causal: bool) -> Any:
+        injection.triggered = True
+        return real(*inputs, is_causal=is_causal and in_reference())
+
+    injection.wrap(nn.functional, "scaled_dot_product_attention", attend)
+
+
+FAULTS = (
+    Fault(
+        "ring-skips-a-hop",
+        "in a ring's first hop, each rank keeps the keys and values that it had",
+        corrupting(lambda: only_call(1, unreduced()), ring_hop(1), torch_ring_hop),
+        (
+            f"{_ALONE} ring",
+            f"{_ALONE} torch_alltoall",
+            f"{_SHARDED} ring fp32",
+            "hybrid::test_five_way",
+        ),
+        needs=in_a_ring,
+    ),
+    Fault(
+        "ring-gradients-scaled",
+        "the gradients of keys and values lose 1% with each hop back",
+        corrupting(lambda: scaled(0.99), ring_hop(-1)),
+        (f"{_ALONE} ring",),
+        needs=in_a_ring,
+    ),
+    Fault(
+        "ring-gathered-swapped",
+        "the ranks' keys and values are gathered in the wrong order",
+        corrupting(rotated, tp("all-gather")),
+        (f"{_SHARDED} torch_allgather fp32",),
+        needs=in_a_ring,
+    ),
+    Fault(
+        "attention-sees-the-future",
+        "attention loses its causal mask",
+        _not_causal,
+        (f"{_ALONE} ulysses",),
+    ),
+)

@@ -10,7 +10,7 @@ from benchmarks.table import STAGED, Ran, Row, passing_run
 
 _WORLD = ("--device=cpu", "--ranks-per-node=4")
 _CORE = "-mcore"
-_TARGETS = {_CORE: 5.5, "--profile=smoke": 3, "--profile=standard": 12}
+_TARGETS = {_CORE: 5, "--profile=smoke": 2.5, "--profile=standard": 13}
 
 
 def floor() -> float:

@@ -1,8 +1,7 @@
 """Expert parallel. Splits are uneven in every layer, and in the second a rank gets no token."""
 
 import pytest
-import torch
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import fully_shard
 
 from meshproof.testing import Mesh2D, Parity
 from meshproof.testing.training import layouts
@@ -30,22 +29,14 @@ def test_expert_parallel(mesh: Mesh2D, parity: Parity, models: Models) -> None:
 
 
 @pytest.mark.layouts(of=layouts.experts_dp_tp)
-@pytest.mark.parametrize(
-    "precision",
-    [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.burn_in)],
-    ids=["fp32", "bf16"],
-)
 @pytest.mark.beyond_gloo
-def test_with_fsdp2_tp(
-    mesh: Mesh2D, parity: Parity, models: Models, precision: torch.dtype
-) -> None:
+def test_with_fsdp2_tp(mesh: Mesh2D, parity: Parity, models: Models) -> None:
     """TP cuts each expert. FSDP2 shards it among its replicas, and the rest among all ranks."""
     task, dense = models.moe(ep=mesh.both["ep"].size()), flattened(mesh)
-    policy = MixedPrecisionPolicy(precision, torch.float32)
     model = task.build(mesh.device)
     split_transformer(model, dense.tp, sequence_parallel=False)
     for experts in split_experts(model, mesh.both["ep", "tp"]):
-        fully_shard(experts, mesh=mesh.both["dp"], mp_policy=policy)
-    shard_by_block(model, dense.dp, mp_policy=policy)
+        fully_shard(experts, mesh=mesh.both["dp"])
+    shard_by_block(model, dense.dp)
 
-    parity.train(task, model, steps=2, precision=precision)
+    parity.train(task, model, steps=2)

@@ -23,7 +23,7 @@ _PATIENCE = "--case-timeout=120"  # so that one hung case does not take all of i
 _TROUBLES = (f"--checks={ROOT / 'tests' / 'staged' / 'gpu_troubles.py'}", "-mgpu_troubles")
 _ON_ONE_RANK = (
     *("device::", "sdc::", "checkpoint::", "ddp_tp::"),
-    *("fsdp1_tp::", "fsdp2_tp::", "recipes::"),
+    *("fsdp1_tp::", "fsdp2_tp::", "recipes::", "moe::", "context::"),
 )
 
 
@@ -40,7 +40,7 @@ class Stage:
 
 def plan(device, names=NAMES):
     """`alone` takes two runs, since burn-in as a whole would load the GPU for minutes."""
-    in_burn_in = "compile:: or test_large_transformer"
+    in_burn_in = "compile:: or test_large_transformer or (context:: and bf16)"
     if device.is_standin:
         in_burn_in = f"({in_burn_in}) and not inductor"  # which has no code generator for it
     transport = () if device.is_standin else ("--expect=transport=socket",)

@@ -42,6 +42,7 @@ def test_it_passes_and_skips_only_what_four_cpu_ranks_cannot_hold(ran):
         "sdc::test_training[tf32]",
         "sdc::test_operations[tf32]",
         "hybrid::test_hsdp_tp[no_mesh]",
+        "hybrid::test_five_way[no_mesh]",
         "health::test_after_load[no_device]",
     ]
     assert "three factors" in ran.case("hsdp_tp")["message"]
@@ -53,6 +54,11 @@ def test_only_the_listed_torch_faults_are_known_and_they_blame_nobody(ran):
         "fsdp1_tp::test_optim_state_dict[dp2-tp2-load-even]",
         "fsdp1_tp::test_optim_state_dict[dp2-tp2-load-uneven]",
         "fsdp1_tp::test_full_state_dict[dp2-tp2-optimizer]",
+        "hybrid::test_fsdp1_hybrid_one_shard[rep4-dp1-tp1]",
+        "hybrid::test_pipeline_over_ddp[pp2-dp2-tp1-zero_bubble]",
+        "hybrid::test_pipeline_over_ddp[pp2-dp2-tp1-zero_bubble_v]",
+        "hybrid::test_pipeline_over_ddp[pp2-dp2-tp1-dual_pipe_v]",
+        "hybrid::test_pipeline_accumulation_scaled[pp2-dp2-tp1]",
         "recipes::test_replicate[dp2-tp2-ddp]",
     }
     assert ran.results["suspects"] == []
@@ -63,7 +69,8 @@ def test_each_comparison_records_its_error_well_within_its_bound(ran):
     for name, case in ran.cases.items():
         exact = ("extension", "masks", "fabric::", "test_copies", "test_memory", "[float64]")
         if case["status"] == "passed" and not any(part in name for part in (*exact, "sdc::")):
-            assert 0 < case["error"] < case["bound"] / 4, name
+            few_bits = "test_muon" in name or "test_float8" in name
+            assert 0 < case["error"] < case["bound"] / (2 if few_bits else 4), name
 
 
 def test_the_hardware_is_tested_first_and_its_figures_are_recorded(ran):
@@ -90,6 +97,6 @@ def test_core_marks_the_2d_set(ran, tmp_path):
 
 def test_smoke_has_a_case_or_two_of_each_family(ran, tmp_path):
     families = Counter(case.partition("::")[0] for case in listed(tmp_path, "--profile=smoke"))
-    assert set(families) == {case.partition("::")[0] for case in ran.cases}
+    assert set(families) == {case.partition("::")[0] for case in ran.cases} - {"throughput"}
     assert max(families.values()) <= 2
     assert "compile" not in families

@@ -47,13 +47,13 @@ FAULTS = (
         "tokens-to-wrong-expert",
         "tokens reach the right rank, but some go to the wrong expert there",
         _counts_rotated,
-        (_ALONE, f"{_SHARDED} fp32", "hybrid::test_five_way"),
+        (_ALONE, _SHARDED, "hybrid::test_five_way"),
     ),
     Fault(
         "expert-gradients-summed",
         "an expert's gradient is the sum over the ranks that send to it, and not their average",
         _gradients_summed,
-        (f"{_SHARDED} dp1- fp32",),
+        (f"{_SHARDED} dp1-",),
         needs=expert_parallel,
     ),
     Fault(

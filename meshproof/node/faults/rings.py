@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from meshproof.node.faults.injection import Fault, Injection, in_a_ring
 from meshproof.node.faults.messages import (
     corrupting,
-    only_call,
+    on_rank,
     ring_hop,
     rotated,
     scaled,
@@ -31,8 +31,8 @@ def _not_causal(injection: Injection) -> None:
 FAULTS = (
     Fault(
         "ring-skips-a-hop",
-        "in a ring's first hop, each rank keeps the keys and values that it had",
-        corrupting(lambda: only_call(1, unreduced()), ring_hop(1), torch_ring_hop),
+        "no hop of a ring reaches the first rank, which keeps the keys and values that it had",
+        corrupting(lambda: on_rank(0, unreduced()), ring_hop(1), torch_ring_hop),
         (
             f"{_ALONE} ring",
             f"{_ALONE} torch_alltoall",

@@ -94,7 +94,7 @@ def _ring_attention(group: dist.ProcessGroup, query: Tensor, key: Tensor, value:
     most = torch.full_like(total, -math.inf)
     for hop in range(size):  # its own block comes first, and shows every query at least one key
         if hop:
-            held = _Hop.apply(held, group)
+            held = _Hop.apply(held, group)  # type: ignore[no-untyped-call]
         future = (_balanced((rank - hop) % size, size, length) > own).to(query.device)
         scores = (query @ held[0].mT).float() / math.sqrt(query.size(-1))
         scores = scores.masked_fill(future, -math.inf)

@@ -20,7 +20,7 @@ _Scaled = tuple[Tensor, Tensor]  # float8 values, and the factor that gives them
 
 def compute_in_float8(model: nn.Module, evidence: Evidence) -> None:
     def forward(layer: nn.Linear, x: Tensor) -> Tensor:
-        return _Linear.apply(x, layer.weight, evidence) + layer.bias  # type: ignore[no-any-return]
+        return _Linear.apply(x, layer.weight, evidence) + layer.bias  # type: ignore[no-any-return, no-untyped-call]
 
     for module in model.modules():
         if isinstance(module, nn.Linear):

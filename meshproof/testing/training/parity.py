@@ -160,7 +160,7 @@ class Step:
         self.expected = training.reference.step(self._number)
         batch = training.task.data(self._number, training.split.batch)
         self.inputs, self.targets = (tensor.to(training.device) for tensor in batch)
-        self._kept: Callable[[Tensor], Tensor] | None = None
+        self._kept: Callable[[Tensor], Tensor] = lambda tensor: tensor  # of an activation
 
     def keep_positions(self, positions: Tensor) -> None:
         """Under context parallel, this rank computes only these of each sequence."""
@@ -210,7 +210,7 @@ class Step:
         """If this is the first step to go wrong, find the module in which it did."""
         if self._comparison.is_first_wrong:
             expected = self._training.reference.traced(self._number)
-            for tensors in (expected.values, expected.gradients) if self._kept else ():
+            for tensors in (expected.values, expected.gradients):
                 tensors.update({port: self._kept(each) for port, each in tensors.items()})
             self._comparison.explain(compare_traces(self._trace, expected), expected)
 

@@ -61,8 +61,10 @@ class Pipeline:
         training.elsewhere, self._evidence = self._elsewhere, training.evidence
         stages = []
         for module, index in zip(modules, self._own, strict=True):
-            needs = {} if between is None else {"input_args": index > 0, "output_args": True}
-            like: Any = {k: between.detach().requires_grad_(v) for k, v in needs.items()}
+            like: dict[str, Any] = {}
+            if between is not None:
+                like["input_args"] = between.detach().requires_grad_(index > 0)
+                like["output_args"] = between.detach().requires_grad_()
             stages.append(
                 PipelineStage(module, index, self.stages, self._device, group=self._group, **like)
             )

@@ -179,3 +179,24 @@ def test_the_known_optimizer_fault_does_not_cover_parameters_that_tp_leaves_whol
     assert known.FSDP1_OPTIMIZER_LOAD.explains([message.format("blocks.1.up.weight")])
     assert not known.FSDP1_OPTIMIZER_LOAD.explains([message.format("blocks.1.down.bias")])
     assert not known.FSDP1_OPTIMIZER_LOAD.explains([message.format("head.weight")])
+
+
+@pytest.mark.parametrize(
+    ("fault", "factor", "noise", "explained"),
+    [
+        (known.PIPELINE_RESCALES, 0.5625, 0, True),
+        (known.PIPELINE_RESCALES, 0.5, 0, False),
+        (known.PIPELINE_RESCALES, 0.5625, 0.01, False),
+        (known.FSDP1_ONE_SHARD, 1 / 4, 0, True),
+        (known.FSDP1_ONE_SHARD, 1 / 16384, 0, True),
+        (known.FSDP1_ONE_SHARD, 4, 0, False),
+        (known.FSDP1_ONE_SHARD, 1 / 4, 0.01, False),
+        (known.ZERO_BUBBLE_DDP, 1.01, 0, False),
+    ],
+)
+def test_a_known_wrong_scale_explains_no_other_error(fault, factor, noise, explained):
+    evidence, right = Evidence(), torch.linspace(-1, 2, 40, dtype=torch.float64)
+    found = factor * right + noise * right.flip(0).square()
+    compare(evidence, "step 1, gradient of head.weight", Shard(found.float()), right, 5e-5)
+    (wrong,) = evidence.mismatches
+    assert fault.explains([wrong.message], [wrong.hint]) == explained

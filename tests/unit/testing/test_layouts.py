@@ -13,6 +13,8 @@ worlds = st.tuples(st.integers(1, 600), st.sampled_from([1, 2, 3, 4, 6, 7, 8, 16
     lambda nodes_and_ranks: (math.prod(nodes_and_ranks), nodes_and_ranks[1])
 )
 
+ANY_WORLD = (layouts.experts, layouts.experts_dp_tp, layouts.context, layouts.context_dp)
+
 
 def prime_factors(number):
     for factor in range(2, number + 1):
@@ -60,7 +62,9 @@ def test_tp_stays_within_a_node_where_nodes_have_several_ranks(world):
 
 @given(worlds)
 def test_every_layout_uses_every_rank_and_has_a_name_of_its_own(world):
-    for find in (layouts.usual_and_all_tp, layouts.hsdp, layouts.hsdp_tp, layouts.pipeline):
+    finders = [layouts.usual_and_all_tp, layouts.hsdp, layouts.hsdp_tp, layouts.all_replicas]
+    finders += [layouts.pipeline, layouts.pipeline_dp, layouts.five_way]
+    for find in (*finders, *ANY_WORLD):
         every = found(find, world)
         assert all(math.prod(layout.dimensions.values()) == world[0] for layout in every)
         assert len(set(map(str, every))) == len(every)
@@ -74,6 +78,34 @@ def test_a_hybrid_layout_is_refused_only_if_the_world_cannot_hold_it(world):
     assert bool(found(layouts.pipeline, world)) == any(factor <= 8 for factor in factors)
     for layout in found(layouts.hsdp_tp, world):
         assert min(layout.replicas, layout.dp, layout.tp) >= 2
+    assert bool(found(layouts.five_way, world)) == (len(factors) >= 4 and factors[0] <= 8)
+    for layout in found(layouts.five_way, world):
+        assert min(layout.stages, layout.cp, layout.dp, layout.tp) >= 2
+
+
+@given(worlds)
+def test_experts_and_sequences_span_nodes_in_any_world_that_has_several(world):
+    size, ranks_per_node = world
+    for layout in (each for find in ANY_WORLD for each in find(*world)):
+        ways = layout.ep or layout.cp
+        assert ways >= min(2, size)
+        nodes = {rank // ranks_per_node for rank in range(0, size, size // ways)}
+        assert len(nodes) >= min(2, size // ranks_per_node)
+
+
+@given(worlds)
+def test_experts_meet_both_fsdp_and_tp_unless_the_world_is_prime(world):
+    every = layouts.experts_dp_tp(*world)
+    both = any(each.dp > 1 for each in every) and any(each.tp > 1 for each in every)
+    assert both == (len(list(prime_factors(world[0]))) >= 2)
+
+
+@pytest.mark.parametrize(("device", "piece"), [("cpu", 2), ("cuda", 64)])
+@pytest.mark.parametrize("cp", [2, 3, 5, 8, 61])
+def test_sequences_and_heads_can_be_shared_out(device, piece, cp):
+    with torch.device("meta"):
+        shape = Models(1, 1, torch.device(device), seed=0).long_transformer(cp).model().shape
+    assert shape.length % (piece * cp) == shape.heads % cp == 0
 
 
 @given(worlds)

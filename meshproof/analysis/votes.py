@@ -7,7 +7,7 @@ from dataclasses import replace
 from meshproof.analysis.metrics import readings
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.records import CaseEnded
-from meshproof.core.results import Case, NodeVerdict, Reproducer, Results, Status
+from meshproof.core.results import Case, Reproducer, Results, Status
 from meshproof.core.text import counted, name_ranks, one_line
 from meshproof.core.votes import Ballot, Standing, Tally, Voters
 
@@ -16,7 +16,6 @@ NO_PEER = "a device had no peer to vote with, and was held only against its own 
 _OF_OWN_EVIDENCE = (Standing.UNSTEADY, Standing.WRONG)  # which no wider vote overrules
 
 _LOST = (Standing.OUTVOTED, Standing.UNSTEADY, Standing.WRONG)
-_BAD = (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
 _MOST_REPRODUCERS = 4  # of one case
 
 Device = tuple[str, int]  # a node's name, and a local rank
@@ -68,7 +67,7 @@ def stored_in(*earlier: Results | None) -> Voters:
     """The digests of the nodes that are not known to be bad."""
     voters: Voters = {}
     for results in filter(None, earlier):
-        bad = {node.name for node in results.nodes if node.verdict in _BAD}
+        bad = {node.name for node in results.nodes if node.verdict.is_bad}
         ranks = (rank for rank in results.ranks if rank.node not in bad)
         given = Counter((*each, rank.node) for rank in ranks for each in rank.digests.items())
         for (key, digest, node), count in given.items():

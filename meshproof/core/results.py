@@ -62,6 +62,14 @@ class NodeVerdict(str, Enum):
     SUSPECT = "suspect"
     UNTESTED = "untested"
 
+    @property
+    def is_bad(self) -> bool:
+        return self in (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
+
+    @property
+    def gravity(self) -> int:
+        return (self.QUALIFIED, self.UNTESTED, self.SUSPECT, self.FAILED).index(self)
+
 
 @dataclass(frozen=True)
 class Rank:

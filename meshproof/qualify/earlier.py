@@ -38,7 +38,7 @@ class Earlier:
             _require_same_device(self.results, world)
         elif self.results:
             nodes = tuple(node for node in self.results.nodes if node.name in members)
-            bad = {node.name for node in self.results.nodes if previous.is_bad(node)}
+            bad = {node.name for node in self.results.nodes if node.verdict.is_bad}
             ranks = (r for r in self.results.ranks if r.node in members or r.node not in bad)
             self.results = replace(self.results, nodes=nodes, ranks=tuple(ranks))
 

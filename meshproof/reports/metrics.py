@@ -45,9 +45,6 @@ _HELP = {
     _DRIFT: "The share of a figure that the device has lost over time, beyond its peers' loss.",
     **{_FIGURES[name]: f"The {metric.title}." for name, metric in METRICS.items()},
 }
-_GRAVEST_LAST = (
-    *(NodeVerdict.QUALIFIED, NodeVerdict.UNTESTED, NodeVerdict.SUSPECT, NodeVerdict.FAILED),
-)
 _LONGEST_LABEL = 253  # as a host's name
 
 
@@ -106,7 +103,7 @@ def node_groups(results: Results) -> list[Group]:
     named = [node for node in results.nodes if not node.unnamed and not results.selftest]
     groups: dict[str, Group] = {}
     # Nodes of one name are one machine, and it has the gravest of their verdicts.
-    for node in sorted(named, key=lambda node: _GRAVEST_LAST.index(node.verdict)):
+    for node in sorted(named, key=lambda node: node.verdict.gravity):
         group = Group({"node": label(node.name)}, node.verdict.value, last_tested(node, results))
         for verdict in NodeVerdict:
             group.add(NODE_VERDICT, verdict is node.verdict, verdict=verdict.value)

@@ -22,13 +22,13 @@ def _list_of(
 
 def _was_cleared(node: Node, results: Results) -> bool:
     """Any other node that is cordoned was so for reasons that this run knows nothing of."""
-    was_bad = any(past.verdict in previous.BAD for past in node.history[-1:])
+    was_bad = any(past.verdict.is_bad for past in node.history[-1:])
     return was_bad and node.verdict is NodeVerdict.QUALIFIED and previous.is_fresh(node, results)
 
 
 REPORTS = (
     _list_of("good-nodes.txt", lambda node, _: node.verdict is NodeVerdict.QUALIFIED),
-    _list_of("bad-nodes.txt", lambda node, _: previous.is_bad(node)),
+    _list_of("bad-nodes.txt", lambda node, _: node.verdict.is_bad),
     _list_of("untested-nodes.txt", lambda node, _: node.verdict is NodeVerdict.UNTESTED),
     _list_of("cleared-nodes.txt", _was_cleared, lambda results: results.of_fleet),
 )

@@ -75,9 +75,9 @@ def margin(case: Case) -> str:
 
 def unqualified(results: Results) -> list[Node]:
     """The nodes that did not qualify, the worst first. One that was only busy is no trouble."""
-    worst_first = (NodeVerdict.FAILED, NodeVerdict.SUSPECT, NodeVerdict.UNTESTED)
     nodes = [n for n in results.nodes if not (n.deferred and n.verdict is NodeVerdict.UNTESTED)]
-    return [node for verdict in worst_first for node in nodes if node.verdict is verdict]
+    nodes.sort(key=lambda node: -node.verdict.gravity)
+    return [node for node in nodes if node.verdict is not NodeVerdict.QUALIFIED]
 
 
 def unexplained(results: Results, found: Sequence[Finding]) -> list[Node]:

@@ -18,7 +18,7 @@ from meshproof.reports import metrics
 from meshproof.reports.metrics import Group
 
 _TIMEOUT = (10, 60)  # seconds to connect, and to answer
-_BAD = (NodeVerdict.FAILED.value, NodeVerdict.SUSPECT.value)
+_BAD = [verdict.value for verdict in NodeVerdict if verdict.is_bad]
 
 _Key = frozenset[tuple[str, str]]
 

@@ -143,9 +143,7 @@ class _Run:
         passed = {node.name for node in results.nodes if node.verdict is NodeVerdict.QUALIFIED}
         with contextlib.suppress(UsageError):  # the results have said so
             nodes = previous.known(history.earlier() if passed else None).values()
-            if bad := [
-                node.name for node in nodes if node.name in passed and previous.is_bad(node)
-            ]:
+            if bad := [node.name for node in nodes if node.name in passed and node.verdict.is_bad]:
                 how = shlex.join(["meshproof", "history", bad[0], f"--history={history.path}"])
                 self._terminal.warn(
                     f"this test does not clear an earlier failure of {some_of(bad)}. See: {how}"

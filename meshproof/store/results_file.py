@@ -74,7 +74,7 @@ def _against_a_pass(results: Results) -> Iterator[str]:
             yield f"{case.id} is {case.status.value}"
     for node in results.nodes:
         untested = node.verdict is NodeVerdict.UNTESTED and not (results.selftest or node.deferred)
-        if untested or node.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT):
+        if untested or node.verdict.is_bad:
             yield f"{node.name} is {node.verdict.value}"
     if results.problems and not results.of_fleet:  # where other jobs make up for a lost one
         yield f"it was cut short: {results.problems[0]}"

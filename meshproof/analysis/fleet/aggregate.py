@@ -200,7 +200,7 @@ def _is_qualified(node: Node) -> bool:
 
 def _with_failures(node: Node, retest: RetestRequirements) -> Node:
     failures = retest.after(node.name)
-    checks = (check for each in failures for check in each.checks if previous.is_bad(node))
+    checks = (check for each in failures for check in each.checks if node.verdict.is_bad)
     return replace(node, open_failures=failures, must_pass=tuple(dict.fromkeys(checks)))
 
 
@@ -227,7 +227,7 @@ def _case_of(node: Node) -> Case:
         _STATUSES[node.verdict],
         "" if qualified else f"{node.verdict.value}: {node.why}",
     )
-    if node.deferred and not previous.is_bad(node):
+    if node.deferred and not node.verdict.is_bad:
         stands = f"not tested ({idle.WORDS[node.deferred]}); it had qualified on {node.tested[:10]}"
         status, message = Status.SKIPPED, message or stands
     return Case(
@@ -246,7 +246,7 @@ def _verdict(
     cut_short: str,
     of_idle: bool,
 ) -> tuple[Verdict, str]:
-    due = [node for node in nodes if previous.is_bad(node) or not node.deferred]
+    due = [node for node in nodes if node.verdict.is_bad or not node.deferred]
     names = {each: [node.name for node in due if node.verdict is each] for each in NodeVerdict}
     parts = [f"{len(names.pop(NodeVerdict.QUALIFIED))} of {counted(len(nodes), 'node')} qualified"]
     if of_idle:

@@ -70,7 +70,7 @@ def _holding(node: Node, device: FaultyDevice) -> Node:
         return node
     waived = has_waived(node, device.failure)
     node = replace(node, open_failures=(*node.open_failures, device.failure))
-    if previous.is_bad(node) or waived:
+    if node.verdict.is_bad or waived:
         return node
     return previous.overruled(node, as_inherited(device))
 

@@ -23,7 +23,7 @@ class Label:
     def of_record(cls, record: str) -> "Label | None":
         """None unless it is the whole record of a bad node."""
         with contextlib.suppress(ValueError, RecursionError):
-            if previous.is_bad(node := from_data(Node, json.loads(record))):
+            if (node := from_data(Node, json.loads(record))).verdict.is_bad:
                 return cls(node.verdict.value, record)
         return None
 
@@ -45,12 +45,12 @@ def read(name: str, label: Label | None) -> Node | None:
     with contextlib.suppress(ValueError, RecursionError):
         if (node := from_data(Node, json.loads(label.record))).verdict is verdict:
             return replace(node, name=name, coverage=None)
-    unknown = (ANY_PASS_CLEARS,) if verdict in previous.BAD else ()
+    unknown = (ANY_PASS_CLEARS,) if verdict.is_bad else ()
     return Node(name, verdict, why=f"its label says {verdict.value}", open_failures=unknown)
 
 
 def _is_against(node: Node) -> bool:
-    return previous.is_bad(node) or bool(node.open_failures)
+    return node.verdict.is_bad or bool(node.open_failures)
 
 
 def heeded(
@@ -77,12 +77,12 @@ def _knows_of(filed: Node, stored: Node) -> bool:
 
 def _both(filed: Node, stored: Node) -> Node:
     """A bad verdict outweighs a pass, whichever is the newer."""
-    other, counts = sorted((filed, stored), key=lambda each: (previous.is_bad(each), each.tested))
+    other, counts = sorted((filed, stored), key=lambda each: (each.verdict.is_bad, each.tested))
     return replace(
         counts,
         facts=filed.facts,
         tried=max(filed.tried, stored.tried),
-        coverage=counts.coverage if previous.is_bad(counts) else None,
+        coverage=counts.coverage if counts.verdict.is_bad else None,
         history=previous.remembered(filed.history, previous.as_earlier(other)),
         open_failures=tuple(dict.fromkeys((*filed.open_failures, *stored.open_failures))),
     )
@@ -102,7 +102,7 @@ def due(
         name, fresh = node.name, previous.is_fresh(node, results)
         current = (now or {}).get(name)
         stored = read(name, current)
-        if fresh and previous.is_bad(node):
+        if fresh and node.verdict.is_bad:
             may = True
             if stored and current != (before or {}).get(name):
                 failures = dict.fromkeys((*stored.open_failures, *node.open_failures))

@@ -22,8 +22,6 @@ from meshproof.core.results import (
 from meshproof.core.serialization import to_data
 from meshproof.core.text import counted, some_of
 
-BAD = (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
-
 _MOST_REMEMBERED = 20
 _MOST_RUNS_NAMED = 3
 
@@ -56,7 +54,7 @@ def completed(earlier: Results) -> Results:
             found = failures.with_links(node.name)
         else:
             found = [failures.of(node.name)]
-        if listed and is_bad(node):
+        if listed and node.verdict.is_bad:
             found = [replace(each, checks=node.must_pass, cases=()) for each in found]
         return replace(node, run=earlier.run, open_failures=tuple(found))
 
@@ -168,7 +166,7 @@ def merged(
         skipped = old.deferred and old.verdict is NodeVerdict.UNTESTED
         history = old.history if skipped else remembered(old.history, last)
         new = judged.get(name)
-        if new and new.verdict is NodeVerdict.UNTESTED and is_bad(old):
+        if new and new.verdict is NodeVerdict.UNTESTED and old.verdict.is_bad:
             found = old.carried_from or last
             again = "not cleared" if name in passed else "not tested again"
             why = f"{found.run}: " * bool(found.run) + f"{found.why}; {again}: {new.why}"
@@ -195,10 +193,6 @@ def remembered(
     return (*history, *later)[-_MOST_REMEMBERED:]
 
 
-def is_bad(node: Node) -> bool:
-    return node.verdict in BAD
-
-
 def is_fresh(node: Node, results: Results) -> bool:
     """Whether this very run gave the verdict."""
     return (node.run, node.tested) == (results.run, results.started)
@@ -210,7 +204,10 @@ def suspects(
     """The earlier suspects that name a bad node with no newer result."""
     if not earlier:
         return
-    numbers, bad = ranks.renumbering(earlier), {node.name for node in carried if is_bad(node)}
+    numbers, bad = (
+        ranks.renumbering(earlier),
+        {node.name for node in carried if node.verdict.is_bad},
+    )
     for suspect in earlier.suspects:
         if bad.intersection(suspect.nodes):
             yield replace(suspect, ranks=renumbered(suspect.ranks, numbers))

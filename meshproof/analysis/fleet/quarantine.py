@@ -65,7 +65,7 @@ def decide(
         elif stored and passed:
             excused = any(is_excused(each, node.open_failures) for each in stored.open_failures)
             (waived if excused else lift).append(name)
-        elif stored and previous.is_bad(node) and previous.is_fresh(node, results):
+        elif stored and node.verdict.is_bad and previous.is_fresh(node, results):
             failures = (*(() if unchanged else stored.open_failures), *node.open_failures)
             again = replace(node, open_failures=tuple(dict.fromkeys(failures)))
             renewed[name] = labels.label_of(again)

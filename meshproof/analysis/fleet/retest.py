@@ -22,7 +22,7 @@ class RetestRequirements:
         self._asked, self._evidence, self._departed = asked, evidence, departed
         self._failures_in = functools.cache(lambda run: RunFailures(run.results))
         nodes, ranks = previous.known(earlier), ranks_by_node(earlier) if earlier else {}
-        bad = {name for name, node in nodes.items() if previous.is_bad(node)}
+        bad = {name for name, node in nodes.items() if node.verdict.is_bad}
         self._baseline = speeds.SpeedBaseline(
             rank for name, own in ranks.items() if name not in bad for rank in own
         )

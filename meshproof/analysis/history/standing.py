@@ -78,10 +78,10 @@ def _node(node: Node, against: Sequence[NodeFailure], lost: Mapping[str, str]) -
         open_failures=tuple(dict.fromkeys(each.failure for each in against)),
         history=(*(each for each in node.history if each not in others), *others),
     )
-    if previous.is_bad(node):
+    if node.verdict.is_bad:
         return node
-    if bad := [each for each in found if each.verdict in previous.BAD]:
-        gravest = max(bad, key=lambda each: (each.verdict is NodeVerdict.FAILED, each.tested))
+    if bad := [each for each in found if each.verdict.is_bad]:
+        gravest = max(bad, key=lambda each: (each.verdict.gravity, each.tested))
         return previous.overruled(node, gravest)
     doubts = [each.why for each in found if each.verdict is NodeVerdict.UNTESTED]
     doubts += [lost[node.name]] if node.name in lost else []

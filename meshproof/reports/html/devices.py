@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from meshproof.analysis.findings import Finding, Level
 from meshproof.core.measurements import METRICS, Metric
-from meshproof.core.results import Node, NodeVerdict, Rank, Results
+from meshproof.core.results import Node, Rank, Results
 from meshproof.reports import phrases
 
 _IDENTITY = ("device_name", "pci_address")  # beyond what its name has
@@ -69,9 +69,7 @@ def _remarks(results: Results, found: Sequence[Finding]) -> list[tuple[Node, lis
 
 
 def _has_remarks(node: Node) -> bool:
-    troubled = any(
-        past.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT) for past in node.history
-    )
+    troubled = any(past.verdict.is_bad for past in node.history)
     return troubled or bool(node.caveat or node.warnings)
 
 

@@ -133,10 +133,10 @@ class Update:
 
     def _failures_of(self, node: Node) -> list[OpenFailure]:
         failures = list(node.open_failures)
-        if previous.is_bad(node) and previous.is_fresh(node, self._results):
+        if node.verdict.is_bad and previous.is_fresh(node, self._results):
             # Now, since a later short test will replace the ranks that show what was slow.
             failures += clearing.of_speeds(failures, self._ranks.get(node.name, ()), self._baseline)
-        return failures or [ANY_PASS_CLEARS] * previous.is_bad(node)
+        return failures or [ANY_PASS_CLEARS] * node.verdict.is_bad
 
     def _add(
         self, node: str, device: int | None, found: EarlierVerdict, failure: OpenFailure, ended: str
@@ -145,7 +145,7 @@ class Update:
         alike = [each for each in self._before[node, device] if each.failure == failure]
         if not ended and (alike or self._was_stored(node, device, found, failure)):
             return
-        if found.verdict in previous.BAD:
+        if found.verdict.is_bad:
             self._close(*(each for each in alike if each.ended <= ended))
         else:  # it is waived now
             self._close(*(each for each in alike if each.ended <= found.tested))
@@ -233,11 +233,9 @@ class Update:
 
     @functools.cached_property
     def _baseline(self) -> SpeedBaseline:
-        against = {
-            each.node for each in _open(self._database) if each.found.verdict in previous.BAD
-        }
+        against = {each.node for each in _open(self._database) if each.found.verdict.is_bad}
         latest = nodes.latest(self._database)
-        sound = (e for e in latest if e.node.name not in against and not previous.is_bad(e.node))
+        sound = (e for e in latest if e.node.name not in against and not e.node.verdict.is_bad)
         return SpeedBaseline(rank for each in sound for rank in each.ranks)
 
     def _close(self, *failures: _Open, by: int = 0) -> None:

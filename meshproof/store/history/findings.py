@@ -14,7 +14,7 @@ from meshproof.store.history.database import Database, dumped, inserted, loaded
 
 
 def add(database: Database, run: int, results: Results) -> None:
-    bad = {n.name for n in results.nodes if previous.is_bad(n) and previous.is_fresh(n, results)}
+    bad = {n.name for n in results.nodes if n.verdict.is_bad and previous.is_fresh(n, results)}
     if not bad:
         return
     for finding in findings_of(results):
@@ -30,7 +30,7 @@ def add(database: Database, run: int, results: Results) -> None:
 def suspects(database: Database, standing: Results) -> Iterator[Suspect]:
     """Those behind the bad nodes' verdicts, unless a device that they name has been taken out."""
     ranks = ranks_by_node(standing)
-    bad = {(n.name, n.run, n.tested) for n in standing.nodes if previous.is_bad(n)}
+    bad = {(n.name, n.run, n.tested) for n in standing.nodes if n.verdict.is_bad}
     for run in sorted({each[1:] for each in bad}):
         for text, places in database.execute(
             "SELECT suspect, places FROM suspects JOIN runs ON runs.id = run"

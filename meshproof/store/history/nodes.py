@@ -58,7 +58,7 @@ def took_part(node: Node, results: Results, ranks: Sequence[Rank]) -> bool:
     if not results.of_fleet:
         return bool(ranks)
     was_due = node.verdict is NodeVerdict.UNTESTED and not node.deferred
-    return was_due or (node.tried == results.started and previous.is_bad(node))
+    return was_due or (node.tried == results.started and node.verdict.is_bad)
 
 
 def was_measured(node: Node, results: Results) -> bool:

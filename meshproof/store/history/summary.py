@@ -21,7 +21,7 @@ from meshproof.store.history import findings, nodes
 from meshproof.store.history.database import Database
 from meshproof.store.history.reading import Reader
 
-_IS_BAD = "verdicts.verdict IN ('failed', 'suspect')"
+_IS_BAD = f"verdicts.verdict IN {tuple(each.value for each in NodeVerdict if each.is_bad)}"
 _VERDICTS = "verdicts JOIN runs ON runs.id = run"
 _RECENT_RUNS = 60
 _MOST_PLOTTED = 12  # drifts

@@ -169,7 +169,7 @@ class History:
                 only_fault = len(showing) == 1 and not self.links
                 waived = "waiver" in node.caveat and showing[node.name] & set(asked.waivers)
                 if node.verdict is NodeVerdict.FAILED or (
-                    only_fault and (previous.is_bad(node) or waived)
+                    only_fault and (node.verdict.is_bad or waived)
                 ):
                     self.seen.add(node.name)
 

@@ -115,7 +115,7 @@ def presumed(results: Results) -> Coverage:
 
 
 def device_of(ranks: Iterable[Rank]) -> str:
-    return only(CPU if rank.device.startswith("cpu") else ACCELERATOR for rank in ranks)
+    return only(CPU if rank.on_cpu else ACCELERATOR for rank in ranks)
 
 
 def only(values: Iterable[str]) -> str:

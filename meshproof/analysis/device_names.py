@@ -16,10 +16,9 @@ _IN_BRACKETS = re.compile(r" \(ranks? \d[\d, -]*( and \d+ more)?\)")
 
 
 def noun_of(rank: Rank) -> str:
-    kind = rank.device.partition(":")[0]
-    if kind == "cpu":
+    if rank.on_cpu:
         return "CPU process"
-    return "GPU" if kind in ("cuda", "xpu") or "gpu_index" in rank.facts else "device"
+    return "GPU" if rank.device_kind in ("cuda", "xpu") or "gpu_index" in rank.facts else "device"
 
 
 def number_on_node(rank: Rank, local_rank: int) -> str:

@@ -50,4 +50,4 @@ def summary(results: Results) -> dict[str, str]:
 
 
 def device_kinds(results: Results) -> str:
-    return ", ".join(sorted({rank.device.partition(":")[0] for rank in results.ranks}))
+    return ", ".join(sorted({rank.device_kind for rank in results.ranks}))

@@ -59,7 +59,7 @@ def _judge(expectation: Expectation, ranks: Sequence[Rank]) -> Case:
 
 def _values(expectation: Expectation, ranks: Sequence[Rank]) -> dict[int, str | float]:
     if expectation.name == DEVICES:  # on the CPU, each rank counts as one
-        used = {(r.node, r.rank if r.device == "cpu" else r.device) for r in ranks}
+        used = {(r.node, r.rank if r.on_cpu else r.device) for r in ranks}
         counts = Counter(node for node, _ in used)
         return {rank.rank: counts[rank.node] for rank in ranks}
     if expectation.name in METRICS:

@@ -94,7 +94,7 @@ def sweeps(record_set: RecordSet, names: Sequence[str]) -> list[Sweep]:
 def unused_devices(ranks: Sequence[Rank]) -> Iterator[str]:
     """Local nodes are one machine, and have devices of different numbers."""
     there = max((rank.accelerators for rank in ranks), default=0)
-    used = {rank.device for rank in ranks} - {"cpu"}
+    used = {rank.device for rank in ranks if not rank.on_cpu}
     if 0 < len(used) < there:
         yield f"only {len(used)} of {there} accelerators per machine were tested"
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from meshproof.analysis import coverage
-from meshproof.analysis.open_failures import RunFailures, ranks_by_node, waiver_caveat
+from meshproof.analysis.open_failures import RunFailures, waiver_caveat
 from meshproof.core.coverage import Coverage
-from meshproof.core.results import Node, NodeVerdict, Results
+from meshproof.core.results import Node, NodeVerdict, Results, ranks_by_node
 
 _NO_RUNNER = "without a runner's log, no --baseline was compared and no waiver was applied"
 

@@ -9,7 +9,15 @@ from pathlib import PurePosixPath
 from meshproof.analysis import coverage, waivers
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.records import Scope, Waiver
-from meshproof.core.results import Case, CaseKind, Rank, Results, Status, SuspectKind, check_of
+from meshproof.core.results import (
+    Case,
+    CaseKind,
+    Results,
+    Status,
+    SuspectKind,
+    check_of,
+    ranks_by_node,
+)
 from meshproof.core.text import some_of
 
 _OF_ONE_NODE = (Scope.DEVICE, Scope.HEALTH)
@@ -126,10 +134,3 @@ def waiver_caveat(failures: Iterable[OpenFailure]) -> str:
     """Of a qualified node, whose open failures are all waived."""
     cases = dict.fromkeys(case for failure in failures for case in failure.cases)
     return f"passed only with a waiver for {some_of(cases, 2)}" if cases else ""
-
-
-def ranks_by_node(results: Results) -> dict[str, list[Rank]]:
-    found = defaultdict(list)
-    for rank in results.ranks:
-        found[rank.node].append(rank)
-    return dict(found)

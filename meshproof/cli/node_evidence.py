@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from meshproof.analysis.fleet import previous
 from meshproof.core.errors import UsageError
 from meshproof.core.paths import at_home
 from meshproof.core.results import Node, Results
@@ -35,7 +36,7 @@ def write_evidence(
 def _node(results: Results, name: str) -> Node:
     if results.selftest:
         raise UsageError("a selftest's faults were injected, so it is no evidence about a node.")
-    nodes = {node.name: node for node in (*results.departed, *results.nodes)}
+    nodes = previous.known(results)
     if name not in nodes:
         near = difflib.get_close_matches(name, nodes) or list(nodes)
         hint = f"It has {some_of(near)}." if near else "It has no node at all."

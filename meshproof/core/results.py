@@ -82,6 +82,14 @@ class Rank:
     accelerators: int = 0  # that its machine has, used or not
     digests: dict[str, str] = field(default_factory=dict)  # of the votes that it passed, by key
 
+    @property
+    def device_kind(self) -> str:
+        return self.device.partition(":")[0]
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device_kind == "cpu"
+
 
 @dataclass(frozen=True)
 class Reproducer:
@@ -256,6 +264,13 @@ class Results:
 def results_from(data: object) -> Results:
     """From the JSON data of this release or an earlier one. Raises ValueError."""
     return from_data(Results, legacy.upgrade_results(data) if isinstance(data, dict) else data)
+
+
+def ranks_by_node(results: Results) -> dict[str, list[Rank]]:
+    found: dict[str, list[Rank]] = {}
+    for rank in results.ranks:
+        found.setdefault(rank.node, []).append(rank)
+    return found
 
 
 def family_of(case_id: str) -> str:

@@ -64,7 +64,7 @@ def _require_same_device(earlier: Results | None, world: WorldSettings) -> None:
     """Or nodes would be signed off whose accelerators are untouched, or were found bad."""
     if not earlier or not earlier.ranks:
         return
-    on_cpus = all(rank.device.startswith("cpu") for rank in earlier.ranks)
+    on_cpus = all(rank.on_cpu for rank in earlier.ranks)
     if not on_cpus and world.device == "cpu":
         raise UsageError("--previous tested accelerators, and this run would not. Leave it out.")
     if on_cpus and world.device != "cpu":

@@ -110,7 +110,7 @@ class _Parts:
             return steps.OWN_CHECK
         if ranks:
             first = self._names.ranks[ranks[0]]
-            if seen.mode in _OF_ITS_WORK and first.device != "cpu" and self._names.are_all(ranks):
+            if seen.mode in _OF_ITS_WORK and not first.on_cpu and self._names.are_all(ranks):
                 return steps.MEND_THE_HOST
             return steps.for_fault(seen, noun_of(first), len(ranks))
         if suspect.kind is SuspectKind.NIC and seen.mode is not FailureMode.HEALTH:

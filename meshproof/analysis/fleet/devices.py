@@ -6,11 +6,18 @@ from dataclasses import replace
 from meshproof.analysis.device_identity import Identity, holds, identity_of
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.clearing import is_excused
-from meshproof.analysis.open_failures import ranks_by_node
 from meshproof.core.coverage import OpenFailure
 from meshproof.core.measurements import MATMUL, MEMORY
 from meshproof.core.records import Scope
-from meshproof.core.results import EarlierVerdict, FaultyDevice, Node, NodeVerdict, Rank, Results
+from meshproof.core.results import (
+    EarlierVerdict,
+    FaultyDevice,
+    Node,
+    NodeVerdict,
+    Rank,
+    Results,
+    ranks_by_node,
+)
 
 
 def found_faulty(results: Results) -> Iterator[FaultyDevice]:

@@ -8,7 +8,7 @@ from meshproof.analysis import coverage, health, metrics
 from meshproof.analysis.aggregate import aggregate, setup_caveats
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.incidents import MOST_LINKS, incidents
-from meshproof.analysis.open_failures import checks_run, ranks_by_node
+from meshproof.analysis.open_failures import checks_run
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.coverage import Coverage
 from meshproof.core.records import (
@@ -29,6 +29,7 @@ from meshproof.core.results import (
     SuspectKind,
     Verdict,
     check_of,
+    ranks_by_node,
 )
 from meshproof.core.text import counted, one_line, some_of
 from meshproof.core.votes import Tally

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from meshproof.analysis import coverage
 from meshproof.analysis.fleet.merge import FleetRanks, renumbered
-from meshproof.analysis.open_failures import RunFailures, is_waived, ranks_by_node
+from meshproof.analysis.open_failures import RunFailures, is_waived
 from meshproof.core.coverage import Coverage
 from meshproof.core.errors import UsageError
 from meshproof.core.results import (
@@ -17,6 +17,7 @@ from meshproof.core.results import (
     Rank,
     Results,
     Suspect,
+    ranks_by_node,
     results_from,
 )
 from meshproof.core.serialization import to_data

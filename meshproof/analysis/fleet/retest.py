@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from meshproof.analysis.fleet import clearing, previous, speeds
 from meshproof.analysis.fleet.evidence import FleetEvidence
-from meshproof.analysis.open_failures import RunFailures, is_waived, ranks_by_node
+from meshproof.analysis.open_failures import RunFailures, is_waived
 from meshproof.core.coverage import Coverage, OpenFailure
-from meshproof.core.results import NodeVerdict, Results, SuspectKind
+from meshproof.core.results import NodeVerdict, Results, SuspectKind, ranks_by_node
 
 
 class RetestRequirements:

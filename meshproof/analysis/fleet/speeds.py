@@ -98,7 +98,7 @@ def _slowest_by_size(ranks: Iterable[Rank]) -> dict[tuple[_PeerGroup, str], floa
 
 
 def _shares(rank: Rank) -> Mapping[str, float]:
-    if rank.device.startswith("cpu"):
+    if rank.on_cpu:
         return _ON_CPUS
     may_share = rank.facts.get("backend") == "gloo" or SHARED_DEVICE in rank.facts
     return {} if may_share else _ON_ACCELERATORS

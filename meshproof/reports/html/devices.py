@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from meshproof.analysis.findings import Finding, Level
 from meshproof.core.measurements import METRICS, Metric
-from meshproof.core.results import Node, Rank, Results
+from meshproof.core.results import Node, Rank, Results, ranks_by_node
 from meshproof.reports import phrases
 
 _IDENTITY = ("device_name", "pci_address")  # beyond what its name has
@@ -31,9 +31,7 @@ class Spread:
 class Fleet:
     def __init__(self, results: Results, found: Sequence[Finding]) -> None:
         self._ranks = {rank.rank: rank for rank in results.ranks}
-        self.on_node: dict[str, list[Rank]] = defaultdict(list)
-        for rank in results.ranks:
-            self.on_node[rank.node].append(rank)
+        self.on_node = defaultdict(list, ranks_by_node(results))
         self.dense = len(results.nodes) > _MOST_LARGE_TILES
         self.remarks = _remarks(results, found)
         self.named = {rank for each in found if each.level is Level.FAULT for rank in each.ranks}

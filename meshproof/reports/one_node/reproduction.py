@@ -68,7 +68,7 @@ def _is_between_nodes(seen: Observation) -> bool:
 def _setup(results: Results, ranks: Sequence[Rank]) -> list[str]:
     parts = [f"--ranks-per-node={len(ranks)}"] * bool(ranks)
     parts += [f"--profile={results.profile}"] * bool(results.profile)
-    parts += ["--device=cpu"] * any(rank.device == "cpu" for rank in ranks)
+    parts += ["--device=cpu"] * any(rank.on_cpu for rank in ranks)
     for part in results.command:
         name, _, value = part.removeprefix("--env=").partition("=")
         is_tuning = part.startswith("--env=") and value != "..." and safe_to_show(name, value)

@@ -8,8 +8,7 @@ from meshproof.analysis.device_identity import Identity, identity_of
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import findings_of
 from meshproof.analysis.fleet import previous
-from meshproof.analysis.open_failures import ranks_by_node
-from meshproof.core.results import Results, Suspect
+from meshproof.core.results import Results, Suspect, ranks_by_node
 from meshproof.store.history.database import Database, dumped, inserted, loaded
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 from meshproof.analysis.fleet import previous
-from meshproof.analysis.open_failures import checks_run, ranks_by_node
+from meshproof.analysis.open_failures import checks_run
 from meshproof.core import legacy
-from meshproof.core.results import Node, NodeVerdict, Results
+from meshproof.core.results import Node, NodeVerdict, Results, ranks_by_node
 from meshproof.store.history import failures, figures, findings, nodes
 from meshproof.store.history.database import Database, dumped, found, inserted, loaded
 from meshproof.store.history.devices import Devices

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from meshproof.analysis import health
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.measurements import Finding
-from meshproof.core.records import CaseEnded, NodeSetup, Outcome, RankStatus
+from meshproof.core.records import CaseEnded, NodeSetup, Outcome
 from meshproof.core.results import Case, Rank, Status, SuspectKind
-
-_BROKEN = (RankStatus.CRASHED, RankStatus.RAISED)
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class Reported:
 
     def _nvlink_domain(self, case: Case, outcomes: Sequence[Outcome]) -> Iterator[Said]:
         """Any GPU, cable or switch of the domain may be what the failing ranks read from."""
-        own = [each for each in outcomes if each.ending in _BROKEN and not each.victim]
+        own = [each for each in outcomes if each.ending.broke_off and not each.victim]
         if own and all(each.over_nvlink for each in own):
             nodes = {rank // self._per_node for each in own for rank in each.ranks}
             domains = {self._domains[node] for node in nodes if node in self._domains}
@@ -71,7 +69,7 @@ class Reported:
 
     def _links(self, case: Case, outcomes: Sequence[Outcome]) -> Iterator[Said]:
         """An adapter that gives up on a peer names both ends, and either may be at fault."""
-        if any(each.ending in _BROKEN and not each.victim for each in outcomes) or case.culprits:
+        if any(each.ending.broke_off and not each.victim for each in outcomes) or case.culprits:
             return
         for outcome in outcomes:
             if (warning := outcome.warning) and warning.adapter and outcome.ranks:

@@ -57,7 +57,7 @@ def blame(
         return Blame(Status.FAILED, message, singled_out(failed), True, location=failed[0].location)
     if cut is AbortReason.LOST:
         return None
-    if victims := [o for o in outcomes if o.ending in (RankStatus.CRASHED, RankStatus.RAISED)]:
+    if victims := [o for o in outcomes if o.ending.broke_off]:
         late = _late(outcomes, world_size) if cut else []
         message = f"communication failed: {_first_warning(outcomes) or _lead(victims, ': ')}"
         return Blame(Status.ERROR, message, _ranks(_behind(outcomes, late)))

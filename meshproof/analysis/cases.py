@@ -16,7 +16,6 @@ from meshproof.core.results import Case, Status
 from meshproof.core.text import name_ranks, one_line, printable
 from meshproof.core.votes import Tally
 
-_FINISHED = (RankStatus.PASSED, RankStatus.SKIPPED, RankStatus.KNOWN)
 _MOST_NOTES = 8
 
 
@@ -75,7 +74,8 @@ def _without_fault(
     outcomes: Sequence[Outcome], stats: ErrorStats | None, world_size: int
 ) -> tuple[Status, str]:
     endings = {rank: outcome.ending for outcome in outcomes for rank in outcome.ranks}
-    if silent := [rank for rank in range(world_size) if endings.get(rank) not in _FINISHED]:
+    finished = {rank for rank, ending in endings.items() if ending.went_well}
+    if silent := set(range(world_size)) - finished:
         return Status.NOT_RUN, f"no result from {name_ranks(silent)}"
     messages = {outcome.ending: outcome.message for outcome in reversed(outcomes)}
     if RankStatus.KNOWN in messages:

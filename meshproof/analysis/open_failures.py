@@ -20,7 +20,6 @@ from meshproof.core.results import (
 )
 from meshproof.core.text import some_of
 
-_OF_ONE_NODE = (Scope.DEVICE, Scope.HEALTH)
 _MAY_MOVE_ON = re.compile("(torch|nccl|driver|runtime|python|backend|device_name|nic|provider)=")
 
 
@@ -80,7 +79,7 @@ class RunFailures:
         asked, ranks = self._asked, self._ranks.get(name, ())
         checks = [case for case in cases if case.kind is CaseKind.CHECK]
         families = {PurePosixPath(case.family).name for case in checks}
-        communicates = not cases or any(case.scope not in _OF_ONE_NODE for case in checks)
+        communicates = not cases or any(not case.scope.is_of_one_node for case in checks)
         compared = any(case.slow or case.disputed or case.reproducers for case in checks)
         needs = Coverage(
             variables=asked.variables if communicates else None,
@@ -116,7 +115,7 @@ def name_of_check(case: Case) -> str:
     """Only the cases of devices and of health have the same parameters in a world of any size."""
     if case.kind is CaseKind.EXPECTATION:
         return re.split("[<=>]", case.id)[0]
-    return case.id if case.scope in _OF_ONE_NODE else check_of(case.id)
+    return case.id if case.scope.is_of_one_node else check_of(case.id)
 
 
 def checks_run(results: Results) -> frozenset[str]:

@@ -11,7 +11,7 @@ from meshproof.core.text import one_line
 _KEYWORD = re.compile(r"[\w:+\-.\[\]\\/]+")  # what pytest's -k takes as one word
 _LONGEST_COMMAND = 2000
 _OF_ALL_CASES = ("--keyword=", "--marks=", "--seed=", "--expect=", "--baseline=", "--band=")
-_OF_REPEATS = ("--repeat=", "--duration=")
+OF_REPEATS = ("--repeat=", "--duration=")
 
 
 def keyword_of(case_id: str) -> str:
@@ -40,7 +40,7 @@ def rerun_command(case: Case, results: Results) -> str:
         return ""
     seed = case.seed if case.seed is not None else results.seed
     # A fault that came in a later repeat may need the load before it.
-    left_out = _OF_ALL_CASES if seed != results.seed else (*_OF_ALL_CASES, *_OF_REPEATS)
+    left_out = _OF_ALL_CASES if seed != results.seed else (*_OF_ALL_CASES, *OF_REPEATS)
     kept = (part for part in results.command if not part.startswith(left_out))
     seeded = [f"--seed={seed}"] if seed else []
     parts = [*kept, *placement(results), *seeded, "-k", keyword]

@@ -38,6 +38,19 @@ class RankStatus(str, Enum):
     CRASHED = "crashed"
     UNFINISHED = "unfinished"
 
+    @property
+    def went_well(self) -> bool:
+        return self in (RankStatus.PASSED, RankStatus.SKIPPED, RankStatus.KNOWN)
+
+    @property
+    def broke_off(self) -> bool:
+        return self in (RankStatus.CRASHED, RankStatus.RAISED)
+
+    @property
+    def is_reported_fault(self) -> bool:
+        """The rank lived to tell of it."""
+        return self in (RankStatus.FAILED, RankStatus.RAISED)
+
 
 class Scope(str, Enum):
     """What a check tests, which decides what its failure says of a node."""
@@ -46,6 +59,11 @@ class Scope(str, Enum):
     DEVICE = "device"  # one device, with no communication
     LINK = "link"
     TRAINING = "training"  # or anything else that many parts have a share in
+
+    @property
+    def is_of_one_node(self) -> bool:
+        """Such a case needs no peer, and has the same id in a world of any size."""
+        return self in (Scope.DEVICE, Scope.HEALTH)
 
 
 class AbortReason(str, Enum):

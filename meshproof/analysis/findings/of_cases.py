@@ -55,7 +55,7 @@ def _part_and_step(case: Case, of_fleet: bool) -> tuple[str, str]:
         return "Your parallel plan", "Pull nothing. Mend the plan, beginning at that place."
     if case.cause is Cause.SOFTWARE:
         return "The software", "Pull nothing. Undo the last change of image, driver or settings."
-    if case.scope in (Scope.DEVICE, Scope.HEALTH) and not case.relayed:
+    if case.scope.is_of_one_node and not case.relayed:
         return _NO_PART, "Pull nothing. Look at the image, the driver and the settings."
     if case.status is Status.ERROR:
         return _NO_PART, (

@@ -170,7 +170,7 @@ def _words_of(report: Report) -> Iterator[str]:
     yield f"{GROUPS}{report.groups}"
     if ending is not RankStatus.PASSED:
         yield EARLY
-    if ending in (RankStatus.FAILED, RankStatus.RAISED):
+    if ending.is_reported_fault:
         yield FAILED
         if report.left_at:
             yield LEFT

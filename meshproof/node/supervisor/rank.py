@@ -104,7 +104,7 @@ class Rank:
                 outcome = Outcome((self.number,), RankStatus.RAISED, message.problem)
                 self.report = Report(outcome, left_at="collection")
         elif isinstance(message, Report):
-            if message.outcome.ending in (RankStatus.RAISED, RankStatus.FAILED):
+            if message.outcome.ending.is_reported_fault:
                 self.output.drain()  # for what NCCL warned of first
             self.report = message
         elif isinstance(message, Stepped):
@@ -173,14 +173,10 @@ class Rank:
 
     def outcome(self) -> Outcome:
         found = self._outcome()
-        went_well = found.ending in (RankStatus.PASSED, RankStatus.SKIPPED, RankStatus.KNOWN)
-        return found if went_well else replace(found, warning=self._warning)
+        return found if found.ending.went_well else replace(found, warning=self._warning)
 
     def _outcome(self) -> Outcome:
-        own_fault = self.report and self.report.outcome.ending in (
-            RankStatus.RAISED,
-            RankStatus.FAILED,
-        )
+        own_fault = self.report and self.report.outcome.ending.is_reported_fault
         if self.death and not (self.death.victim and own_fault):
             return self.death
         if self.report and self.seen:

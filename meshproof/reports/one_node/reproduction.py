@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 from meshproof.analysis.findings import Finding, Level
 from meshproof.analysis.findings.steps import is_of_network
-from meshproof.analysis.rerun_command import keyword_of, own_checks
+from meshproof.analysis.open_failures import name_of_check
+from meshproof.analysis.rerun_command import OF_REPEATS, keyword_of, own_checks
 from meshproof.core import expectations
 from meshproof.core.observations import FailureMode, Observation
-from meshproof.core.records import Scope
 from meshproof.core.redaction import safe_to_show
 from meshproof.core.results import CaseKind, Rank, Results, check_of
 
 _OF_THE_TEST = ("--device=", "--backend=", "--max-bytes=", "--case-timeout=")
-_OF_THE_LOAD = ("--repeat=", "--duration=")
 _TAKE_A_PEER = (
     *(FailureMode.WRONG_DATA, FailureMode.UNREACHABLE, FailureMode.SLOW_DATA),
     *(FailureMode.LIBRARY_ERROR, FailureMode.FAILS_WITH_PEERS, FailureMode.TIED_VOTE),
@@ -72,20 +71,18 @@ def _setup(results: Results, ranks: Sequence[Rank]) -> list[str]:
     for part in results.command:
         name, _, value = part.removeprefix("--env=").partition("=")
         is_tuning = part.startswith("--env=") and value != "..." and safe_to_show(name, value)
-        parts += [part] * (is_tuning or part.startswith((*_OF_THE_TEST, *_OF_THE_LOAD)))
+        parts += [part] * (is_tuning or part.startswith((*_OF_THE_TEST, *OF_REPEATS)))
     return list(dict.fromkeys(parts))
 
 
 def _selection(results: Results, seen: Observation) -> list[str]:
-    """Only the cases of devices and of health have the same id in a world of any size."""
     if not seen.cases:
         return []
     case_id = seen.cases[0]
     case = next((each for each in results.cases if each.id == case_id), None)
     if seen.mode is FailureMode.EXPECTATION or (case and case.kind is CaseKind.EXPECTATION):
         return [f"--expect={case_id.partition('::')[2]}"]
-    is_stable = case and case.scope in (Scope.DEVICE, Scope.HEALTH)
     if seen.mode is FailureMode.HEALTH:  # a reading after the load needs that load
         return []
-    keyword = keyword_of(case_id if is_stable else check_of(case_id))
+    keyword = keyword_of(name_of_check(case) if case else check_of(case_id))
     return [*own_checks(case_id, results), *["-k", keyword] * bool(keyword)]

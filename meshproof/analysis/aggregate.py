@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timezone
 
 from meshproof.analysis import expectation_cases, health, metrics, votes, waivers
 from meshproof.analysis.baseline import with_comparison
@@ -16,6 +15,7 @@ from meshproof.analysis.node_coverage import with_coverage
 from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.selftest import as_selftest
 from meshproof.analysis.suspects import Diagnosis
+from meshproof.core import times
 from meshproof.core.measurements import SHARED_DEVICE
 from meshproof.core.records import (
     RUNNER,
@@ -56,7 +56,7 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
     )
     cases += expectation_cases.of_run(record_set, ranks)
     launched = record_set.first(RunStarted, RUNNER)
-    granted, today = (launched.waivers, _timestamp(launched.started)[:10]) if launched else ((), "")
+    granted, today = (launched.waivers, times.day(launched.started)) if launched else ((), "")
     cases = [waivers.waive(case, granted, today) for case in cases]
     diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node, Reported(record_set, ranks))
     cases = diagnosis.cases
@@ -232,7 +232,7 @@ def _with_origin(results: Results, record_set: RecordSet) -> Results:
     if started:
         results = replace(
             results,
-            started=_timestamp(started.started),
+            started=times.stamp(started.started),
             image=started.image,
             profile=started.profile,
             seed=started.seed,
@@ -242,16 +242,9 @@ def _with_origin(results: Results, record_set: RecordSet) -> Results:
     if launched:
         results = replace(
             results,
-            started=_timestamp(launched.started),
+            started=times.stamp(launched.started),
             launcher=launched.launcher,
             command=launched.command,
             versions={**results.versions, "runner": launched.runner},
         )
     return results
-
-
-def _timestamp(seconds: float) -> str:
-    try:
-        return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="seconds")
-    except (OverflowError, OSError, ValueError):
-        return ""

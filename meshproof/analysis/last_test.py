@@ -1,10 +1,10 @@
 """When a node was last tested, which a run that only carries its verdict does not change."""
 
 import math
-from datetime import datetime, timezone
 
 from meshproof.core import legacy
 from meshproof.core.results import Node, NodeVerdict, Results
+from meshproof.core.times import unix_time
 
 _CLOCKS_DIFFER = 24 * 3600  # seconds, at most
 
@@ -18,11 +18,3 @@ def last_tested(node: Node, results: Results) -> float:
     # A date from a clock that was ahead would keep the node from ever being overdue.
     latest = (unix_time(results.started) or math.inf) + _CLOCKS_DIFFER
     return max((time for time in map(unix_time, times) if time <= latest), default=0.0)
-
-
-def unix_time(stamp: str) -> float:
-    try:
-        time = datetime.fromisoformat(stamp)
-    except ValueError:
-        return 0.0
-    return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()

@@ -1,11 +1,11 @@
 """Each case's status as soon as all nodes have recorded it, while the run goes on."""
 
-import time
 from collections import defaultdict
 
 from meshproof.analysis import waivers
 from meshproof.analysis.cases import judge
 from meshproof.analysis.record_set import RecordSet
+from meshproof.core import times
 from meshproof.core.records import RUNNER, CaseEnded, Entry, RunStarted
 from meshproof.core.results import Case
 
@@ -23,6 +23,5 @@ class LiveCases:
         parts = self._parts.pop((part.case, part.repeat))
         case = judge(part.case, parts, len(parts) * record_set.ranks_per_node())
         if launched := record_set.first(RunStarted, RUNNER):
-            today = time.strftime("%Y-%m-%d", time.gmtime(launched.started))
-            return waivers.waive(case, launched.waivers, today)
+            return waivers.waive(case, launched.waivers, times.day(launched.started))
         return case

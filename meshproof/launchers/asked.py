@@ -2,12 +2,12 @@
 
 import importlib.metadata
 import shlex
-from datetime import datetime, timezone
 
 from meshproof import __version__
 from meshproof.analysis import waivers
 from meshproof.analysis.coverage import ACCELERATOR, CPU
 from meshproof.config.settings import Settings
+from meshproof.core import times
 from meshproof.core.coverage import CheckFile, Coverage
 from meshproof.core.redaction import safe_to_show
 from meshproof.launchers import checks_archive
@@ -17,7 +17,7 @@ from meshproof.launchers.registry import LAUNCHERS
 def coverage_of(settings: Settings, started: float, attached: bool = False) -> Coverage:
     """The files of `--checks` may have changed since the start of a run that is `attached` to."""
     world, cases = settings.world, settings.cases
-    today = datetime.fromtimestamp(started, timezone.utc).date().isoformat()
+    today = times.day(started)
     choices = (("-k", cases.keyword), ("-m", cases.marks))
     if attached:
         checks = tuple(CheckFile(path, "") for path in cases.checks)

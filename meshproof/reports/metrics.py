@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 
 from meshproof.analysis.device_names import DeviceNames, serial_of
 from meshproof.analysis.findings import Level, findings_of
-from meshproof.analysis.last_test import last_tested, unix_time
+from meshproof.analysis.last_test import last_tested
 from meshproof.core.measurements import METRICS
 from meshproof.core.results import GATE, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import printable, shorten
+from meshproof.core.times import unix_time
 from meshproof.store.report_file import Report
 
 if TYPE_CHECKING:

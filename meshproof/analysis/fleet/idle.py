@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.evidence import NodeEvidence
-from meshproof.analysis.last_test import unix_time
 from meshproof.core.records import Deferral, FleetNode
 from meshproof.core.results import Node, Results
 from meshproof.core.text import some_of
+from meshproof.core.times import unix_time
 
 WORDS = {
     Deferral.BUSY: "busy",

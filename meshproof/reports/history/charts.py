@@ -11,6 +11,7 @@ from meshproof.analysis.history.drift import Series
 from meshproof.analysis.history.overview import Trends
 from meshproof.core.measurements import METRICS
 from meshproof.core.results import NodeVerdict
+from meshproof.core.times import unix_time
 from meshproof.reports.html.curves import HEIGHT, WIDTH, round_step
 
 PEERS = "median of like devices"
@@ -94,4 +95,4 @@ def _subtitle(metric: str) -> str:
 
 
 def _points(times: Sequence[str], values: Sequence[float]) -> Points:
-    return [(datetime.fromisoformat(t).timestamp(), v) for t, v in zip(times, values, strict=True)]
+    return [(unix_time(t), v) for t, v in zip(times, values, strict=True)]

@@ -2,12 +2,13 @@
 
 import hashlib
 from dataclasses import replace
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.open_failures import checks_run
 from meshproof.core import legacy
 from meshproof.core.results import Node, NodeVerdict, Results, ranks_by_node
+from meshproof.core.times import stamp, unix_time
 from meshproof.store.history import failures, figures, findings, nodes
 from meshproof.store.history.database import Database, dumped, found, inserted, loaded
 from meshproof.store.history.devices import Devices
@@ -20,10 +21,7 @@ def why_not_kept(results: Results) -> str:
         return "is a selftest's, which says nothing of the nodes"
     if all(node.unnamed for node in results.nodes):
         return "names no node"
-    try:
-        is_dated = _stamp(datetime.fromisoformat(results.started)) == results.started
-    except (ValueError, OverflowError):
-        is_dated = False
+    is_dated = results.started and stamp(unix_time(results.started)) == results.started
     return "" if is_dated else "does not say when it started, as in 2026-12-25T08:00:00+00:00"
 
 
@@ -55,16 +53,9 @@ def add(database: Database, results: Results, ended: datetime | None) -> bool:
 
 
 def _end(results: Results, ended: datetime | None) -> str:
-    started = datetime.fromisoformat(results.started)
-    try:
-        least = started + timedelta(seconds=max(1, results.seconds_tested))
-    except OverflowError:
-        least = started
-    return _stamp(max(ended, started + timedelta(seconds=1)) if ended else least)
-
-
-def _stamp(time: datetime) -> str:
-    return time.astimezone(timezone.utc).isoformat(timespec="seconds")
+    started = unix_time(results.started)
+    end = max(ended.timestamp(), started + 1) if ended else started + max(1, results.seconds_tested)
+    return stamp(end) or results.started
 
 
 def _dated(database: Database, results: Results) -> Results:

@@ -1,7 +1,8 @@
 from dataclasses import replace
 
 from benchmarks.simulation import Fleet, members
-from meshproof.analysis.last_test import last_tested, unix_time
+from meshproof.analysis.last_test import last_tested
+from meshproof.core.times import unix_time
 
 
 def test_a_date_from_a_clock_that_was_ahead_does_not_count():

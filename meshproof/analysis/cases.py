@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from meshproof.analysis.audits import with_audit
@@ -10,9 +10,9 @@ from meshproof.analysis.blame_ranks import blame, describe
 from meshproof.analysis.health import with_findings
 from meshproof.analysis.metrics import slowness
 from meshproof.analysis.votes import with_votes
-from meshproof.core.module_errors import combined
-from meshproof.core.records import CaseEnded, ErrorStats, InjectedFault, Outcome, RankStatus
+from meshproof.core.records import CaseEnded, ErrorStats, Outcome, RankStatus
 from meshproof.core.results import Case, Status
+from meshproof.core.sums import combined
 from meshproof.core.text import name_ranks, one_line, printable
 from meshproof.core.votes import Tally
 
@@ -26,8 +26,7 @@ def judge(
     if not parts:
         return Case(case_id, Status.NOT_RUN)
     outcomes = [outcome for part in parts for outcome in part.outcomes]
-    of_nodes = [part.tally for part in parts if part.tally]
-    stats = sum(of_nodes[1:], of_nodes[0]) if of_nodes else None
+    stats = combined(part.tally for part in parts)
     notes = dict.fromkeys(one_line(note) for part in parts for note in part.notes)
     case = Case(
         case_id,
@@ -36,8 +35,8 @@ def judge(
         error=stats.error if stats and stats.compared else None,
         bound=stats.bound if stats and stats.compared else None,
         notes=tuple(notes)[:_MOST_NOTES],
-        modules=combined(*(part.measures.modules for part in parts if part.measures)),
-        injected=combined_injection(part.injected for part in parts),
+        modules=combined(part.measures.modules for part in parts if part.measures),
+        injected=combined(part.injected for part in parts),
     )
     cut = next((part.cut for part in parts if part.cut), None)
     advancing = any(part.advancing for part in parts)
@@ -60,14 +59,6 @@ def judge(
         case = replace(case, status=status, message=one_line(message))
     case = with_audit(with_votes(case, parts, votes or {}), parts, world_size)
     return with_findings(case, parts)
-
-
-def combined_injection(parts: Iterable[InjectedFault | None]) -> InjectedFault | None:
-    """A fault has triggered if it did so in any of the parts."""
-    if not (every := list(filter(None, parts))):
-        return None
-    due, triggered = any(each.due for each in every), any(each.triggered for each in every)
-    return replace(every[0], due=due, triggered=triggered)
 
 
 def _without_fault(

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from meshproof.analysis.cases import combined_injection
 from meshproof.core.records import InjectedFault
 from meshproof.core.results import Case, CaseKind, NodeVerdict, Results, Status, Verdict, check_of
+from meshproof.core.sums import combined
 from meshproof.core.text import counted, one_line, some_of
 
 FAULT_FAMILY, CHECK_FAMILY = "faults", "checks"  # the families of a selftest's results
@@ -113,7 +113,7 @@ def _with(result: InjectionResult, pairs: Iterable[_Pair]) -> list[_Pair]:
 
 def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
     caught, missed = _with(InjectionResult.CAUGHT, pairs), _with(InjectionResult.MISSED, pairs)
-    injected = combined_injection(pair.case.injected for pair in pairs)
+    injected = combined(pair.case.injected for pair in pairs)
     case = Case(
         f"{FAULT_FAMILY}::{name}",
         Status.PASSED,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
-from meshproof.core.module_errors import ModuleErrors, combined
+from meshproof.core.module_errors import ModuleErrors
+from meshproof.core.sums import combined
 from meshproof.core.votes import Ballot
 
 
@@ -117,8 +118,8 @@ class Measurements:
 
     def __add__(self, other: "Measurements") -> "Measurements":
         """Of one node's ranks together. A link counts as its slowest rail."""
-        both = self.curve + other.curve if self.curve and other.curve else None
+        curve = combined([self.curve, other.curve])
         links = tuple(map(min, self.links, other.links)) or self.links or other.links
         caveats = tuple(dict.fromkeys(self.caveats + other.caveats))
-        curve, modules = both or self.curve or other.curve, combined(self.modules, other.modules)
+        modules = combined([self.modules, other.modules])
         return Measurements(self.readings + other.readings, curve, links, caveats, modules)

@@ -25,10 +25,5 @@ class ModuleErrors:
         return ModuleErrors(self.step, {name: tuple(map(_worst, both[name])) for name in both})
 
 
-def combined(*parts: ModuleErrors | None) -> ModuleErrors | None:
-    every = [part for part in parts if part]
-    return sum(every[1:], every[0]) if every else None
-
-
 def _worst(errors: tuple[float | None, ...]) -> float | None:
     return max((error for error in errors if error is not None), default=None)

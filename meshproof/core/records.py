@@ -10,7 +10,7 @@ WRITER is a node's rank, or `runner`. Each writer numbers its records from 0 and
 import json
 import re
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from meshproof.core import legacy
@@ -215,6 +215,10 @@ class InjectedFault:
     triggered: bool = False  # it changed something on some rank
     rank: int | None = None  # the only culprit that it may have, if it lies in one device
     operation: str = ""  # that the failure must name
+
+    def __add__(self, other: "InjectedFault") -> "InjectedFault":
+        due, triggered = self.due or other.due, self.triggered or other.triggered
+        return replace(self, due=due, triggered=triggered)
 
 
 class AuditResult(str, Enum):

@@ -19,6 +19,7 @@ from meshproof.core.records import (
     Plan,
     StartFailed,
 )
+from meshproof.core.sums import combined
 from meshproof.core.text import counted, name_ranks, some_of
 from meshproof.node.messages import RunCase
 from meshproof.node.supervisor import accelerators, layout, machine, network
@@ -246,20 +247,17 @@ class Supervisor:
 
 
 def _case_record(case: str, result: CaseResult, repeat: int, seed: int) -> CaseEnded:
-    tallies = [report.tally for report in result.reports if report.tally]
-    measures = [report.measures for report in result.reports if report.measures]
-    injected = [report.injected for report in result.reports if report.injected]
     return CaseEnded(
         case,
         result.seconds,
         result.outcomes,
-        tally=sum(tallies[1:], tallies[0]) if tallies else None,
+        tally=combined(report.tally for report in result.reports),
         notes=tuple(dict.fromkeys(note for report in result.reports for note in report.notes)),
         cut=result.cut,
         advancing=result.advancing,
         repeat=repeat,
         seed=seed,
-        measures=sum(measures[1:], measures[0]) if measures else None,
-        injected=max(injected, key=lambda each: each.triggered, default=None),
+        measures=combined(report.measures for report in result.reports),
+        injected=combined(report.injected for report in result.reports),
         audits=result.audits,
     )

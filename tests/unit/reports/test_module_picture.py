@@ -1,8 +1,9 @@
 from dataclasses import replace
 
-from meshproof.core.module_errors import ModuleErrors, combined
+from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.records import Location, Phase
 from meshproof.core.results import Case, Status
+from meshproof.core.sums import combined
 from meshproof.reports import html
 from meshproof.reports.html import modules
 from tests.synthetic import healthy
@@ -17,7 +18,7 @@ def test_the_ranks_give_the_worst_error_of_the_earliest_step():
     one = ModuleErrors(2, {"a": (0.1, None, None), "b": (5.0, 1.0, None)})
     other = ModuleErrors(2, {"a": (9.0, 0.2, None)})
     later = ModuleErrors(3, {"a": (99.0, 99.0, 99.0)})
-    assert combined(later, one, None, other).errors == {"a": (9, 0.2, None), "b": (5, 1, None)}
+    assert combined([later, one, None, other]).errors == {"a": (9, 0.2, None), "b": (5, 1, None)}
 
 
 def test_the_first_wrong_module_is_marked_in_the_block_that_holds_it():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 ON_CPU, OF_DEVICES, OF_LINKS = 0.4, 0.75, 0.7
 OF_HOST_LINKS = 0.6  # memory on the far socket costs up to a third, and half the lanes a half
 ALWAYS_SLOW = 1 / 3  # of the typical value, however widely the peers scatter
-_DEVIATIONS = 3 * 1.4826  # three standard deviations, in median absolute deviations
+_DEVIATIONS = 3
 
 
 def typical(values: Sequence[float]) -> float:
@@ -15,11 +15,16 @@ def typical(values: Sequence[float]) -> float:
     return statistics.median_high(values)
 
 
+def scatter(values: Sequence[float], middle: float) -> float:
+    """The standard deviation, by the median absolute one, which a few stragglers do not move."""
+    return 1.4826 * statistics.median_low(abs(value - middle) for value in values)
+
+
 def slow_limit(values: Sequence[float], share: float) -> float:
     """A straggler is under `share` of the typical value, and outside its peers' scatter."""
     middle = typical(values)
-    scatter = statistics.median_low(abs(value - middle) for value in values)
-    return min(share * middle, max(middle - _DEVIATIONS * scatter, ALWAYS_SLOW * middle))
+    within_scatter = middle - _DEVIATIONS * scatter(values, middle)
+    return min(share * middle, max(within_scatter, ALWAYS_SLOW * middle))
 
 
 def rounded(value: float) -> float:

@@ -13,13 +13,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from meshproof.core.measurements import HOST, MATMUL, MEMORY, PAIR, PEER
+from meshproof.core.stragglers import scatter
 
 # The other metrics are those of a whole node or world.
 OF_THE_DEVICE, OF_ITS_SLOT = (MATMUL, MEMORY), (HOST, PEER, PAIR)
 WINDOW = 5  # readings, at the start and at the end
 LEAST_LOSS = 0.05
 
-_OF_PEERS_SCATTER = 5 * 1.4826  # five standard deviations, in median absolute deviations
+_OF_PEERS_SCATTER = 5  # standard deviations
 _OF_OWN_SCATTER = 3.0  # in median steps from one reading to the next
 _ENOUGH_NODES = 3  # to be peers by themselves
 _NEAR = 3 * 86400
@@ -84,9 +85,9 @@ def drifting(every: Iterable[Series]) -> Iterator[tuple[Series, float]]:
         before, now = ends(_shares(series))
         alike[series.work, series.metric].append((series, 1 - now / before))
     for found in alike.values():
-        usual = statistics.median_low(loss for _, loss in found)
-        scatter = statistics.median_low(abs(loss - usual) for _, loss in found)
-        least = max(LEAST_LOSS, usual + _OF_PEERS_SCATTER * scatter)
+        losses = [loss for _, loss in found]
+        usual = statistics.median_low(losses)
+        least = max(LEAST_LOSS, usual + _OF_PEERS_SCATTER * scatter(losses, usual))
         yield from (each for each in found if each[1] > least and _is_no_noise(*each))
 
 

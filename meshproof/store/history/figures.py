@@ -1,7 +1,6 @@
 """The ranks' figures: a row of numbers for each node and run, which keeps the file small."""
 
 import json
-import statistics
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from meshproof.analysis.history.drift import (
 from meshproof.core.coverage import Coverage
 from meshproof.core.measurements import SHARED_DEVICE
 from meshproof.core.results import Rank, Results
+from meshproof.core.stragglers import typical
 from meshproof.store.history.database import Database, dumped, id_of, inserted
 from meshproof.store.history.devices import Devices
 from meshproof.store.history.nodes import numbers_of
@@ -70,7 +70,7 @@ def _add_alike(
     for row in rows.values():
         for (_, _, metric), value in row.items():
             values[metric].append(value)
-    medians = {metric: statistics.median_high(each) for metric, each in values.items()}
+    medians = {metric: typical(each) for metric, each in values.items()}
     work, conditions = (id_of(database, "settings", json=dumped(e)) for e in (work, conditions))
     level = {"nodes": len(rows), "medians": dumped(medians)}
     peers = inserted(database, "peers", run=run, work=work, conditions=conditions, **level)

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from meshproof.analysis import expectation_cases, health, metrics, votes, waivers
-from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.blame_from_drivers import Reported
 from meshproof.analysis.cases import judge_repeats
-from meshproof.analysis.history_update import with_history
 from meshproof.analysis.incidents import Incident, incidents
 from meshproof.analysis.incomplete import problems
+from meshproof.analysis.last_records import with_last_records
 from meshproof.analysis.node_coverage import with_coverage
 from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.selftest import as_selftest
@@ -22,7 +21,6 @@ from meshproof.core.records import (
     AbortReason,
     CaseBegun,
     CaseEnded,
-    Comparison,
     End,
     NodePlaced,
     NodeSetup,
@@ -101,8 +99,7 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
     if results.selftest:
         return as_selftest(results)
     results = with_coverage(results, launched.coverage if launched else None, of_setup)
-    compared = record_set.first(Comparison, RUNNER)
-    return with_history(with_comparison(results, compared) if compared else results, record_set)
+    return with_last_records(results, record_set)
 
 
 def _with_stored_digests(record_set: RecordSet) -> Tally:

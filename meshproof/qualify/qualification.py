@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from meshproof import __version__
-from meshproof.analysis.compare import compare
 from meshproof.analysis.fleet import idle, labels, previous
 from meshproof.analysis.fleet.aggregate import aggregate_fleet, in_sequence
 from meshproof.analysis.fleet.evidence import FleetEvidence
@@ -21,7 +20,6 @@ from meshproof.core.options import flag_of
 from meshproof.core.records import (
     RUNNER,
     End,
-    Entry,
     NodesDiscovered,
     NodeUnavailable,
     QualificationStarted,
@@ -97,13 +95,9 @@ class Qualification:
                 history.prepare()
                 if not self._earlier.names:  # a mistyped path would silently forget every failure
                     self._terminal.progress(f"the history {history.path} has no verdict yet")
-            end, old, band = self._attempt(folder, recorder), self._baseline, settings.cases.band
+            end = self._attempt(folder, recorder)
             self._mark(recorder, end)
-            recorder.finish(
-                end,
-                (lambda new: compare(old, self._aggregate(new), band)) if old else None,
-                (lambda new: history.keep(self._aggregate(new))) if history else None,
-            )
+            recorder.finish(end, self._aggregate, self._baseline, history)
             results = self._aggregate(recorder.record_set)
             folder.write(results)
             if self._settings.fleet.label:
@@ -144,12 +138,10 @@ class Qualification:
 
     def _mark(self, recorder: Recorder, end: End) -> None:
         """Before the log ends, so that the reports can say what was done."""
-        record_set = recorder.record_set
-        discovered = record_set.first(NodesDiscovered, RUNNER)
+        discovered = recorder.record_set.first(NodesDiscovered, RUNNER)
         if not (self._marking and discovered) or self._interrupts.signal:
             return
-        with record_set.supposing(Entry(self._name, RUNNER, record_set.record_count(), end)):
-            results = self._aggregate(record_set)
+        results = recorder.if_ended(end, self._aggregate)
         members = {member.name for member in discovered.members}
         recorder.write(self._marking.apply(results, members, self._earlier.names))
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meshproof.analysis.aggregate import aggregate
-from meshproof.analysis.compare import compare
 from meshproof.analysis.fleet import previous
 from meshproof.config.settings import OutputSettings, Settings
 from meshproof.core.errors import LaunchError, UsageError
@@ -119,15 +118,10 @@ class _Run:
             if self._goes_on:
                 how = self._next("attach")
                 end = replace(end, problem=f"{end.problem}. To finish the run: {how}")
-            if old := self._baseline:
-                self._recorder.add_digests_of(old)
+            self._recorder.add_digests_of(self._baseline)
             # A run that goes on is kept by the `attach` that finishes it.
-            history, bands = None if self._goes_on else self._history, self._settings.cases.band
-            self._recorder.finish(
-                end,
-                (lambda new: compare(old, aggregate(new), bands)) if old else None,
-                (lambda new: history.keep(aggregate(new))) if history else None,
-            )
+            history = None if self._goes_on else self._history
+            self._recorder.finish(end, aggregate, self._baseline, history)
             results = aggregate(self._recorder.record_set)
             self._folder.write(results)
         finally:

@@ -3,20 +3,20 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from meshproof import __version__
 from meshproof.analysis import votes
+from meshproof.analysis.aggregate import aggregate
+from meshproof.analysis.compare import compare
 from meshproof.analysis.live import LiveCases
 from meshproof.analysis.record_set import RecordSet
 from meshproof.config.settings import Settings
 from meshproof.core.records import (
     RUNNER,
-    Comparison,
     End,
     Entry,
     Heartbeat,
-    HistoryUpdated,
     NodeExited,
     NodePlaced,
     Record,
@@ -32,6 +32,9 @@ from meshproof.launchers.asked import coverage_of
 from meshproof.launchers.command import run_again
 from meshproof.launchers.events import Behind, Created, Event, Line, Progress, RunProblem
 from meshproof.store.folder import Folder
+
+if TYPE_CHECKING:
+    from meshproof.store.history import History
 
 _OTHER_PROCESSOR = "exec format error"
 
@@ -85,20 +88,30 @@ class Recorder:
             self.write(StoredDigests(voters))
 
     def finish(
-        self, end: End, *last: Callable[[RecordSet], Comparison | HistoryUpdated] | None
+        self,
+        end: End,
+        results_of: Callable[[RecordSet], Results] = aggregate,
+        baseline: Results | None = None,
+        history: "History | None" = None,
     ) -> None:
-        """The `last` records go before the end, so that no log can lose one and still seem whole.
-
-        Each is worked out from the records as they would be if the run had ended."""
+        """The comparison and the history's answer go before the end, so that no log can lose one
+        and still seem whole."""
         if not self.has_begun:
             self.begin()
-        problem = self._redactor.text(end.problem or self._problem)
-        end = replace(end, problem=one_line(problem))
-        for make in filter(None, last):
-            with self.record_set.supposing(Entry(self._run, RUNNER, self._written, end)):
-                record = make(self.record_set)
-            self.write(record)
-        self.write(end)
+        if baseline:
+            self.write(compare(baseline, self.if_ended(end, results_of), self._settings.cases.band))
+        if history:
+            self.write(history.keep(self.if_ended(end, results_of)))
+        self.write(self._as_written(end))
+
+    def if_ended(self, end: End, results_of: Callable[[RecordSet], Results]) -> Results:
+        """The results as they would be if the run ended now."""
+        last = Entry(self._run, RUNNER, self._written, self._as_written(end))
+        with self.record_set.supposing(last):
+            return results_of(self.record_set)
+
+    def _as_written(self, end: End) -> End:
+        return replace(end, problem=one_line(self._redactor.text(end.problem or self._problem)))
 
     def take(self, event: Event) -> None:
         if isinstance(event, Line | NodePlaced):

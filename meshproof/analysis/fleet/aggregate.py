@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from meshproof.analysis import coverage, waivers
 from meshproof.analysis.aggregate import aggregate, hardware_caveats
-from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.fleet import devices, idle, merge, previous, quarantine
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import GroupRun, brief
@@ -15,13 +14,12 @@ from meshproof.analysis.fleet.retest import RetestRequirements
 from meshproof.analysis.fleet.suspects import suspects
 from meshproof.analysis.fleet.verdicts import NodeClassifier
 from meshproof.analysis.fleet.votes import with_fleet_vote
-from meshproof.analysis.history_update import with_history
+from meshproof.analysis.last_records import with_last_records
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage
 from meshproof.core.records import (
     RUNNER,
-    Comparison,
     End,
     GroupFinished,
     NodesDiscovered,
@@ -132,8 +130,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
         repeats=min((each.repeats for each in longest), default=0),
     )
     results = replace(results, faulty_devices=devices.still_faulty(earlier, results))
-    compared = record_set.first(Comparison, RUNNER)
-    return with_history(with_comparison(results, compared) if compared else results, record_set)
+    return with_last_records(results, record_set)
 
 
 def in_sequence(runs: Iterable[GroupRun]) -> list[GroupRun]:

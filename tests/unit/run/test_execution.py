@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from meshproof.analysis.fleet import previous
-from meshproof.analysis.history_update import with_history
+from meshproof.analysis.last_records import with_last_records
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.drift import Drift
 from meshproof.core.measurements import MATMUL, Measurements, Reading
@@ -132,5 +132,5 @@ def test_a_pass_that_cannot_be_kept_is_incomplete():
     updated = HistoryUpdated(problem="the disk is full")
     record_set = RecordSet()
     record_set.add(Entry("r", RUNNER, 0, updated))
-    results = with_history(healthy(), record_set)
+    results = with_last_records(healthy(), record_set)
     assert (results.exit_code, results.reason) == (3, updated.problem)

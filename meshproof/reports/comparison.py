@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -19,6 +18,7 @@ from meshproof.analysis.compare.speeds import SPEED
 from meshproof.core.records import Comparison
 from meshproof.core.results import Results, Verdict
 from meshproof.core.text import counted, one_line
+from meshproof.reports.columns import aligned
 
 VERDICT_STYLES = {
     Verdict.PASS: "bold green",
@@ -27,7 +27,7 @@ VERDICT_STYLES = {
 }
 
 _MOST_CASES = 30
-_LEFT_ALIGNED = ("figure", "unit")
+_NUMBERS = [column for column, head in enumerate(HEADS) if head not in ("figure", "unit")]
 
 
 def lines(compared: Comparison, most: int, rest_in: str) -> Iterator[Text]:
@@ -61,17 +61,9 @@ def conclude(compared: Comparison, later: Results) -> None:
 
 
 def _table(compared: Comparison) -> Iterator[Text]:
-    """Padded by hand, since rich would wrap the rows at 80 columns in a CI log."""
     if not compared.figures:
         return
     rows = [HEADS, *map(cells, compared.figures)]
     styles = ["dim", *("bold red" * figure.regression for figure in compared.figures)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row, style in zip(rows, styles, strict=True):
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        padded = (
-            cell + gap if head in _LEFT_ALIGNED else gap + cell
-            for head, cell, gap in zip(HEADS, row, gaps, strict=True)
-        )
-        yield Text("  ".join(padded), style)
+    yield from map(Text, aligned(rows, _NUMBERS), styles)
     yield Text()

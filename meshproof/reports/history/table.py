@@ -1,9 +1,9 @@
 """A history in the terminal: a line for each node, and then what needs a look."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from meshproof.analysis.history.overview import Overview
-from meshproof.core.text import one_line
+from meshproof.reports.columns import aligned
 from meshproof.reports.history import phrases
 
 _MOST_LISTED = 20
@@ -15,7 +15,7 @@ def lines(overview: Overview) -> Iterator[str]:
         (n.name, n.verdict.value, phrases.minute(n.tested), n.runs, n.failures, phrases.why(n))
         for n in overview.nodes
     ]
-    yield from _aligned([("node", "verdict", "tested (UTC)", "runs", "failures", ""), *rows])
+    yield from aligned([("node", "verdict", "tested (UTC)", "runs", "failures", ""), *rows])
     runs = [
         (phrases.minute(each.started), each.run, each.verdict.value, " ".join(each.findings))
         for each in overview.runs
@@ -23,14 +23,7 @@ def lines(overview: Overview) -> Iterator[str]:
     for heading, listed in ({"Runs": runs} | phrases.lists(overview)).items():
         if listed:
             yield from ("", heading)
-            yield from (f"  {line}" for line in _aligned(listed[:_MOST_LISTED]))
+            yield from (f"  {line}" for line in aligned(listed[:_MOST_LISTED]))
         if len(listed) > _MOST_LISTED:
             yield f"  and {len(listed) - _MOST_LISTED} more, in --json"
     yield from ("", phrases.totals(overview))
-
-
-def _aligned(rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    cells = [[one_line(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from meshproof.analysis import expectation_cases, health, metrics, votes, waivers
 from meshproof.analysis.blame_from_drivers import Reported
-from meshproof.analysis.cases import judge_repeats
+from meshproof.analysis.cases import failure_count, judge_repeats
 from meshproof.analysis.incidents import Incident, incidents
 from meshproof.analysis.incomplete import problems
 from meshproof.analysis.last_records import with_last_records
@@ -163,10 +163,9 @@ def _verdict(cases: Sequence[Case], run_problems: Sequence[str]) -> tuple[Verdic
     counts = Counter(case.status for case in cases)
     total = counted(len(cases), "case")
     if failed := [case for case in cases if case.status.is_failure]:
-        unrun = f", {counts[Status.NOT_RUN]} not run" if counts[Status.NOT_RUN] else ""
         where = f" [on {some_of(failed[0].faulty_nodes)}]" * bool(failed[0].faulty_nodes)
         first = f"{'first, ' if len(failed) > 1 else ''}{failed[0].id}: {failed[0].message}{where}"
-        return Verdict.FAIL, one_line(f"{len(failed)} of {total} failed{unrun}; {first}")
+        return Verdict.FAIL, one_line(f"{failure_count(cases)}; {first}")
     if run_problems:
         return Verdict.INCOMPLETE, run_problems[0]
     if counts[Status.NOT_RUN]:

@@ -13,7 +13,7 @@ from meshproof.analysis.votes import with_votes
 from meshproof.core.records import CaseEnded, ErrorStats, Outcome, RankStatus
 from meshproof.core.results import Case, Status
 from meshproof.core.sums import combined
-from meshproof.core.text import name_ranks, one_line, printable
+from meshproof.core.text import counted, name_ranks, one_line, printable
 from meshproof.core.votes import Tally
 
 _MOST_NOTES = 8
@@ -111,3 +111,9 @@ def judge_repeats(
                     message = f"repeat {part.repeat + 1}, seed {part.seed}: {outcome.message}"
                     return replace(first, status=status, message=one_line(message), seed=part.seed)
     return first
+
+
+def failure_count(cases: Sequence[Case]) -> str:
+    failed = sum(case.status.is_failure for case in cases)
+    unrun = sum(case.status is Status.NOT_RUN for case in cases)
+    return f"{failed} of {counted(len(cases), 'case')} failed" + f", {unrun} not run" * bool(unrun)

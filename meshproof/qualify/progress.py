@@ -37,21 +37,23 @@ class Progress:
         left_out = [member for member in own if member.defect or member.obstacle]
         for member in left_out[:most]:
             label, style = ("FAIL", "bold red") if member.defect else ("skip", "yellow")
-            self._line(label, style, f"{member.name}: {member.defect or member.obstacle}")
+            self._terminal.show_line(
+                label, style, f"{member.name}: {member.defect or member.obstacle}"
+            )
         if most and left_out[most:]:
             self._say(f"and {len(left_out) - most} more that are left out")
         whys = defaultdict(list)
         for member in later:
             whys[member.obstacle].append(member.name)
         for why, names in list(whys.items())[:most]:
-            self._line("later", "dim", f"{some_of(names, 4)}: {why}")
+            self._terminal.show_line("later", "dim", f"{some_of(names, 4)}: {why}")
 
     def show_outdated(self, whys: Mapping[str, str]) -> None:
         names = defaultdict(list)
         for name, why in whys.items():
             names[why].append(name)
         for why, alike in list(names.items())[:_MOST_REMARKS]:
-            self._line("due", "yellow", f"{some_of(alike, 4)}: {why}")
+            self._terminal.show_line("due", "yellow", f"{some_of(alike, 4)}: {why}")
 
     def show_plan(
         self, discovered: NodesDiscovered, first: Sequence[Group], worlds: Sequence[int]
@@ -82,11 +84,11 @@ class Progress:
         self._bad += not group_run.passed
         nodes = some_of(group_run.nodes, 4)
         if group_run.passed and self._groups <= _MOST_LINES:
-            self._line("ok", "green", nodes)
+            self._terminal.show_line("ok", "green", nodes)
         elif not group_run.passed and self._bad <= _MOST_LINES:
             failed = group_run.results.verdict is Verdict.FAIL
             label, style = ("FAIL", "bold red") if failed else ("none", "yellow")
-            self._line(label, style, f"{nodes}: {_what_went_wrong(group_run)}")
+            self._terminal.show_line(label, style, f"{nodes}: {_what_went_wrong(group_run)}")
         tenth = 10 * self._ended // self._groups > 10 * (self._ended - 1) // self._groups
         if tenth and self._groups > _MOST_LINES:
             self._terminal.progress(self._count())
@@ -107,9 +109,6 @@ class Progress:
     def _count(self) -> str:
         ended = f"{self._ended} of {counted(self._groups, 'job')} ended"
         return f"round {self._round}: {ended}, {self._bad} without a pass"
-
-    def _line(self, label: str, style: str, text: str) -> None:
-        self._terminal.console.print(Text.assemble((f"{label:<6}", style), one_line(text)))
 
     def _say(self, text: str) -> None:
         indent = text[: len(text) - len(text.lstrip())]

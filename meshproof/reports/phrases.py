@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from meshproof.analysis import waivers
+from meshproof.analysis.cases import failure_count
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import Finding, Level
+from meshproof.analysis.history.overview import Overview
 from meshproof.core.records import Waiver
 from meshproof.core.results import Case, Node, NodeVerdict, Results, Status, Verdict
-from meshproof.core.text import counted, one_line, some_of
+from meshproof.core.text import one_line, some_of
 
 _ROOM_FOR_DETAILS = 600_000  # characters in one report. results.json has them whole
 _MOST_NODES = 16
@@ -21,11 +23,7 @@ def reason(results: Results, found: Sequence[Finding]) -> str:
         return results.reason
     if results.of_fleet:
         return f"nodes: {node_counts(results)}" if Level.NO_PART in levels else results.reason
-    failed, unrun = sum(c.status.is_failure for c in results.cases), results.count(Status.NOT_RUN)
-    return (
-        f"{failed} of {counted(len(results.cases), 'case')} failed"
-        + f", {unrun} not run" * bool(unrun)
-    )
+    return failure_count(results.cases)
 
 
 def verdict_line(results: Results, found: Sequence[Finding]) -> str:
@@ -88,7 +86,7 @@ def unexplained(results: Results, found: Sequence[Finding]) -> list[Node]:
     return [node for node in unqualified(results) if node.why and node.name not in told]
 
 
-def node_counts(results: Results) -> str:
+def node_counts(results: Results | Overview) -> str:
     counts = Counter(node.verdict for node in results.nodes)
     return ", ".join(f"{counts[each]} {each.value}" for each in NodeVerdict if counts[each])
 

@@ -91,11 +91,13 @@ class Terminal:
 
     def show_case(self, case: Case) -> None:
         if case.status in _LABELS:
-            label, style = _LABELS[case.status]
-            time = (f"  {case.seconds:.1f} s", "dim")
-            self.console.print(Text.assemble((f"{label:<6}", style), one_line(case.id), time))
+            self.show_line(*_LABELS[case.status], case.id, f"  {case.seconds:.1f} s")
             if case.message:
                 self._say(_INDENT + case.message)
+
+    def show_line(self, label: str, style: str, text: str, aside: str = "") -> None:
+        head = (label.ljust(len(_INDENT)), style)
+        self.console.print(Text.assemble(head, one_line(text), (aside, "dim")))
 
     def conclude(self, results: Results, folder: Path) -> None:
         self.close()
@@ -167,8 +169,7 @@ class Terminal:
         if command := rerun_command(case, results):
             lines.append(f"again: {command}")
         self.console.print()
-        label, style = _LABELS[case.status]
-        self.console.print(Text.assemble((f"{label:<6}", style), one_line(case.id)))
+        self.show_line(*_LABELS[case.status], case.id)
         self._say(textwrap.indent("\n".join([phrases.cause(case, names), *lines]), _INDENT))
 
     def _say(self, text: str, style: str = "") -> None:

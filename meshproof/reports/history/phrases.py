@@ -4,8 +4,8 @@ from meshproof.analysis import units
 from meshproof.analysis.history.overview import NodeSummary, Offender, Overview, Swap
 from meshproof.core.drift import Drift
 from meshproof.core.measurements import METRICS
-from meshproof.core.results import NodeVerdict
 from meshproof.core.text import counted, one_line, some_of
+from meshproof.reports.phrases import node_counts
 
 
 def minute(time: str) -> str:
@@ -13,8 +13,7 @@ def minute(time: str) -> str:
 
 
 def totals(overview: Overview) -> str:
-    counts = {v: sum(node.verdict is v for node in overview.nodes) for v in NodeVerdict}
-    told = ", ".join(f"{count} {verdict.value}" for verdict, count in counts.items() if count)
+    told = node_counts(overview)
     if devices := len({(each.node, each.local_rank) for each in overview.drifts}):
         told += f"; {counted(devices, 'device')} losing speed"
     return counted(len(overview.nodes), "node") + f": {told}" * bool(told)

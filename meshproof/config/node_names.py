@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from meshproof.config.runner_parsers import OBJECT_NAME
-from meshproof.core.host_lists import expanded, words
+from meshproof.config.runner_parsers import object_name
+from meshproof.core import host_lists
 from meshproof.core.parsers import matching
 
 MOST_NAMES = 100_000
@@ -11,17 +11,16 @@ MOST_NAMES = 100_000
 Rule = Callable[[str], str]  # gives a name as its cluster spells it, or raises ValueError
 
 as_typed = matching(r"\w[!-Z^-~]*", "a node's name, such as gpu-01 or gpu-[01-04]")
-_object_name = matching(OBJECT_NAME, "small letters, digits, dots and hyphens")
 
 
 def as_object(name: str) -> str:
     """As Kubernetes has it. `kubectl get nodes -o name` prints the prefix."""
-    return _object_name(name.lower().removeprefix("node/"))
+    return object_name(name.lower().removeprefix("node/"))
 
 
 def parser(rule: Rule) -> Callable[[str], list[str]]:
     """For an option such as `--node`, where `a,b` and `gpu-[01-02]` are two names each."""
-    return lambda text: distinct(map(rule, (n for w in words(text) or [""] for n in expanded(w))))
+    return lambda text: distinct(map(rule, host_lists.names(text))) or [rule("")]
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from meshproof.core.host_lists import without_domain
 from meshproof.core.text import one_line
 
 QUOTES = "\"'`\u2018\u2019\u201c\u201d"
@@ -191,7 +192,7 @@ def _refuse_names_beside(rows: Sequence[tuple[int, list[str]]], columns: Sequenc
 
 
 def _short(names: Sequence[str]) -> set[str]:
-    return {name.lower().partition(".")[0] for name in names if name}
+    return {without_domain(name.lower()) for name in names if name}
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -10,6 +10,7 @@ OBJECT_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 LABEL_NAME = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
 LABEL_KEY = rf"(?:[a-z0-9](?:[a-z0-9.-]{{0,251}}[a-z0-9])?/)?{LABEL_NAME}"
 
+object_name = matching(OBJECT_NAME, "small letters, digits, dots and hyphens")
 label_key = matching(LABEL_KEY, "a label's name, without a value")
 variable = matching(r"[A-Za-z_]\w*=[^\0]*", "NAME=VALUE")
 image_name = matching(r"\w[\w./:@\[\]-]*", "an image, as in registry/name:tag")

@@ -1,4 +1,4 @@
-"""Slurm's host lists, such as `gpu-[01-03,07],spare`."""
+"""Hosts' names, and Slurm's lists of them, such as `gpu-[01-03,07],spare`."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,16 @@ _MOST_RANGES = 16  # in one word
 
 def words(text: str) -> list[str]:
     return [word[0] for word in _WORD.finditer(text)]
+
+
+def names(text: str) -> Iterator[str]:
+    """Of a whole list. It may be far too long to hold."""
+    return (name for word in words(text) for name in expanded(word))
+
+
+def without_domain(name: str) -> str:
+    """As logs often have it. An address stays whole."""
+    return re.sub(r"\.[a-zA-Z].*", "", name)
 
 
 def expanded(word: str) -> Iterator[str]:

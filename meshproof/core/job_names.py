@@ -18,3 +18,8 @@ def run_of(fleet: str, job: str) -> str:
 def runs_of(fleet: str) -> str:
     """A pattern, without groups, for the runs of all the fleet's jobs."""
     return run_of(re.escape(fleet), PATTERN)
+
+
+def with_its_jobs(run: str) -> str:
+    """A pattern for a run and, if it is a fleet's, for the runs of its jobs."""
+    return f"{re.escape(run)}|{runs_of(run)}"

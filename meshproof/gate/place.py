@@ -101,8 +101,7 @@ def _is_a_task(given: Mapping[str, str]) -> bool:
 
 def _host_names(given: Mapping[str, str], nodes: int) -> tuple[str, ...]:
     for name in ("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"):
-        every = map(host_lists.expanded, host_lists.words(given.get(name, "")))
-        names = tuple(itertools.islice(itertools.chain.from_iterable(every), nodes + 1))
+        names = tuple(itertools.islice(host_lists.names(given.get(name, "")), nodes + 1))
         if len(names) == nodes:
             return names
     return ()

@@ -34,7 +34,7 @@ class NodeLog:
 
 def read(sources: Sequence[str], run: str, node: str) -> NodeLog:
     """A line that is no record does not say whose it is, so only a node's own file gives any."""
-    of_run = re.compile(rf"{re.escape(run)}|{job_names.runs_of(run)}")
+    of_run = re.compile(job_names.with_its_jobs(run))
     log, own, writers, exits = NodeLog(), set[_Writer](), dict[Path, set[_Writer]](), []
     for file in _files(sources):
         writers[file] = set()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing_extensions import Self
 
 from meshproof.config import node_names, runner_parsers
-from meshproof.config.runner_parsers import LABEL_KEY, OBJECT_NAME
+from meshproof.config.runner_parsers import LABEL_KEY, OBJECT_NAME, object_name
 from meshproof.config.settings import CaseSettings, InvalidOptions, Settings, WorldSettings
 from meshproof.core.options import Trait, option, switch
 from meshproof.core.parsers import matching, seconds
@@ -21,7 +21,6 @@ LAUNCHER_NAME = "k8s"
 _QUANTITY = r"(\d{1,18}(\.\d{1,9})?|\.\d{1,9})([KMGTPE]i|[mkMGTPE])?"
 _ASSIGNS = Trait.BY_NAME | Trait.MAPPING
 
-_name = matching(OBJECT_NAME, "small letters, digits, dots and hyphens")
 _namespace = matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "small letters, digits and hyphens")
 _annotation = matching(rf"{LABEL_KEY}=.*", "NAME=VALUE")
 _resource = matching(rf"(?=.*/){LABEL_KEY}", "a name such as amd.com/gpu")
@@ -66,11 +65,11 @@ class KubernetesOptions(ContainerOptions):
         traits=Trait.CHOOSES_NODES,
     )
     tolerate: tuple[str, ...] = option(_taint, "TAINT", "As in KEY, or KEY=VALUE:EFFECT.", ())
-    queue: str | None = option(_name, "NAME", "A LocalQueue of Kueue.")
+    queue: str | None = option(object_name, "NAME", "A LocalQueue of Kueue.")
     queue_timeout: float = option(
         seconds, "S", "For a queue to admit the run. The start timeout follows it.", 3600.0
     )
-    priority_class: str | None = option(_name, "NAME", "Of the pods.")
+    priority_class: str | None = option(object_name, "NAME", "Of the pods.")
 
     accelerator: str | None = option(
         _resource, "RESOURCE", "Such as amd.com/gpu. By default the one that the nodes offer."
@@ -83,11 +82,13 @@ class KubernetesOptions(ContainerOptions):
     )
     host_network: bool = switch("Use the nodes' own network.")
     lock_memory: bool = switch("Run as root with IPC_LOCK, so that RDMA can lock enough memory.")
-    runtime_class: str | None = option(_name, "NAME", "Such as nvidia.")
-    service_account: str | None = option(_name, "NAME", "Of the pods, which get no token of it.")
-    pull_secret: tuple[str, ...] = option(_name, "NAME", "For the image's registry.", ())
+    runtime_class: str | None = option(object_name, "NAME", "Such as nvidia.")
+    service_account: str | None = option(
+        object_name, "NAME", "Of the pods, which get no token of it."
+    )
+    pull_secret: tuple[str, ...] = option(object_name, "NAME", "For the image's registry.", ())
     env_from_secret: tuple[str, ...] = option(
-        _name, "NAME", "A Secret whose keys become variables of every rank.", ()
+        object_name, "NAME", "A Secret whose keys become variables of every rank.", ()
     )
     pod_patch: Path | None = option(
         runner_parsers.path,

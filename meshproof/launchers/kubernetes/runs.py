@@ -147,7 +147,7 @@ def leftovers(options: KubernetesOptions, run: str | None) -> list[Leftover]:
         for resource, item in unowned
         if (name := item["metadata"]["name"]) not in names
     ]
-    wanted = f"{re.escape(run)}|{job_names.runs_of(run)}" if run else ".*"
+    wanted = job_names.with_its_jobs(run) if run else ".*"
     return [each for each in found if re.fullmatch(wanted, each.run)]
 
 

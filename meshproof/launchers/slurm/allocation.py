@@ -34,4 +34,4 @@ def leave() -> None:
 
 def expanded(host_list: str) -> tuple[str, ...]:
     """One that Slurm has printed."""
-    return tuple(name for word in host_lists.words(host_list) for name in host_lists.expanded(word))
+    return tuple(host_lists.names(host_list))

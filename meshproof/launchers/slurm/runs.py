@@ -62,7 +62,7 @@ def find(run: str) -> Submitted:
 
 def leftovers(run: str | None) -> list[Leftover]:
     """Of all runs, or of one, which may be a fleet's with its many."""
-    wanted, queue = f"{re.escape(run)}|{job_names.runs_of(run)}" if run else ".*", Queue()
+    wanted, queue = job_names.with_its_jobs(run) if run else ".*", Queue()
     return [
         Leftover(folder.run, under_way, partial(remove, folder, queue))
         for folder, under_way in every(Path.cwd()).items()

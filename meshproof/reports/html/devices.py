@@ -1,12 +1,12 @@
 """The nodes and their devices, and how the devices' metrics are spread."""
 
-import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from meshproof.analysis.findings import Finding, Level
+from meshproof.core.host_lists import without_domain
 from meshproof.core.measurements import METRICS, Metric
 from meshproof.core.results import Node, Rank, Results, ranks_by_node
 from meshproof.reports import phrases
@@ -47,7 +47,7 @@ class Fleet:
         name = node.name
         if not self.dense or len(name) <= _LONGEST_LABEL:
             return name
-        own = re.sub(r"\.[a-zA-Z].*", "", name) or name
+        own = without_domain(name) or name
         return own if len(own) <= _LONGEST_LABEL else "…" + own[1 - _LONGEST_LABEL :]
 
     def described(self, finding: Finding) -> list[dict[str, str]]:

@@ -41,9 +41,9 @@ class Hider:
         }
         own = {_bare(value).lower() for value in self._own_values}
         self._instead: dict[str, str | None] = {
-            **dict.fromkeys(map(_short, names), OTHER_NODE),
+            **dict.fromkeys(map(host_lists.without_domain, names), OTHER_NODE),
             **dict.fromkeys(marks - own, _OTHER_DEVICE),
-            _short(node.lower()): None,
+            host_lists.without_domain(node.lower()): None,
             **dict.fromkeys(names, OTHER_NODE),
             node.lower(): None,
         }
@@ -96,11 +96,6 @@ def _names_in(results: Results) -> Iterator[str]:
     yield from results.left
     named = {node.name for node in results.nodes if node.unnamed}
     yield from (name for each in results.suspects for name in each.nodes if name not in named)
-
-
-def _short(name: str) -> str:
-    """A host's name without its domain, as logs often have it."""
-    return re.sub(r"\.[a-z].*", "", name)
 
 
 def _bare(uuid: str) -> str:

@@ -201,3 +201,9 @@ def test_a_users_own_list_is_never_removed(tmp_path):
     with pytest.raises(UsageError, match=r"bad-nodes\.txt is in the way"):
         Folder(tmp_path, REPORTS).clear(for_fleet=True)
     assert (tmp_path / "bad-nodes.txt").read_text() == "mine\n"
+
+
+def test_two_columns_of_unlike_addresses_are_not_taken_for_the_same_hosts():
+    with pytest.raises(ValueError, match="could hold the names"):
+        nodes_file.parse("node,host\n10.0.0.1,10.0.1.1\n10.0.0.2,10.0.1.2")
+    assert nodes_file.parse("node,host\ngpu-1,gpu-1.lab.example") == ("gpu-1",)

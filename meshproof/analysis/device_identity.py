@@ -4,9 +4,8 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from meshproof.core.device_marks import if_real
 from meshproof.core.results import FaultyDevice, Rank
-
-_OF_NO_DEVICE = ("", "unknown", "n/a", "[n/a]", "none")
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,7 @@ def identity_of(rank: Rank) -> Identity:
 
 @functools.cache
 def _identity(serial: str, uuid: str) -> Identity:
-    """torch gives a UUID without the prefix that NVML gives it."""
-    return Identity(_if_real(serial), _if_real(uuid.removeprefix("GPU-")))
-
-
-def _if_real(text: str) -> str:
-    return "" if text.strip("0- ").lower() in _OF_NO_DEVICE else text
+    return Identity(if_real(serial), if_real(uuid))
 
 
 def holds(ranks: Iterable[Rank], device: Identity | FaultyDevice) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from meshproof.analysis.device_identity import identity_of
+from meshproof.core import device_marks
 from meshproof.core.results import Rank
 from meshproof.core.text import name_ranks, some_of
 
@@ -26,16 +26,8 @@ def number_on_node(rank: Rank, local_rank: int) -> str:
     return rank.facts.get("gpu_index") or rank.device.partition(":")[2] or str(local_rank)
 
 
-def serial_of(rank: Rank) -> str:
-    """Its UUID if it has none, and empty for a CPU."""
-    identity = identity_of(rank)
-    return identity.serial or (rank.facts["device_uuid"] if identity.uuid else "")
-
-
 def name_on_node(rank: Rank, local_rank: int) -> str:
-    """`GPU 1 (serial 1654)`."""
-    mark = "serial " * bool(identity_of(rank).serial) + serial_of(rank)
-    return f"{noun_of(rank)} {number_on_node(rank, local_rank)}" + f" ({mark})" * bool(mark)
+    return device_marks.name(noun_of(rank), number_on_node(rank, local_rank), rank.facts)
 
 
 class DeviceNames:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from meshproof.core import device_marks
 from meshproof.health.readings import Signals
 
 # From nvml.h, as numbers, since an older `nvidia-ml-py` lacks the names.
@@ -88,8 +89,8 @@ class Gpu:
     @property
     def name(self) -> str:
         """As a vendor will ask for it."""
-        mark = f"serial {self.facts['serial']}" if "serial" in self.facts else self._uuid
-        return f"GPU {self.facts.get('gpu_index', '?')} ({mark})"
+        facts = {"device_uuid": self._uuid} | self.facts
+        return device_marks.name("GPU", facts.get("gpu_index", "?"), facts)
 
     def read(self) -> Signals:
         signals = self._ask(self._under_load() | self._memory() | self._links() | self._state())

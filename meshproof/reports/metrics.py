@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from meshproof.analysis.device_names import DeviceNames, serial_of
+from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import Level, findings_of
 from meshproof.analysis.last_test import last_tested
+from meshproof.core.device_marks import mark_of
 from meshproof.core.measurements import METRICS
 from meshproof.core.results import GATE, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import printable, shorten
@@ -122,7 +123,7 @@ def _add_devices(groups: dict[str, Group], results: Results) -> None:
     for rank in results.ranks:
         if not (group := groups.get(label(rank.node))):
             continue
-        device = {"device": names.number(rank.rank), "serial": serial_of(rank)}
+        device = {"device": names.number(rank.rank), "serial": mark_of(rank.facts)}
         devices[rank.node, names.local_ranks[rank.rank]] = device
         if rank.rank in blamed:
             group.add(_BLAMED, 1, **device)

@@ -6,7 +6,9 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from meshproof.analysis.device_identity import identity_of
 from meshproof.core import host_lists
+from meshproof.core.device_marks import if_real
 from meshproof.core.results import Results
 
 OTHER_NODE, OTHER_NODES = "[another node]", "[other nodes]"
@@ -36,10 +38,10 @@ class Hider:
         marks = {
             mark.lower()
             for rank in results.ranks
-            for mark in (rank.facts.get("serial"), _bare(rank.facts.get("device_uuid", "")))
-            if mark and rank.node != node
+            for mark in identity_of(rank).names
+            if rank.node != node
         }
-        own = {_bare(value).lower() for value in self._own_values}
+        own = {if_real(value).lower() for value in self._own_values}
         self._instead: dict[str, str | None] = {
             **dict.fromkeys(map(host_lists.without_domain, names), OTHER_NODE),
             **dict.fromkeys(marks - own, _OTHER_DEVICE),
@@ -96,7 +98,3 @@ def _names_in(results: Results) -> Iterator[str]:
     yield from results.left
     named = {node.name for node in results.nodes if node.unnamed}
     yield from (name for each in results.suspects for name in each.nodes if name not in named)
-
-
-def _bare(uuid: str) -> str:
-    return uuid.removeprefix("GPU-")

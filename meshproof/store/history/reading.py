@@ -4,9 +4,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from meshproof.analysis.device_identity import identity_of
-from meshproof.analysis.device_names import name_on_node, serial_of
+from meshproof.analysis.device_names import name_on_node
 from meshproof.analysis.history import drift
 from meshproof.analysis.history.standing import standing
+from meshproof.core.device_marks import mark_of
 from meshproof.core.drift import Drift
 from meshproof.core.results import Results
 from meshproof.core.stragglers import rounded
@@ -47,7 +48,7 @@ class Reader:
 
     def _drift(self, series: drift.Series, loss: float) -> Drift:
         node, local_rank = series.node, series.local_rank
-        serial = serial_of(self._latest[node].ranks[local_rank])
+        serial = mark_of(self._latest[node].ranks[local_rank].facts)
         before, now = map(rounded, drift.ends(series.values))
         return Drift(
             *(node, local_rank, self.part(node, local_rank), serial, series.metric),

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from meshproof.analysis.device_names import name_on_node
+from meshproof.core.results import Rank
 from meshproof.health import nvml, presence, rdma
 from meshproof.health.monitor import AFTER_LOAD, BEFORE_LOAD, Monitor
 from tests.standins import sysfs
@@ -401,3 +403,11 @@ def test_a_choice_of_adapters_and_its_opposite_split_the_ports(choice):
     ports = [rdma.Port(f"mlx5_{n}/1", "ACTIVE", "", "InfiniBand", True) for n in (0, 1, 10)]
     both = rdma.for_nccl(ports, choice) + rdma.for_nccl(ports, f"^{choice}")
     assert sorted(both, key=ports.index) == ports
+
+
+def test_a_gpu_whose_serial_is_all_zeros_is_named_by_its_uuid_as_in_the_reports(driver):
+    driver.set(first_serial=0)
+    gpu = nvml.Gpu("standin-0")
+    assert gpu.facts["serial"] == "0"
+    assert gpu.name == name_on_node(Rank(0, "a", "cuda:0", facts=gpu.facts), 0)
+    assert gpu.name == "GPU 0 (GPU-standin-0)"

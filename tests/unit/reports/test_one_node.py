@@ -21,7 +21,7 @@ from meshproof.core.records import (
     RankStatus,
     RunStarted,
 )
-from meshproof.core.results import Node, NodeVerdict
+from meshproof.core.results import Node, NodeVerdict, Rank
 from meshproof.core.votes import Ballot, Standing
 from meshproof.reports.one_node import as_json, evidence, gather, reproduction
 from meshproof.reports.one_node.hiding import OTHER_NODE, OTHER_NODES, Hider
@@ -226,3 +226,8 @@ def test_names_that_begin_alike_are_told_apart(seed):
     assert hider(own, *others).text(", ".join(names)) == ", ".join(
         [own, *[OTHER_NODE] * len(others)]
     )
+
+
+def test_another_nodes_serial_of_zeros_hides_no_zero():
+    ranks = (Rank(0, "a", "cuda:0"), Rank(1, "b", "cuda:0", facts={"serial": "0"}))
+    assert Hider(replace(healthy(), ranks=ranks), "a").text("GPU 0") == "GPU 0"

@@ -1,5 +1,6 @@
 """Every option by the flat name that users see, and the way from those names to `Settings`."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -54,6 +55,16 @@ class OptionTable:
 
     def _launchers_taking(self, name: str) -> str:
         return " or ".join(f"--on {on}" for on, s in self._launchers.items() if name in declared(s))
+
+    def load_under(self, own: Settings[Any], stored: Mapping[str, Any]) -> Settings[Any]:
+        """The settings that a run has stored, under those that `attach` was given."""
+        known = dict(stored)
+        # These files were on the machine that submitted the run, and need not be on this one.
+        checks = tuple(known.pop("checks", ()))
+        if "baseline" in known and not os.access(known["baseline"], os.R_OK):
+            del known["baseline"]
+        given = {name: getattr(each, name) for each in own.sections.values() for name in each.given}
+        return self.load(known | given | {"on": own.world.on}).updated(checks=checks)
 
     def load(self, given: Mapping[str, Any]) -> Settings[Any]:
         """From text, or from values that spell as it. Raises InvalidOptions."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import time
 from dataclasses import dataclass
@@ -88,12 +87,7 @@ class Submitted:
         names = [variable.partition("=")[0] for variable in known.get("env", [])]
         known["env"] = [f"{name}={values.get(name, '')}" for name in names]
         known |= {"kind": self.kind, "nodes": kind.nodes(self.workload)}
-        # These files were on the machine that submitted the run, and need not be on this one.
-        checks = tuple(known.pop("checks", ()))
-        if "baseline" in known and not os.access(known["baseline"], os.R_OK):
-            del known["baseline"]
-        given = {name: getattr(each, name) for each in own.sections.values() for name in each.given}
-        return _TABLE.load(known | given | _ON).updated(checks=checks)
+        return _TABLE.load_under(own, known)
 
 
 def submitted(cluster: Cluster, run: str | None = None) -> list[Submitted]:

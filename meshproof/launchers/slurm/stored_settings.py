@@ -1,7 +1,6 @@
 """A run's settings as one line of its script, from which `attach` takes them."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -38,10 +37,4 @@ def find(script: str) -> dict[str, Any] | None:
 
 
 def under(stored: dict[str, Any], own: SlurmSettings) -> SlurmSettings:
-    """The run's settings, under those that `attach` was given."""
-    known = dict(stored)
-    checks = tuple(known.pop("checks", ()))  # they need no longer exist
-    if "baseline" in known and not os.access(known["baseline"], os.R_OK):
-        del known["baseline"]
-    given = {name: getattr(each, name) for each in own.sections.values() for name in each.given}
-    return _TABLE.load(known | given).updated(checks=checks)
+    return _TABLE.load_under(own, stored)

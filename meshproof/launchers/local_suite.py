@@ -12,16 +12,20 @@ from meshproof.core.errors import UsageError
 from meshproof.core.installation import BOOT
 from meshproof.launchers.command import node_arguments
 
+SUPERVISOR = (sys.executable, str(BOOT), "meshproof.node.supervisor.main")
+
+
+def missing_package() -> str | None:
+    return next((name for name in ("torch", "pytest") if not importlib.util.find_spec(name)), None)
+
 
 def node_command(settings: Settings, run: str) -> list[str]:
-    for package in ("torch", "pytest"):
-        if not importlib.util.find_spec(package):
-            raise UsageError(
-                f"this needs {package} on this machine. Install meshproof's `suite` extra "
-                '(pip install ".[suite]" in its checkout), or use `make conformance`.'
-            )
-    boot = [sys.executable, str(BOOT), "meshproof.node.supervisor.main"]
-    return [*boot, *node_arguments(settings, run), "--shared-machine", "--allow-cpu"]
+    if package := missing_package():
+        raise UsageError(
+            f"this needs {package} on this machine. Install meshproof's `suite` extra "
+            '(pip install ".[suite]" in its checkout), or use `make conformance`.'
+        )
+    return [*SUPERVISOR, *node_arguments(settings, run), "--shared-machine", "--allow-cpu"]
 
 
 def node_environment(world: WorldSettings) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """A fleet on Kubernetes. Its nodes are listed once a round."""
 
-import difflib
 import re
 import time
 from collections import defaultdict
@@ -16,7 +15,8 @@ from meshproof.core import job_names, open_files
 from meshproof.core.errors import LaunchError, UsageError
 from meshproof.core.records import Deferral, FleetNode, NodesDiscovered
 from meshproof.core.results import Results
-from meshproof.core.text import counted, in_order
+from meshproof.core.text import in_order
+from meshproof.launchers.fleet_choice import MOST_GUESSES, guess, require_count
 from meshproof.launchers.interface import Capacity, Launch, Marks, NodePool, keeps_to_earlier_nodes
 from meshproof.launchers.kubernetes import (
     accelerators,
@@ -46,7 +46,6 @@ _UNLISTED = "you may not list nodes, so neither their conditions nor missing dev
 _CLASS_UNREAD = "you may not list priority classes, so busy nodes were tested as if they gave way"
 _PODS_UNREAD = "you may not list everyone's pods, so only the scheduler told which nodes are free"
 _GONE = "the cluster has no such node"
-_MOST_GUESSES = 5
 _DESCRIPTORS = 8192  # each job that runs needs two, and macOS starts a process with 256
 _QUOTA_LAG = 2  # seconds for which a quota may still count the pods of the round before
 
@@ -168,9 +167,7 @@ class ClusterPool(NodePool[KubernetesOptions]):
             if name in known:
                 found[name] = "it does not match --selector or the pod's own placement"
                 continue
-            guessing = len(found) < _MOST_GUESSES
-            close = difflib.get_close_matches(name, known, 1, 0.5) if guessing else []
-            found[name] = _GONE + "".join(f" (is it {each}?)" for each in close)
+            found[name] = _GONE + (guess(name, known) if len(found) < MOST_GUESSES else "")
         return {name: FleetNode(name, obstacle=why) for name, why in found.items()}
 
     def _discover_unlisted(
@@ -198,12 +195,7 @@ class ClusterPool(NodePool[KubernetesOptions]):
                     "no node is labelled as having GPUs. Choose them with --selector."
                 )
             raise LaunchError(f"no node offers {sought}. {findings.IF_NONE_OFFERS}")
-        nodes = given.world.nodes
-        if "nodes" in given.world.given and nodes not in (len(given.launcher.node), len(names)):
-            raise UsageError(
-                f"--nodes is {nodes}, but the fleet has {counted(len(names), 'node')}, "
-                "and qualify tests them all. Leave it out, or choose with --node or --selector."
-            )
+        require_count(given, len(names), "--selector")
         if key and not any(key in node.labels for node in (self._nodes or {}).values()):
             raise UsageError(f"--topology-key {key}: no node has that label.")
 

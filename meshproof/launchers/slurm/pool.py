@@ -10,6 +10,7 @@ from meshproof.core.options import flag_of
 from meshproof.core.records import Deferral, FleetNode, NodesDiscovered
 from meshproof.core.results import Results
 from meshproof.core.text import counted, in_order, some_of
+from meshproof.launchers.fleet_choice import MOST_GUESSES, guess, require_count
 from meshproof.launchers.interface import Capacity, Launch, Marks, NodePool, keeps_to_earlier_nodes
 from meshproof.launchers.slurm import allocation, inventory, preflight, script
 from meshproof.launchers.slurm.drains import Drains
@@ -25,7 +26,6 @@ _WITHOUT_USE = {
     "label": "its nodes take no labels. Give Slurm the lists of nodes in --out",
 }
 _UNLISTED = "Slurm does not show you its nodes, so neither their states nor their GPUs were seen"
-_MOST_GUESSES = 5
 
 
 class SlurmPool(NodePool[SlurmOptions]):
@@ -59,7 +59,7 @@ class SlurmPool(NodePool[SlurmOptions]):
         kept = before if keeps_to_earlier_nodes(self._given) else []
         chosen = named or [name for name in kept if name not in gone]
         fleet = list(chosen or self._whole_fleet())
-        self._require_count(fleet)
+        require_count(self._given, len(fleet), "--partition")
         known, proven = request.known.nodes, previous.proven(earlier).difference(gone)
         sound = {n for n in proven if not known or (n in known and not known[n].is_out_of_service)}
         if self._given.fleet.idle:  # it takes no partner from outside
@@ -98,17 +98,6 @@ class SlurmPool(NodePool[SlurmOptions]):
         if not nodes:
             raise LaunchError("no node matches. Check --partition and --reservation.")
         return [node.name for node in nodes]
-
-    def _require_count(self, fleet: Sequence[str]) -> None:
-        world = self._given.world
-        if "nodes" in world.given and world.nodes not in (
-            len(self._given.launcher.node),
-            len(fleet),
-        ):
-            raise UsageError(
-                f"--nodes is {world.nodes}, but the fleet has {counted(len(fleet), 'node')}, "
-                "and qualify tests them all. Leave it out, or choose with --node or --partition."
-            )
 
     @property
     def _needs_gpus(self) -> bool:
@@ -155,8 +144,8 @@ class SlurmPool(NodePool[SlurmOptions]):
                     away[name] = "it is not in this allocation"
             elif not node:
                 if known.nodes:
-                    guess = preflight.guess(name, known) if len(away) < _MOST_GUESSES else ""
-                    away[name] = f"Slurm has no such node{guess}"
+                    hint = guess(name, known.nodes) if len(away) < MOST_GUESSES else ""
+                    away[name] = f"Slurm has no such node{hint}"
             elif node.is_out_of_service and name not in on_trial:
                 away[name] = node.condition
                 if node.is_drained:

@@ -1,6 +1,5 @@
 """What is in the way of a run. A run checks too, since Slurm would only keep it waiting."""
 
-import difflib
 import os
 import shutil
 import tempfile
@@ -9,11 +8,11 @@ from pathlib import Path
 
 from meshproof.core.errors import LaunchError
 from meshproof.core.text import counted, some_of
+from meshproof.launchers.fleet_choice import guess
 from meshproof.launchers.interface import Finding, State
 from meshproof.launchers.slurm import client, containers, script
 from meshproof.launchers.slurm.containers import Runtime
 from meshproof.launchers.slurm.explanations import SHARE_THE_FOLDER
-from meshproof.launchers.slurm.inventory import Inventory
 from meshproof.launchers.slurm.request import Request
 
 
@@ -101,12 +100,12 @@ def _nodes(request: Request) -> Finding:
 
     known, count = request.known, request.settings.world.nodes
     if unknown := [name for name in request.named if name not in known.nodes]:
-        return blocked(f"Slurm has no node {some_of(unknown)}{guess(unknown[0], known)}", "")
+        return blocked(f"Slurm has no node {some_of(unknown)}{guess(unknown[0], known.nodes)}", "")
     if request.named and not known.partition_of(request.named, request.asked_partitions):
         among = "no partition" + " of --partition" * bool(request.asked_partitions)
         where = (f"{n.name} is in {', '.join(n.partitions)}" for n in request.candidates)
         return blocked(f"{among} has all the nodes: {some_of(where, 3)}", "Name those of one.")
-    usable = [node for node in request.candidates if not node.is_out_of_service]
+    usable = request.usable
     if len(usable) < count:
         unfit = (f"{n.name} is {n.condition}" for n in request.candidates if n.is_out_of_service)
         text = f"the run needs {counted(count, 'node')}, and {len(usable)} can take a job"
@@ -120,18 +119,12 @@ def _nodes(request: Request) -> Finding:
     return Finding("nodes", State.OK, text)
 
 
-def guess(name: str, known: Inventory) -> str:
-    by_lower = {each.lower(): each for each in known.nodes}
-    close = difflib.get_close_matches(name.lower(), by_lower, 1, 0.5)
-    return "".join(f" (is it {by_lower[each]}?)" for each in close)
-
-
 def gpus(request: Request) -> Finding:
     world, everywhere = request.settings.world, request.known.nodes.values()
     if not (having := [node for node in everywhere if node.gpus]):
         text = "Slurm lists no GPU, so each node must find its own"
         return Finding("gpus", State.WARNING, text, "To test the CPUs, add --device cpu.")
-    usable = [node for node in request.candidates if not node.is_out_of_service]
+    usable = request.usable
     if (count := sum(bool(node.gpus) for node in usable or request.candidates)) < world.nodes:
         partitions = some_of(dict.fromkeys(p for node in having for p in node.partitions))
         text = f"the run needs {counted(world.nodes, 'node')} with GPUs, and {count} can take it"

@@ -1,15 +1,14 @@
 """What a run asks of Slurm, given its settings and what is known of the nodes."""
 
-import importlib.util
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from meshproof.core.errors import UsageError
 from meshproof.core.text import counted, some_of
-from meshproof.launchers.local_suite import require_shared_folder
+from meshproof.launchers.local_suite import missing_package, require_shared_folder
 from meshproof.launchers.slurm import allocation, containers, inventory, passed_options
 from meshproof.launchers.slurm.allocation import Allocation
 from meshproof.launchers.slurm.containers import Image
@@ -42,8 +41,11 @@ class Request:
         image, held = Request.of(settings, run).image, allocation.current()
         if held:
             _require_fit(settings, held)
-        if not image:
-            _require_suite()
+        if not image and (package := missing_package()):
+            raise UsageError(
+                f"the nodes use this Python environment, which has no {package}. Install "
+                'meshproof\'s `suite` extra (pip install ".[suite]"), or give an --image.'
+            )
         require_shared_folder(settings.cases)
         return Request(settings, run, Path.cwd(), image, held)
 
@@ -52,9 +54,7 @@ class Request:
         known = inventory.read(hidden_too=bool(self.asked_partitions))
         reservation = None if self.held else self.reservation
         reserved = inventory.reserved(reservation) if reservation else ()
-        return Request(
-            self.settings, self.run, self.workdir, self.image, self.held, known, reserved
-        )
+        return replace(self, known=known, reserved=reserved)
 
     @property
     def reservation(self) -> str | None:
@@ -90,6 +90,10 @@ class Request:
         allowed.difference_update(passed_options.excluded(self.settings.launcher.passed))
         return [node for node in nodes if node.name in allowed]
 
+    @cached_property
+    def usable(self) -> list[Node]:
+        return [node for node in self.candidates if not node.is_out_of_service]
+
     @property
     def on_accelerators(self) -> bool:
         return self.settings.world.device != "cpu"
@@ -111,8 +115,7 @@ class Request:
             return 0
         if not self.known.nodes:
             return self.settings.world.ranks_per_node or _USUAL_GPUS
-        usable = [node for node in self.candidates if not node.is_out_of_service]
-        counts = sorted((n.gpus for n in usable or self.candidates if n.gpus), reverse=True)
+        counts = sorted((n.gpus for n in self.usable or self.candidates if n.gpus), reverse=True)
         return min(counts[: self.settings.world.nodes], default=0)
 
     @property
@@ -143,12 +146,3 @@ def _require_fit(settings: SlurmSettings, held: Allocation) -> None:
     for term, value in held.terms.items():
         if (asked := getattr(options, term)) and value.lower() not in asked.lower().split(","):
             raise UsageError(f"--{term} is {asked}, and {job} has {value or 'none'}. {fix}")
-
-
-def _require_suite() -> None:
-    for package in ("torch", "pytest"):
-        if not importlib.util.find_spec(package):
-            raise UsageError(
-                f"the nodes use this Python environment, which has no {package}. Install "
-                'meshproof\'s `suite` extra (pip install ".[suite]"), or give an --image.'
-            )

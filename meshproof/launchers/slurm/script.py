@@ -3,13 +3,12 @@
 import itertools
 import re
 import shlex
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from meshproof.core.installation import BOOT
 from meshproof.launchers.command import node_arguments
 from meshproof.launchers.container import ENTRY_POINT
+from meshproof.launchers.local_suite import SUPERVISOR
 from meshproof.launchers.slurm import containers, job_folder, stored_settings
 from meshproof.launchers.slurm.containers import Runtime
 from meshproof.launchers.slurm.job_folder import JobFolder
@@ -179,7 +178,7 @@ def _caveat(request: Request) -> Iterator[str]:
 
 def _program(request: Request) -> str:
     if not (image := request.image):
-        return shlex.join([sys.executable, str(BOOT), "meshproof.node.supervisor.main"])
+        return shlex.join(SUPERVISOR)
     if image.runtime is Runtime.PYXIS:
         return ENTRY_POINT
     folders = shlex.quote(",".join(containers.mounts(request.settings.cases, request.workdir)))

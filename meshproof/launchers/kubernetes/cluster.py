@@ -46,6 +46,26 @@ class QuotaRefusal(ApiError, QuotaFull):
     pass
 
 
+@contextlib.contextmanager
+def if_allowed() -> Iterator[None]:
+    """Goes on after the block if this user lacks a right that it needs."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+
+
+@contextlib.contextmanager
+def unless_refused() -> Iterator[None]:
+    """Goes on after the block on any refusal. An outage is none."""
+    try:
+        yield
+    except ApiError as error:
+        if isinstance(error, Outage):
+            raise
+
+
 class Cluster:
     """`patience` is for how many seconds a call is repeated. With None it is made once."""
 

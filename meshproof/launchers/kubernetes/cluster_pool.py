@@ -31,7 +31,7 @@ from meshproof.launchers.kubernetes import (
     taints,
     verdict_labels,
 )
-from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import ApiError, Cluster, if_allowed
 from meshproof.launchers.kubernetes.flavors import ResourceGroup
 from meshproof.launchers.kubernetes.inventory import Inventory
 from meshproof.launchers.kubernetes.launch import KubernetesLaunch, Shared
@@ -278,12 +278,9 @@ class ClusterPool(NodePool[KubernetesOptions]):
         return None if pods is None else [pod for pod in pods if not ours.fullmatch(pod.run)]
 
     def _quotas(self) -> list[Manifest]:
-        try:
+        with if_allowed():
             return self._cluster.items(QUOTAS)
-        except ApiError as error:
-            if error.status != HTTPStatus.FORBIDDEN:
-                raise
-            return []
+        return []
 
     def _listed(self, names: Sequence[str]) -> list[Node] | None:
         known = self._nodes

@@ -1,9 +1,8 @@
 """The priority class of `--idle`. A pod can give way, and renounce preempting, only by a class."""
 
 from meshproof.core.errors import UsageError
-from meshproof.launchers.interface import Outage
 from meshproof.launchers.kubernetes import kinds, occupancy
-from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import Cluster, unless_refused
 from meshproof.launchers.kubernetes.pod import Request
 from meshproof.launchers.kubernetes.resources import PRIORITY_CLASSES
 
@@ -23,10 +22,6 @@ def choose(cluster: Cluster, request: Request) -> tuple[str | None, str]:
                 f"Leave it out, and apply {_APPLY}."
             )
         return request.options.priority_class, ""
-    try:
-        found = cluster.find(PRIORITY_CLASSES, SHIPPED)
-    except ApiError as error:
-        if isinstance(error, Outage):
-            raise
-        return None, f"{_USUAL}, and give --priority-class {SHIPPED}"
-    return (SHIPPED, "") if found else (None, _USUAL)
+    with unless_refused():
+        return (SHIPPED, "") if cluster.find(PRIORITY_CLASSES, SHIPPED) else (None, _USUAL)
+    return None, f"{_USUAL}, and give --priority-class {SHIPPED}"

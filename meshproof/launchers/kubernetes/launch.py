@@ -13,7 +13,7 @@ from meshproof.launchers.event_queue import EventQueue
 from meshproof.launchers.events import Created, Event, Progress, RunProblem
 from meshproof.launchers.interface import Outage
 from meshproof.launchers.kubernetes import attempts, kinds, node_listing, preflight, runs
-from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster, unless_refused
 from meshproof.launchers.kubernetes.flavors import ResourceGroup
 from meshproof.launchers.kubernetes.nodes import Node
 from meshproof.launchers.kubernetes.options import ClusterSettings
@@ -152,14 +152,11 @@ class KubernetesLaunch:
         return created
 
     def _own(self, resource: Resource, patience: float) -> Manifest | None:
-        try:
+        with unless_refused():
             found = self._cluster.find(resource, self._run, patience)
-        except ApiError as error:
-            if isinstance(error, Outage):
-                raise
-            return None
-        mark = dig(found or {}, "metadata", "annotations", SUBMISSION)
-        return found if mark == self._submission else None
+            if dig(found or {}, "metadata", "annotations", SUBMISSION) == self._submission:
+                return found
+        return None
 
     def stop(self) -> None:
         deadline = time.monotonic() + _STOP_SECONDS

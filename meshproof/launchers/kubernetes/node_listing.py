@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
-from http import HTTPStatus
 
 from meshproof.core.text import counted
 from meshproof.launchers.kubernetes import accelerators, flavors, gpu_modes, kinds
-from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import Cluster, if_allowed
 from meshproof.launchers.kubernetes.demand import Amounts, amount, requested
 from meshproof.launchers.kubernetes.flavors import ResourceGroup
 from meshproof.launchers.kubernetes.kueue import Kueue
@@ -134,16 +133,9 @@ def _steering(listing: NodeListing) -> tuple[Requirement, ...]:
 
 
 def _list_nodes(cluster: Cluster, request: Request) -> list[Node] | None:
-    settings = request.settings
-    try:
-        if 0 < len(settings.launcher.node) <= _MOST_BY_NAME:
-            found = list(
-                filter(None, (cluster.find(NODES, name) for name in settings.launcher.node))
-            )
-        else:
-            found = cluster.items(NODES)
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
-        return None
-    return [Node.of(each) for each in found]
+    named = request.options.node
+    with if_allowed():
+        if 0 < len(named) <= _MOST_BY_NAME:
+            return [Node.of(found) for name in named if (found := cluster.find(NODES, name))]
+        return [Node.of(each) for each in cluster.items(NODES)]
+    return None

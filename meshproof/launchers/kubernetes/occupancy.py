@@ -7,8 +7,7 @@ from decimal import Decimal
 from math import inf
 
 from meshproof.launchers.container import RUN_LABEL
-from meshproof.launchers.interface import Outage
-from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import Cluster, unless_refused
 from meshproof.launchers.kubernetes.demand import Amounts, amount, requested
 from meshproof.launchers.kubernetes.gpu_modes import SLICE
 from meshproof.launchers.kubernetes.node_listing import NodeListing
@@ -42,25 +41,19 @@ def can_be_busy(listing: NodeListing) -> bool:
 def holders(cluster: Cluster) -> list[Holder] | None:
     """None if that may not be known."""
     alive = "status.phase!=Succeeded,status.phase!=Failed"
-    try:
+    with unless_refused():
         return cluster.listing(PODS, everywhere=True, keep=Holder.of, fieldSelector=alive)[0]
-    except ApiError as error:
-        if isinstance(error, Outage):
-            raise
-        return None
+    return None
 
 
 def preempts_below(cluster: Cluster, spec: Manifest) -> float:
     """The priority below which other pods give way to these."""
     if not (name := spec.get("priorityClassName")):
         return NONE
-    try:
+    with unless_refused():
         found = cluster.find(PRIORITY_CLASSES, name)
-    except ApiError as error:
-        if isinstance(error, Outage):
-            raise
-        return UNKNOWN
-    return found["value"] if found and found.get("preemptionPolicy") != "Never" else NONE
+        return found["value"] if found and found.get("preemptionPolicy") != "Never" else NONE
+    return UNKNOWN
 
 
 def in_use(others: Iterable[Holder], accelerators: Collection[str]) -> set[str]:

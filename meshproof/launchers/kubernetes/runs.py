@@ -19,7 +19,7 @@ from meshproof.core.text import some_of
 from meshproof.launchers.container import ANY_RUN, RUN_LABEL, labels
 from meshproof.launchers.interface import Leftover
 from meshproof.launchers.kubernetes import workload
-from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster, if_allowed
 from meshproof.launchers.kubernetes.kinds import KINDS, Options
 from meshproof.launchers.kubernetes.options import LAUNCHER_NAME, ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import CHECKS_VOLUME, container_of
@@ -124,12 +124,9 @@ def leftovers(options: KubernetesOptions, run: str | None) -> list[Leftover]:
     # Before the workloads, since they are made after theirs. Those with an owner go with it.
     unowned: list[tuple[Resource, Manifest]] = []
     for resource in COMPANIONS.values():
-        try:
+        with if_allowed():  # not every run needs that right
             items = _own(cluster, resource, None, PATIENCE)
             unowned += [(resource, each) for each in items if not _owners(each)]
-        except ApiError as error:
-            if error.status != HTTPStatus.FORBIDDEN:  # not every run needs that right
-                raise
     workloads, unsure = _submitted(cluster, None)
     found = [
         Leftover(each.name, each.is_under_way, partial(remove, cluster, each, _REMOVAL_SECONDS))

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from http import HTTPStatus
 
 from meshproof.analysis.fleet.labels import Label
-from meshproof.launchers.kubernetes.cluster import ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import ApiError, Cluster, if_allowed
 from meshproof.launchers.kubernetes.resources import NODES, dig
 
 NAME = "meshproof/verdict"
@@ -16,17 +15,13 @@ _SECONDS = 20
 
 def read(cluster: Cluster) -> dict[str, Label] | None:
     """None if this user may not list nodes."""
-    try:
-        nodes = cluster.items(NODES, labelSelector=NAME)
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
-        return None
-    return {
-        node["metadata"]["name"]: Label(verdict, dig(node, "metadata", "annotations", NAME) or "")
-        for node in nodes
-        if (verdict := dig(node, "metadata", "labels", NAME))
-    }
+    with if_allowed():
+        return {
+            node["metadata"]["name"]: Label(said, dig(node, "metadata", "annotations", NAME) or "")
+            for node in cluster.items(NODES, labelSelector=NAME)
+            if (said := dig(node, "metadata", "labels", NAME))
+        }
+    return None
 
 
 def write(cluster: Cluster, labels: Mapping[str, Label]) -> list[str]:

@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
-from kubernetes.utils.quantity import parse_quantity
-
 from meshproof.launchers.kubernetes.resources import Manifest, dig
 
 Amounts = Mapping[str, Decimal]
 
 
 def amount(quantity: object) -> Decimal:
+    """A count of a thousand comes back from the server as `1k`."""
+    if str(quantity).isdecimal():
+        return Decimal(str(quantity))
+    from kubernetes.utils.quantity import parse_quantity  # or every command would load the client
+
     try:
         return Decimal(parse_quantity(str(quantity)))
     except (ValueError, ArithmeticError):

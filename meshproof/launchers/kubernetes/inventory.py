@@ -5,8 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from kubernetes.utils.quantity import parse_quantity
-
 from meshproof.launchers.kubernetes import gpu_modes
 from meshproof.launchers.kubernetes.nodes import Node
 
@@ -77,10 +75,7 @@ class Inventory:
         key = _model(node), _machine(node)
         offers, peers = self._offers_of(key), len(self._peers.get(key, ()))
         for resource in sorted(offers.keys() | filter(self._matters, node.capacity)):
-            has, installed = (
-                _amount(node.offers.get(resource)),
-                _amount(node.capacity.get(resource)),
-            )
+            has, installed = node.count(resource), node.installed(resource)
             counts = offers.get(resource, {})
             if not has and self._is_withheld(node, resource):
                 continue
@@ -119,7 +114,7 @@ class Inventory:
             found = self._offers[key] = defaultdict(lambda: defaultdict(Counter))
             for peer in self._peers.get(key, ()):
                 for resource in filter(self._matters, peer.offers):
-                    if count := _amount(peer.offers[resource]) // peer.offer(resource).replicas:
+                    if count := peer.count(resource) // peer.offer(resource).replicas:
                         found[resource][count][peer.capacity.get("cpu", "")] += 1
         return self._offers[key]
 
@@ -143,10 +138,3 @@ def _is_marked(node: Node) -> bool:
 def _machine(node: Node) -> str:
     machine = node.labels.get(_MACHINE_LABEL, "")
     return "" if machine in _NO_MACHINE else machine
-
-
-def _amount(quantity: str | None) -> int:
-    """A plugin that shares one NIC among pods offers it as `1k`."""
-    if quantity is None or quantity.isdecimal():
-        return int(quantity or 0)
-    return int(parse_quantity(quantity))

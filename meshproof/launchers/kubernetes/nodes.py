@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 
+from meshproof.analysis.rerun_placement import CORDON
 from meshproof.core.text import some_of
 from meshproof.launchers.kubernetes import gpu_modes
 from meshproof.launchers.kubernetes.conditions import Complaint, complaints
+from meshproof.launchers.kubernetes.demand import amount
 from meshproof.launchers.kubernetes.resources import Manifest, condition, dig
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 HOSTNAME = "kubernetes.io/hostname"
-_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+_CORDON = dict(zip(("key", "effect"), CORDON.split(":"), strict=True))
 
 
 class Reason(Enum):
@@ -78,11 +80,11 @@ class Node:
         return some_of((str(each) for each in self.complaints if each.sick), 2)
 
     def count(self, resource: str) -> int:
-        return _whole(self.offers.get(resource, ""))
+        return int(amount(self.offers.get(resource, 0)))
 
     def installed(self, resource: str) -> int:
         """More than `count` where the device plugin has found some unhealthy."""
-        return max(_whole(self.capacity.get(resource, "")), self.count(resource))
+        return max(int(amount(self.capacity.get(resource, 0))), self.count(resource))
 
     def offer(self, resource: str) -> gpu_modes.Offer:
         return gpu_modes.offer(resource, self.labels, self._installed)
@@ -131,10 +133,6 @@ class Node:
             if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, tolerations):
                 return Obstacle(Reason.TAINTED, taint["key"])
         return None
-
-
-def _whole(quantity: str) -> int:
-    return int(quantity) if quantity.isdecimal() else 0
 
 
 def _holds(requirement: Manifest, labels: Mapping[str, str]) -> bool:

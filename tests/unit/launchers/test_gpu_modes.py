@@ -195,3 +195,8 @@ def test_a_fleet_of_claimed_gpus_is_its_labelled_nodes(claim, monkeypatch):
     found = {member.name: member.defect or member.obstacle[:4] for member in members.values()}
     assert found == {"a": "", "b": "busy", "c": ""}
     assert "DRA claim" in ListedCluster(*nodes).findings("nodes")[0][1]
+
+
+def test_a_thousand_replicas_are_counted_although_the_server_writes_1k():
+    node = Node("a", {"nvidia.com/gpu.replicas": "125"}, {"nvidia.com/gpu": "1k"})
+    assert (node.count("nvidia.com/gpu"), node.devices("nvidia.com/gpu")) == (1000, 8)

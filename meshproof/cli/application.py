@@ -26,12 +26,11 @@ from meshproof.cli import (
 from meshproof.cli.examples import epilog
 from meshproof.cli.options import SettingsCommand
 from meshproof.core import standard_streams
-from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.errors import USAGE_EXIT, LaunchError, UsageError
 from meshproof.core.results import Verdict
 from meshproof.core.text import printable
 from meshproof.launchers.registry import option_table
 
-_USAGE_EXIT = 2
 _INCOMPLETE_EXIT = Verdict.INCOMPLETE.exit_code
 
 COMMANDS = {
@@ -95,10 +94,10 @@ def main() -> None:
     try:
         app(prog_name="meshproof")
     except (UsageError, LaunchError) as error:
-        _fail(str(error), _USAGE_EXIT if isinstance(error, UsageError) else _INCOMPLETE_EXIT)
+        _fail(str(error), USAGE_EXIT if isinstance(error, UsageError) else _INCOMPLETE_EXIT)
     except SystemExit as leaving:
         print(end="", flush=True)
-        if (trouble := standard_streams.trouble()) and leaving.code != _USAGE_EXIT:
+        if (trouble := standard_streams.trouble()) and leaving.code != USAGE_EXIT:
             _fail(trouble, _INCOMPLETE_EXIT)
         raise
 

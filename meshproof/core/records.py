@@ -23,6 +23,7 @@ from meshproof.core.votes import Voters
 PROTOCOL = 1
 RUNNER = -1  # the writer of the runner's own records
 
+FAILED_FAST = "--fail-fast stopped the run at the first failure"  # by the nodes, or the runner
 _MARKER = re.compile(r"@mp(\d{1,4}) ")
 _LINE = re.compile(r"(\S+) (\d{1,9}|runner) (\d{1,12}) (\w+) (\{.*\}) ([0-9a-f]{8})")
 

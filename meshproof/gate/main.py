@@ -7,11 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from meshproof.core.errors import UsageError
+from meshproof.core.errors import USAGE_EXIT, UsageError
 from meshproof.core.text import one_line
 from meshproof.gate import console, options
 from meshproof.gate.node import GateNode
-from meshproof.node.supervisor.node import USAGE_EXIT
 
 # The image's entry points put pytest on PYTHONPATH, and save here what that was before.
 _CALLERS_PATH = "MESHPROOF_CALLERS_PYTHONPATH"

@@ -9,7 +9,7 @@ from typing import BinaryIO, cast
 
 from meshproof import __version__
 from meshproof.analysis.aggregate import aggregate
-from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.errors import USAGE_EXIT, LaunchError, UsageError
 from meshproof.core.paths import at_home
 from meshproof.core.records import RUNNER, End, NodePlaced, Record, RunStarted, encode
 from meshproof.core.results import GATE, NodeVerdict, Results, Verdict
@@ -17,7 +17,7 @@ from meshproof.core.text import one_line
 from meshproof.gate import console
 from meshproof.gate.options import GateOptions
 from meshproof.node.supervisor.channel import Conclusion
-from meshproof.node.supervisor.node import USAGE_EXIT, Node
+from meshproof.node.supervisor.node import Node
 from meshproof.reports import node_lists
 from meshproof.store import results_file
 from meshproof.store.folder import Folder

@@ -12,7 +12,7 @@ import urllib3
 from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
 
-from meshproof.core.errors import LaunchError, UsageError
+from meshproof.core.errors import LaunchError, UsageError, first_cause
 from meshproof.core.redaction import Redactor
 from meshproof.core.text import one_line
 
@@ -31,8 +31,7 @@ def connect() -> docker.DockerClient:
 
 
 def _why_unreachable(error: BaseException) -> str:
-    while deeper := error.__cause__ or error.__context__:
-        error = deeper
+    error = first_cause(error)
     if isinstance(error, ImportError | NameError):
         return "ssh:// needs paramiko. Install it with: pip install 'docker[ssh]'"
     other = "set DOCKER_HOST to an engine that you may use (`docker context ls` shows them)."

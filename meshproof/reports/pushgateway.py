@@ -12,6 +12,7 @@ import prometheus_client
 import requests
 
 from meshproof.config.pushgateway import Pushgateway
+from meshproof.core.errors import first_cause
 from meshproof.core.results import NodeVerdict, Results
 from meshproof.core.text import counted, one_line
 from meshproof.reports import metrics
@@ -142,16 +143,12 @@ class _Client:
                 method, url, timeout=_TIMEOUT, allow_redirects=False, **content
             )
         except OSError as error:
-            raise PushFailed(_first_cause(error)) from None
+            cause = first_cause(error)
+            why = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+            raise PushFailed(one_line(why, 300)) from None
         if not 200 <= answer.status_code < 300:
             # Only a Pushgateway's own complaint is shown: a proxy's page may repeat the request.
             own = answer.text.startswith(("pushed metrics are invalid", "text format parsing"))
             said = f": {one_line(answer.text, 300)}" * own
             raise _Refused(f"it answered {answer.status_code} {one_line(answer.reason, 60)}{said}")
         return answer
-
-
-def _first_cause(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__, 300)

@@ -6,7 +6,14 @@ from collections.abc import Callable
 from meshproof.analysis.record_set import RecordSet
 from meshproof.config.settings import LimitSettings
 from meshproof.core.errors import LaunchError
-from meshproof.core.records import ConnectionProbe, End, NodeLost, NodesAbsent, NodeSetup
+from meshproof.core.records import (
+    FAILED_FAST,
+    ConnectionProbe,
+    End,
+    NodeLost,
+    NodesAbsent,
+    NodeSetup,
+)
 from meshproof.core.text import some_of
 from meshproof.launchers.interface import Launch, Outage
 from meshproof.run.interrupts import Interrupted, Interrupts
@@ -55,7 +62,7 @@ class RunMonitor:
         except Interrupted:
             return self._interrupts.as_end()
         if self._recorder.failed and len(self._recorder.exited) < self._nodes:
-            return End("--fail-fast stopped the run at the first failure", told_to_stop=True)
+            return End(FAILED_FAST, told_to_stop=True)
         return End()
 
     def stop(self) -> LaunchError | None:

@@ -5,12 +5,12 @@ import json
 import os
 import sys
 
-from meshproof.core.errors import UsageError
+from meshproof.core.errors import USAGE_EXIT, UsageError
 from meshproof.node import boot
 from meshproof.node.supervisor import checks_archive, layout
 from meshproof.node.supervisor.accelerators import Unusable
 from meshproof.node.supervisor.environment import rank_environment
-from meshproof.node.supervisor.node import USAGE_EXIT, Node
+from meshproof.node.supervisor.node import Node
 from meshproof.node.supervisor.options import Options, parse
 
 

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from meshproof import __version__
 from meshproof.analysis.aggregate import aggregate
 from meshproof.core import open_files
-from meshproof.core.errors import UsageError
+from meshproof.core.errors import USAGE_EXIT, UsageError
 from meshproof.core.records import End, NodeStarted
 from meshproof.core.redaction import Redactor
 from meshproof.node.supervisor import checks_archive
@@ -22,7 +22,6 @@ from meshproof.node.supervisor.log import NodeLog
 from meshproof.node.supervisor.options import Options
 from meshproof.node.supervisor.supervisor import Supervisor
 
-USAGE_EXIT = 2
 _DESCRIPTORS = 1 << 17  # node 0 holds a socket per node, and gloo one per peer and group
 
 

@@ -12,6 +12,7 @@ from typing import NoReturn
 from meshproof.core.errors import UsageError
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.records import (
+    FAILED_FAST,
     CaseBegun,
     CaseEnded,
     DevicesUnusable,
@@ -212,7 +213,7 @@ class Supervisor:
                 await self.close_world()
                 await self._require_connections()
             if result.failed and options.fail_fast:
-                raise Stop("--fail-fast stopped the run at the first failure")
+                raise Stop(FAILED_FAST)
 
     async def _run_case(self, order: RunCase) -> CaseResult:
         assert self._world is not None

@@ -132,9 +132,7 @@ def _remove_old_reports(given: dict[str, Any]) -> None:
         return  # likewise, and they are all the history that the fleet has
     with contextlib.suppress(UsageError, OSError):  # the wrong option is the news
         if out.is_dir() and not given.get("plan"):
-            folder = Folder(out, REPORTS)
-            with folder.held():
-                folder.clear(unless_it_holds=inputs)
+            Folder(out, REPORTS).clear_alone(inputs)
 
 
 def _parameter(name: str, option: Option, heading: str) -> inspect.Parameter:

@@ -69,6 +69,4 @@ def _remove_old_reports(out: Path, source: list[str]) -> None:
     paths = [Path(name) for name in source if name != "-"]
     with contextlib.suppress(UsageError, OSError):
         if at_home(out).is_dir() and all(path.exists() for path in paths):
-            folder = Folder(out, REPORTS)
-            with folder.held():
-                folder.clear(logs_too=False, unless_it_holds=paths)
+            Folder(out, REPORTS).clear_alone(paths, logs_too=False)

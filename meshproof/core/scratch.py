@@ -1,8 +1,11 @@
 """The folder that a supervisor shares with the ranks of one world."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+
+from meshproof.core.serialization import to_data
 
 SCRATCH_VARIABLE = "MESHPROOF_SCRATCH"  # set in each rank
 
@@ -35,3 +38,10 @@ class Scratch:
 
     def health(self, rank: int) -> Path:
         return self.folder / f"health-{rank}"
+
+
+def put(file: Path, value: object) -> None:
+    """As JSON, and whole: another process reads it, and this one may be killed at any time."""
+    fresh = file.with_suffix(".new")
+    fresh.write_text(json.dumps(to_data(value)))
+    fresh.replace(file)

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from meshproof.core import scratch
 from meshproof.core.measurements import Finding
-from meshproof.core.serialization import from_data, to_data
+from meshproof.core.serialization import from_data
 from meshproof.health import gpu_rules, nvml, port_rules, rdma
 from meshproof.health.readings import DoesNotApply, Period, Signals, Snapshot
 
@@ -141,6 +142,4 @@ class Monitor:
     def _change(self, **changes: object) -> None:
         with self._lock, contextlib.suppress(OSError):
             self._period = replace(self._period, **changes)  # type: ignore[arg-type]
-            fresh = self._saved.with_suffix(".new")
-            fresh.write_text(json.dumps(to_data(self._period)))
-            fresh.replace(self._saved)
+            scratch.put(self._saved, self._period)

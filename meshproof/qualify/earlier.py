@@ -48,10 +48,7 @@ class Earlier:
 
 
 def _load_previous(path: Path) -> Results:
-    try:
-        earlier = loading.read([str(path)])
-    except UsageError as error:
-        raise UsageError(f"--previous: {error}") from None
+    earlier = loading.named_by("--previous", path)
     if earlier.selftest:
         raise UsageError(f"--previous {path} is a selftest's, which says nothing of the nodes.")
     nodes = tuple(node for node in earlier.nodes if not node.unnamed)

@@ -67,8 +67,7 @@ class _Run:
         try:
             self._baseline = load_baseline(settings.cases.baseline)
         except UsageError:
-            with self._folder.held():
-                self._folder.clear(unless_it_holds=[settings.cases.baseline])
+            self._folder.clear_alone([settings.cases.baseline])
             raise
         path = settings.output.history
         self._history = _prepared(path) if path else None

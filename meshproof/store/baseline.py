@@ -12,10 +12,7 @@ def load_baseline(path: Path | None) -> Results | None:
     """Call it before `--out` is cleared, since the file may lie there. Raises UsageError."""
     if path is None:
         return None
-    try:
-        baseline = loading.read([str(path)])
-    except UsageError as error:
-        raise UsageError(f"--baseline: {error}") from None
+    baseline = loading.named_by("--baseline", path)
     if why := "is a selftest" if baseline.selftest else why_unfinished(baseline):
         raise UsageError(f"--baseline {path} {why}. Give the results of a run that finished.")
     return baseline

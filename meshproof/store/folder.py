@@ -19,7 +19,7 @@ from meshproof.store.report_file import Report
 _WITH_NODE_LISTS = re.compile(rb'"of_fleet": true|"launcher": "gate"')
 _LOG_NAME = re.compile(r"(runner|node-\d+)\.log")
 _GROUP_NAME = re.compile(job_names.PATTERN)
-_LOG_HEADING = "# meshproof log\n"
+LOG_HEADING = "# meshproof log\n"
 _HEAD_BYTES = 512
 
 
@@ -92,6 +92,11 @@ class Folder:
         if foreign:
             raise _in_the_way(foreign[0])
 
+    def clear_alone(self, inputs: Iterable[Path | None], logs_too: bool = True) -> None:
+        """For a command that is refused, and so will write nothing here."""
+        with self.held():
+            self.clear(logs_too, unless_it_holds=inputs)
+
     def _holds(self, path: Path) -> bool:
         found = Path(os.path.realpath(at_home(path)))
         return found.exists() and found.is_relative_to(self.path.resolve())
@@ -106,7 +111,7 @@ class Folder:
         for folder in (self._logs, *self._groups()) if logs_too else ():
             for log in sorted(folder.glob("*.log")):
                 if _LOG_NAME.fullmatch(log.name):
-                    yield log, re.escape(_LOG_HEADING).encode()
+                    yield log, re.escape(LOG_HEADING).encode()
 
     def _ours_and_foreign(self, logs_too: bool, for_fleet: bool) -> tuple[list[Path], list[Path]]:
         unsigned = (self.path / each.file_name for each in self._reports if not each.signature)
@@ -118,7 +123,7 @@ class Folder:
                 with file.open("rb") as opened:
                     head = opened.read(_HEAD_BYTES)
                 # A full disk leaves a log with only a part of its heading, or none.
-                stump = file.suffix == ".log" and _LOG_HEADING.encode().startswith(head)
+                stump = file.suffix == ".log" and LOG_HEADING.encode().startswith(head)
                 signed = stump or bool(re.match(signature, head, re.DOTALL))
             except FileNotFoundError:
                 continue
@@ -137,7 +142,7 @@ class Folder:
     def log(self, writer: int, line: str) -> None:
         """Opened for each line: thousands of nodes would otherwise use up the descriptors."""
         name = "runner.log" if writer == RUNNER else f"node-{writer}.log"
-        heading = "" if writer in self._begun else _LOG_HEADING
+        heading = "" if writer in self._begun else LOG_HEADING
         with self._writing():
             if heading:
                 self._logs.mkdir(parents=True, exist_ok=True)

@@ -87,6 +87,13 @@ def read(names: Sequence[str]) -> Results:
     )
 
 
+def named_by(flag: str, path: Path) -> Results:
+    try:
+        return read([str(path)])
+    except UsageError as error:
+        raise UsageError(f"{flag}: {error}") from None
+
+
 def _record_sets(logs: list[list[str]], fleet: str) -> tuple[RecordSet, dict[str, RecordSet]]:
     """The run's own records and, for a fleet, those of each of its groups."""
     own, groups = RecordSet(), defaultdict[str, RecordSet](RecordSet)

@@ -19,6 +19,7 @@ from meshproof.core.records import (
     has_marker,
 )
 from meshproof.store import log_lines
+from meshproof.store.folder import LOG_HEADING
 
 _CHUNK = 1 << 20
 _MOST_BYTES = 16 << 20  # of one node's file. A node itself prints less
@@ -88,7 +89,7 @@ def _every_line(file: Path) -> Iterator[str | Record]:
     for line in file.read_bytes().translate(None, b"\0").decode(errors="replace").splitlines():
         if has_marker(line):
             yield from (entry.record for entry in _decoded(line) if entry.record)
-        elif not line.startswith("# meshproof log"):
+        elif not line.startswith(LOG_HEADING.strip()):
             yield line
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import re
 import signal
@@ -11,8 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from meshproof.core.records import NcclWarning, Outcome, RankStatus
-from meshproof.core.scratch import Scratch
-from meshproof.core.serialization import to_data
+from meshproof.core.scratch import Scratch, put
 from meshproof.core.text import describe_exit
 from meshproof.health import library_errors, nccl_log
 from meshproof.node.messages import Collected, Died, Look, Message, Report, Seen, Stepped, pack
@@ -83,10 +81,8 @@ class Rank:
     def printed(self, line: str) -> None:
         self._paths.read(line)
         if line == nccl_log.REQUEST:  # the rank itself cannot read what NCCL prints
-            told = self._scratch.paths(self.number)
             with contextlib.suppress(OSError):
-                told.with_suffix(".new").write_text(json.dumps(to_data(self._paths)))
-                told.with_suffix(".new").replace(told)
+                put(self._scratch.paths(self.number), self._paths)
         if not nccl_log.is_chatter(line):
             # One that names an adapter is a cause. Those before it may be harmless.
             warning = nccl_log.warning_in(line)

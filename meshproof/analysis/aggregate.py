@@ -1,6 +1,6 @@
 """Turns one run's records into its results."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.selftest import as_selftest
 from meshproof.analysis.suspects import Diagnosis
 from meshproof.core import times
+from meshproof.core.grouping import grouped
 from meshproof.core.measurements import SHARED_DEVICE
 from meshproof.core.records import (
     RUNNER,
@@ -45,9 +46,7 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
     if runner_end and runner_end.told_to_stop:
         found = [incident for incident in found if not incident.removed]
     run_problems = problems(record_set, found)
-    parts: dict[str, list[CaseEnded]] = defaultdict(list)
-    for _, part in record_set.every(CaseEnded):
-        parts[part.case].append(part)
+    parts = grouped((part.case, part) for _, part in record_set.every(CaseEnded))
     ranks = metrics.with_readings(_ranks(record_set, names, tally), record_set)
     cases = health.with_unusable(
         _cases(record_set, parts, found, run_problems[0] if run_problems else "", tally), record_set

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+from meshproof.core.grouping import grouped
 from meshproof.core.results import SuspectKind
 
 Path = tuple[int, int]  # the rank that received, and the one that sent
@@ -74,9 +75,7 @@ def _hub(rank: int, peers: set[int], met: int, ranks_per_node: int) -> SuspectKi
 def _by_node(
     hubs: dict[int, SuspectKind], peers: dict[int, set[int]], ranks_per_node: int
 ) -> Iterator[FaultLocation]:
-    ranks_of = defaultdict(list)
-    for rank in sorted(hubs):
-        ranks_of[rank // ranks_per_node].append(rank)
+    ranks_of = grouped((rank // ranks_per_node, rank) for rank in sorted(hubs))
     for node, ranks in ranks_of.items():
         if len(ranks) == ranks_per_node > 1:
             others = set().union(*(peers[rank] for rank in ranks))

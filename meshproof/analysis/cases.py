@@ -1,7 +1,6 @@
 """One case's status, from every node's record of it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from meshproof.analysis.blame_ranks import blame, describe
 from meshproof.analysis.health import with_findings
 from meshproof.analysis.metrics import slowness
 from meshproof.analysis.votes import with_votes
+from meshproof.core.grouping import grouped
 from meshproof.core.records import CaseEnded, ErrorStats, Outcome, RankStatus
 from meshproof.core.results import Case, Status
 from meshproof.core.sums import combined
@@ -90,9 +90,7 @@ def judge_repeats(
     case_id: str, parts: Sequence[CaseEnded], world_size: int, votes: Tally | None = None
 ) -> Case:
     """One bad repeat fails the case, and it has passed only if every repeat has."""
-    repeats = defaultdict(list)
-    for part in parts:
-        repeats[part.repeat].append(part)
+    repeats = grouped((part.repeat, part) for part in parts)
     first = judge(case_id, repeats.get(0, ()), world_size, votes)
     if first.status.is_failure:
         return first

@@ -7,6 +7,7 @@ from dataclasses import replace
 from meshproof.analysis import waivers
 from meshproof.analysis.metrics import readings
 from meshproof.analysis.record_set import RecordSet
+from meshproof.core.grouping import grouped
 from meshproof.core.measurements import Finding
 from meshproof.core.records import CaseEnded, DevicesUnusable, Scope, StartFailed, Waiver
 from meshproof.core.results import Case, Node, Status
@@ -37,9 +38,7 @@ def with_findings(case: Case, parts: Sequence[CaseEnded]) -> Case:
     fatal = [(rank, each) for rank, each in every if each.fatal]
     if not fatal or case.status is not Status.FAILED:
         return case
-    of_parts = defaultdict(list)
-    for rank, each in fatal:
-        of_parts[rank, each.of_nic].append(each)
+    of_parts = grouped(((rank, each.of_nic), each) for rank, each in fatal)
     said = [describe(of) + f" (rank {rank})" * (not nic) for (rank, nic), of in of_parts.items()]
     more = [f"and {len(said) - _MOST_IN_A_MESSAGE} more"] * (len(said) > _MOST_IN_A_MESSAGE)
     message = one_line("; ".join([*said[:_MOST_IN_A_MESSAGE], *more]))
@@ -96,10 +95,7 @@ def warnings(
 
 def caveats(nodes: Sequence[Node]) -> Iterator[str]:
     """Each warning once, with its nodes. The rarest first, since those are the news."""
-    names = defaultdict(list)
-    for node in nodes:
-        for warning in node.warnings:
-            names[warning].append(node.name)
+    names = grouped((warning, node.name) for node in nodes for warning in node.warnings)
     ordered = sorted(names.items(), key=lambda item: len(item[1]))
     for warning, alike in ordered[:_MOST_CAVEATS]:
         yield one_line(f"{some_of(alike, 3)}: {warning}")

@@ -1,10 +1,10 @@
 """What happened to nodes and to the links between them."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from meshproof.analysis.record_set import RecordSet
+from meshproof.core.grouping import grouped
 from meshproof.core.records import RUNNER, ConnectionProbe, End, NodeExited, NodeLost, NodesAbsent
 from meshproof.core.results import SuspectKind
 from meshproof.core.text import some_of
@@ -80,10 +80,7 @@ def _cuts(record_set: RecordSet, names: list[str]) -> Iterator[Incident]:
         if not dropped or lost.seen_by == 0:
             add(lost.seen_by, lost.node, lost.why)
 
-    peers: dict[int, list[str]] = defaultdict(list)
-    for pair, why in pairs.items():
-        for node in pair:
-            peers[node].append(why)
+    peers = grouped((node, why) for pair, why in pairs.items() for node in pair)
     isolated = [n for n, whys in peers.items() if len(whys) == len(names) - 1 >= 2]
     if isolated and len(isolated) == len(names):
         yield Incident(f"no node can connect to another: {peers[0][0]}", tuple(isolated))

@@ -1,11 +1,12 @@
 """Everything that keeps a run from being whole, and so from passing."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from meshproof.analysis.blame_ranks import blame
 from meshproof.analysis.incidents import Incident
 from meshproof.analysis.record_set import RecordSet
+from meshproof.core.grouping import grouped
 from meshproof.core.records import (
     RUNNER,
     End,
@@ -56,11 +57,8 @@ def _failed_start(record_set: RecordSet) -> Iterator[str]:
 
 def _by_value(record_set: RecordSet, values: Iterable[tuple[int, str]]) -> dict[str, list[str]]:
     """The names of the nodes that have each value."""
-    names, nodes = record_set.node_names(), defaultdict(list)
-    for node, value in values:
-        if value and 0 <= node < len(names):
-            nodes[value].append(names[node])
-    return nodes
+    names = record_set.node_names()
+    return grouped((value, names[n]) for n, value in values if value and 0 <= n < len(names))
 
 
 def _odd_setups(record_set: RecordSet) -> Iterator[str]:

@@ -14,6 +14,7 @@ from meshproof.analysis.blame_links import FaultLocation, Path, locate
 from meshproof.analysis.health import describe
 from meshproof.analysis.incidents import MOST_LINKS, Incident
 from meshproof.analysis.metrics import readings
+from meshproof.core.grouping import grouped
 from meshproof.core.measurements import BadPaths, Defect, Finding
 from meshproof.core.observations import FailureMode, Observation, gravest
 from meshproof.core.records import CaseEnded, Scope
@@ -214,10 +215,7 @@ class Diagnosis:
         return [(reading.rank, bad) for reading in readings(parts) for bad in reading.paths]
 
     def _add_rank_suspects(self, cases: Iterable[Case], sure: bool) -> None:
-        by_culprits: dict[tuple[int, ...], list[Case]] = defaultdict(list)
-        for case in cases:
-            if case.culprits:
-                by_culprits[case.culprits].append(case)
+        by_culprits = grouped((case.culprits, case) for case in cases if case.culprits)
         for ranks, (first, *others) in sorted(by_culprits.items(), key=lambda item: -len(item[1])):
             more = f", and {counted(len(others), 'more case')}" if others else ""
             why = f"{first.id}: {first.message}{more}"

@@ -6,6 +6,7 @@ from enum import Enum
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.drift import Drift
+from meshproof.core.grouping import grouped
 from meshproof.core.measurements import Curve
 from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.observations import Observation
@@ -267,10 +268,7 @@ def results_from(data: object) -> Results:
 
 
 def ranks_by_node(results: Results) -> dict[str, list[Rank]]:
-    found: dict[str, list[Rank]] = {}
-    for rank in results.ranks:
-        found.setdefault(rank.node, []).append(rank)
-    return found
+    return dict(grouped((rank.node, rank) for rank in results.ranks))
 
 
 def family_of(case_id: str) -> str:

@@ -14,6 +14,7 @@ from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.evidence import FleetEvidence, NodeEvidence
 from meshproof.analysis.fleet.group_run import LAST_ROUND
 from meshproof.config.settings import FleetSettings
+from meshproof.core.grouping import grouped
 from meshproof.core.records import FleetNode, NodesDiscovered
 from meshproof.core.results import Results
 
@@ -211,10 +212,7 @@ def _partnered(
 def _names_by(
     members: Iterable[FleetNode], key: Callable[[FleetNode], Hashable]
 ) -> list[list[str]]:
-    found = defaultdict(list)
-    for member in members:
-        found[key(member)].append(member.name)
-    return list(found.values())
+    return list(grouped((key(member), member.name) for member in members).values())
 
 
 def _split(names: Sequence[str], parts: int, most: int | None) -> Iterator[tuple[str, ...]]:

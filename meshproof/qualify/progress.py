@@ -1,7 +1,6 @@
 """A fleet's progress, in lines that stay few however many groups there are."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from rich.text import Text
@@ -9,6 +8,7 @@ from rich.text import Text
 from meshproof.analysis.findings import findings_of
 from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.analysis.record_set import RecordSet
+from meshproof.core.grouping import grouped
 from meshproof.core.records import Entry, NodesDiscovered
 from meshproof.core.results import Verdict
 from meshproof.core.text import counted, one_line, some_of
@@ -42,16 +42,12 @@ class Progress:
             )
         if most and left_out[most:]:
             self._say(f"and {len(left_out) - most} more that are left out")
-        whys = defaultdict(list)
-        for member in later:
-            whys[member.obstacle].append(member.name)
+        whys = grouped((member.obstacle, member.name) for member in later)
         for why, names in list(whys.items())[:most]:
             self._terminal.show_line("later", "dim", f"{some_of(names, 4)}: {why}")
 
     def show_outdated(self, whys: Mapping[str, str]) -> None:
-        names = defaultdict(list)
-        for name, why in whys.items():
-            names[why].append(name)
+        names = grouped((why, name) for name, why in whys.items())
         for why, alike in list(names.items())[:_MOST_REMARKS]:
             self._terminal.show_line("due", "yellow", f"{some_of(alike, 4)}: {why}")
 

@@ -9,6 +9,7 @@ from meshproof.analysis.findings import problems, steps
 from meshproof.analysis.findings.finding import Finding, Level
 from meshproof.analysis.rerun_command import own_checks
 from meshproof.core.expectations import NIC
+from meshproof.core.grouping import grouped
 from meshproof.core.observations import FailureMode, Observation, gravest
 from meshproof.core.results import NodeVerdict, Results, Suspect, SuspectKind
 from meshproof.core.text import some_of
@@ -42,9 +43,7 @@ class _Parts:
                 by_part[_part_of(each)].append(each)
         parts = sorted(map(_gravest, by_part.values()), key=lambda each: each.seen.order)
         wrong = sum(each.seen.mode is FailureMode.WRONG_RESULT for each in parts)
-        alike: dict[Hashable, list[_Sighting]] = defaultdict(list)
-        for each in parts:
-            alike[self._likeness(each)].append(each)
+        alike = grouped((self._likeness(each), each) for each in parts)
         every_device = wrong == len(self._results.ranks)
         return [self._dated(self._finding(each, every_device)) for each in alike.values()]
 

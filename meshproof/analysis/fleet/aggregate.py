@@ -18,6 +18,7 @@ from meshproof.analysis.last_records import with_last_records
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage
+from meshproof.core.grouping import grouped
 from meshproof.core.records import (
     RUNNER,
     End,
@@ -282,18 +283,14 @@ def _by_reason(untested: Sequence[Node], cut_short: str) -> str:
 
 
 def _of_nodes(nodes: Sequence[Node]) -> Iterator[str]:
-    by_caveat = defaultdict(list)
-    for node in nodes:
-        if node.caveat:
-            by_caveat[node.caveat].append(node.name)
+    by_caveat = grouped((node.caveat, node.name) for node in nodes if node.caveat)
     for caveat, names in list(by_caveat.items())[:_MOST_CAVEATS]:
         yield f"{some_of(names, 3)} {caveat}"
 
 
 def _of_departures(names: Sequence[str], earlier: Results | None) -> Iterator[str]:
-    known, by_verdict = previous.known(earlier), defaultdict(list)
-    for name in filter(known.__contains__, names):
-        by_verdict[known[name].verdict.value].append(name)
+    known = previous.known(earlier)
+    by_verdict = grouped((known[name].verdict.value, name) for name in names if name in known)
     for verdict, alike in by_verdict.items():
         yield f"{some_of(alike, 4)} ({verdict}) left the fleet since --previous"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from meshproof.analysis import health
 from meshproof.analysis.fleet.group_run import GroupRun, Symptom
+from meshproof.core.grouping import grouped
 from meshproof.core.records import Scope
 
 _NEARLY_ALL = 0.9  # a few nodes may have a fault of their own that hides the common one
@@ -12,9 +13,7 @@ _NEARLY_ALL = 0.9  # a few nodes may have a fault of their own that hides the co
 
 def common_failures(runs: Iterable[GroupRun], kinds: Mapping[str, str]) -> dict[GroupRun, Symptom]:
     """The runs that say nothing of their nodes, each with the symptom that all share."""
-    by_kind = defaultdict(list)
-    for run in runs:
-        by_kind[kinds[run.nodes[0]]].append(run)
+    by_kind = grouped((kinds[run.nodes[0]], run) for run in runs)
     return {
         run: symptom
         for of_kind in by_kind.values()

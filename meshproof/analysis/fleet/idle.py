@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.evidence import NodeEvidence
+from meshproof.core.grouping import grouped
 from meshproof.core.records import Deferral, FleetNode
 from meshproof.core.results import Node, Results
 from meshproof.core.text import some_of
@@ -79,9 +80,7 @@ def with_turn(
 
 
 def summary(nodes: Iterable[Node]) -> Iterator[str]:
-    names = defaultdict(list)
-    for node in nodes:
-        names[node.deferred].append(node.name)
+    names = grouped((node.deferred, node.name) for node in nodes)
     told = [f"{some_of(names[why], 4)} ({words})" for why, words in WORDS.items() if names[why]]
     if told:
         yield f"not tested: {', '.join(told)}"

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from meshproof.core.grouping import grouped
 from meshproof.core.measurements import HOST, MATMUL, MEMORY, PAIR, PEER
 from meshproof.core.stragglers import scatter
 
@@ -55,9 +56,7 @@ class Series(NamedTuple):
 
 def peers_of(levels: Sequence[Level]) -> list[Mapping[str, float]]:
     """For each of these like runs. One of a node or two borrows the peers of the days around it."""
-    by_day = defaultdict(list)
-    for level in levels:
-        by_day[level.time // _NEAR].append(level)
+    by_day = grouped((level.time // _NEAR, level) for level in levels)
 
     def pooled(level: Level) -> Mapping[str, float]:
         around = (each for step in (-1, 0, 1) for each in by_day[level.time // _NEAR + step])

@@ -1,12 +1,12 @@
 """What holds for each node now, from its latest verdict and the failures that are still open."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from meshproof.analysis.device_identity import identity_of
 from meshproof.analysis.fleet import devices, previous
 from meshproof.core.coverage import OpenFailure
+from meshproof.core.grouping import grouped
 from meshproof.core.results import (
     SCHEMA,
     EarlierVerdict,
@@ -37,9 +37,7 @@ def standing(
     latest: Sequence[Latest], failures: Iterable[NodeFailure], faulty: Iterable[FaultyDevice]
 ) -> Results:
     """In the form of the results that --previous names."""
-    against = defaultdict(list)
-    for each in failures:
-        against[each.node].append(each)
+    against = grouped((each.node, each) for each in failures)
     moved = _moved(latest)
     lost = {
         name: f"since its pass, the device with {identity_of(rank)} has left it"

@@ -6,7 +6,6 @@ does. Or it began after the failing run had ended, and its pass meets the same r
 
 import functools
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +15,7 @@ from meshproof.analysis.fleet.devices import as_inherited, found_faulty, has_wai
 from meshproof.analysis.fleet.speeds import SpeedBaseline
 from meshproof.analysis.history.standing import NodeFailure
 from meshproof.core.coverage import ANY_PASS_CLEARS, Coverage, OpenFailure
+from meshproof.core.grouping import grouped
 from meshproof.core.results import EarlierVerdict, FaultyDevice, Node, NodeVerdict, Rank, Results
 from meshproof.store.history import nodes
 from meshproof.store.history.database import Database, dumped, inserted, loaded
@@ -93,9 +93,7 @@ class Update:
     ) -> None:
         self._database, self._run, self._results = database, run, results
         self._ranks, self._devices = ranks, devices
-        self._before: dict[tuple[str, int | None], list[_Open]] = defaultdict(list)
-        for each in _open(database):
-            self._before[each.node, each.device].append(each)
+        self._before = grouped(((each.node, each.device), each) for each in _open(database))
 
     def apply(self, ended: str, now: str) -> None:
         results, completed = self._results, []

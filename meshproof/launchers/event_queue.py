@@ -1,5 +1,6 @@
 """Carries events from a launcher's threads to its `poll`."""
 
+import abc
 import contextlib
 import queue
 import threading
@@ -55,3 +56,18 @@ def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
         *lines, partial = (partial + chunk).split(b"\n")
         partial = partial[:_LONGEST_LINE]
         yield from lines
+
+
+class ThreadedLaunch(abc.ABC):
+    """The `start` and `poll` of a launch whose work is one function, run in a thread."""
+
+    _event_queue: EventQueue
+
+    def start(self) -> None:
+        self._event_queue.fill_from(self._work)
+
+    def poll(self, seconds: float) -> list[Event]:
+        return self._event_queue.take(seconds)
+
+    @abc.abstractmethod
+    def _work(self) -> None: ...

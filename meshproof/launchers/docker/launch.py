@@ -20,8 +20,8 @@ from meshproof.launchers.container import ENTRY_POINT, labels
 from meshproof.launchers.docker import containers
 from meshproof.launchers.docker.host import EngineHost, Options, require_known
 from meshproof.launchers.docker.options import DockerOptions
-from meshproof.launchers.event_queue import EventQueue
-from meshproof.launchers.events import Event, Line, Progress, exited
+from meshproof.launchers.event_queue import EventQueue, ThreadedLaunch
+from meshproof.launchers.events import Line, Progress, exited
 from meshproof.launchers.image import build, context
 from meshproof.launchers.local_suite import require_shared_folder
 
@@ -68,7 +68,7 @@ def container_request(
     }
 
 
-class DockerLaunch:
+class DockerLaunch(ThreadedLaunch):
     def __init__(self, settings: Settings[DockerOptions], run: str) -> None:
         self._settings, self._run = settings, run
         require_shared_folder(settings.cases)
@@ -83,12 +83,6 @@ class DockerLaunch:
         self._creating = threading.Lock()
         self._stopped = False
         self._container_id = ""
-
-    def start(self) -> None:
-        self._event_queue.fill_from(self._work)
-
-    def poll(self, seconds: float) -> list[Event]:
-        return self._event_queue.take(seconds)
 
     def _work(self) -> None:
         settings = self._settings = self._settings.updated(image=self._find_image())

@@ -9,8 +9,8 @@ from http import HTTPStatus
 
 from meshproof.core.errors import LaunchError
 from meshproof.launchers.command import follow_up
-from meshproof.launchers.event_queue import EventQueue
-from meshproof.launchers.events import Created, Event, Progress, RunProblem
+from meshproof.launchers.event_queue import EventQueue, ThreadedLaunch
+from meshproof.launchers.events import Created, Progress, RunProblem
 from meshproof.launchers.interface import Outage
 from meshproof.launchers.kubernetes import attempts, kinds, node_listing, preflight, runs
 from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster, unless_refused
@@ -39,7 +39,7 @@ class Shared:
     flavors: tuple[ResourceGroup, ...] | None = None  # of the queue
 
 
-class KubernetesLaunch:
+class KubernetesLaunch(ThreadedLaunch):
     def __init__(
         self,
         settings: ClusterSettings,
@@ -64,12 +64,6 @@ class KubernetesLaunch:
         self._submission = secrets.token_hex(16)
         self._may_exist = False
         self._tracker: Tracker | None = None
-
-    def start(self) -> None:
-        self._event_queue.fill_from(self._work)
-
-    def poll(self, seconds: float) -> list[Event]:
-        return self._event_queue.take(seconds)
 
     def _work(self) -> None:
         if self._request:

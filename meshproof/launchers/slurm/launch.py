@@ -11,8 +11,8 @@ import threading
 from meshproof.core.errors import LaunchError
 from meshproof.core.text import counted
 from meshproof.launchers.command import follow_up
-from meshproof.launchers.event_queue import EventQueue
-from meshproof.launchers.events import Created, Event, Progress, RunProblem
+from meshproof.launchers.event_queue import EventQueue, ThreadedLaunch
+from meshproof.launchers.events import Created, Progress, RunProblem
 from meshproof.launchers.interface import Outage
 from meshproof.launchers.slurm import client, job_folder, jobs, preflight, runs, script
 from meshproof.launchers.slurm.job_folder import JobFolder
@@ -25,7 +25,7 @@ from meshproof.launchers.slurm.tracker import Tracker
 _SECONDS_TO_END = 5  # for a job whose nodes have all ended, so that it is not shown as cancelled
 
 
-class SlurmLaunch:
+class SlurmLaunch(ThreadedLaunch):
     def __init__(
         self, settings: SlurmSettings, source: Request | Submitted, fleet: Queue | None = None
     ) -> None:
@@ -39,12 +39,6 @@ class SlurmLaunch:
         self._unanswered: Request | None = None  # sbatch may have made its job all the same
         self._step: subprocess.Popen[bytes] | None = None
         self._tracker: Tracker | None = None
-
-    def start(self) -> None:
-        self._event_queue.fill_from(self._work)
-
-    def poll(self, seconds: float) -> list[Event]:
-        return self._event_queue.take(seconds)
 
     def _work(self) -> None:
         put = self._event_queue.put

@@ -6,7 +6,7 @@ from dataclasses import replace
 from meshproof.analysis import coverage
 from meshproof.analysis.open_failures import RunFailures, waiver_caveat
 from meshproof.core.coverage import Coverage
-from meshproof.core.results import Node, NodeVerdict, Results, ranks_by_node
+from meshproof.core.results import Node, NodeVerdict, Results
 
 _NO_RUNNER = "without a runner's log, no --baseline was compared and no waiver was applied"
 
@@ -16,7 +16,7 @@ def with_coverage(
 ) -> Results:
     """Only the runner knows what was `asked`, so without its log a pass covers nothing later."""
     results = replace(results, coverage=asked)
-    failures, ranks = RunFailures(results), ranks_by_node(results)
+    failures, ranks = RunFailures(results), results.ranks_by_node()
 
     def covered(node: Node) -> Node:
         if node.verdict is NodeVerdict.UNTESTED:

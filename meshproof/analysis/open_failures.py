@@ -16,7 +16,6 @@ from meshproof.core.results import (
     Status,
     SuspectKind,
     check_of,
-    ranks_by_node,
 )
 from meshproof.core.text import some_of
 
@@ -29,7 +28,7 @@ class RunFailures:
     def __init__(self, results: Results) -> None:
         self._asked = results.coverage or coverage.presumed(results)
         self._in_company = len(results.nodes) > 1
-        self._ranks = ranks_by_node(results)
+        self._ranks = results.ranks_by_node()
         node_of = {rank.rank: rank.node for rank in results.ranks}
         self._own: dict[str | None, list[Case]] = defaultdict(list)
         self._shared: list[Case] = []

@@ -258,6 +258,9 @@ class Results:
         """Every case but those that stand for a fleet's nodes."""
         return [case for case in self.cases if case.kind is not CaseKind.NODE]
 
+    def ranks_by_node(self) -> dict[str, list[Rank]]:
+        return dict(grouped((rank.node, rank) for rank in self.ranks))
+
     def count(self, status: Status) -> int:
         return sum(case.status is status for case in self.cases)
 
@@ -265,10 +268,6 @@ class Results:
 def results_from(data: object) -> Results:
     """From the JSON data of this release or an earlier one. Raises ValueError."""
     return from_data(Results, legacy.upgrade_results(data) if isinstance(data, dict) else data)
-
-
-def ranks_by_node(results: Results) -> dict[str, list[Rank]]:
-    return dict(grouped((rank.node, rank) for rank in results.ranks))
 
 
 def family_of(case_id: str) -> str:

@@ -16,7 +16,6 @@ from meshproof.core.results import (
     NodeVerdict,
     Rank,
     Results,
-    ranks_by_node,
 )
 
 
@@ -24,7 +23,7 @@ def found_faulty(results: Results) -> Iterator[FaultyDevice]:
     """The devices that failed in this very run on evidence of their own."""
     own = [c for c in results.cases if c.is_of_devices or c.scope is Scope.HEALTH]
     culprits = {c.id: c.culprits for c in own if c.status.is_failure and not c.relayed}
-    ranks = ranks_by_node(results)
+    ranks = results.ranks_by_node()
     for node in results.nodes:
         if node.verdict is not NodeVerdict.FAILED or not previous.is_fresh(node, results):
             continue
@@ -41,7 +40,7 @@ def found_faulty(results: Results) -> Iterator[FaultyDevice]:
 
 def still_faulty(earlier: Results | None, results: Results) -> tuple[FaultyDevice, ...]:
     """The earlier ones that no node has passed with in this run, and this run's own."""
-    ranks, found = ranks_by_node(results), list(found_faulty(results))
+    ranks, found = results.ranks_by_node(), list(found_faulty(results))
     passed = [
         node
         for node in results.nodes
@@ -98,7 +97,7 @@ def without_removed(earlier: Results, seen: Mapping[str, Sequence[Rank]]) -> Res
     """Without the suspects that name a device which is gone, or they would blame its successor."""
     removed = {
         old.rank
-        for name, ranks in ranks_by_node(earlier).items()
+        for name, ranks in earlier.ranks_by_node().items()
         for old, new in zip(ranks, seen.get(name, ()), strict=False)
         if identity_of(old).is_other(identity_of(new))
     }
@@ -108,7 +107,7 @@ def without_removed(earlier: Results, seen: Mapping[str, Sequence[Rank]]) -> Res
 
 def with_other_parts(earlier: Results, seen: Mapping[str, Sequence[Rank]]) -> dict[str, str]:
     """The nodes whose pass was not for the devices that they are seen to have, and why."""
-    before, found = ranks_by_node(earlier), {}
+    before, found = earlier.ranks_by_node(), {}
     for name in previous.proven(earlier) & seen.keys():
         old = list(filter(None, map(identity_of, before.get(name, ()))))
         for new in filter(None, map(identity_of, seen[name] if old else ())):

@@ -29,7 +29,6 @@ from meshproof.core.results import (
     SuspectKind,
     Verdict,
     check_of,
-    ranks_by_node,
 )
 from meshproof.core.text import counted, one_line, some_of
 from meshproof.core.votes import Tally
@@ -134,7 +133,7 @@ class GroupRun:
 
     @cached_property
     def ranks(self) -> dict[str, list[Rank]]:
-        return ranks_by_node(self.results)
+        return self.results.ranks_by_node()
 
     @cached_property
     def names(self) -> DeviceNames:

@@ -15,7 +15,6 @@ from meshproof.core.results import (
     Status,
     Sweep,
     check_of,
-    ranks_by_node,
 )
 from meshproof.core.text import counted, name_ranks, one_line, some_of
 
@@ -36,13 +35,13 @@ class FleetRanks:
         own: dict[str, list[Rank]] = {}
         settled: set[str] = set()  # later metrics must not hide those that a node failed with
         for run in runs:
-            for name, ranks in ranks_by_node(run.results).items():
+            for name, ranks in run.ranks.items():
                 if name not in settled:
                     earlier = dict(enumerate(own.get(name, ())))
                     own[name] = [_over(earlier.get(n), rank) for n, rank in enumerate(ranks)]
                     own[name] += list(earlier.values())[len(ranks) :]
             settled.update(run.failed_nodes.keys() & own.keys())
-        own = (ranks_by_node(previous) if previous else {}) | own
+        own = (previous.ranks_by_node() if previous else {}) | own
         self.ranks: list[Rank] = []
         self.of_node: dict[str, range] = {}
         for name in names:
@@ -54,7 +53,7 @@ class FleetRanks:
         """From the numbers of one run's ranks to the fleet's."""
         return {
             rank.rank: number
-            for name, ranks in ranks_by_node(results).items()
+            for name, ranks in results.ranks_by_node().items()
             for rank, number in zip(ranks, self.of_node.get(name, ()), strict=False)
         }
 
@@ -138,7 +137,7 @@ def _gravity(case: Case) -> tuple[int, float]:
 
 def _detail(run: GroupRun, case: Case) -> str:
     """A message speaks of ranks by the numbers that they had in their own world."""
-    by_node, culprits = ranks_by_node(run.results), set(case.culprits)
+    by_node, culprits = run.ranks, set(case.culprits)
     names = sorted(by_node, key=lambda name: culprits.isdisjoint(r.rank for r in by_node[name]))
     places = (f"{name} had {name_ranks(r.rank for r in by_node[name])}" for name in names)
     legend = one_line(f"In {run.run}, {some_of(places, 4) or 'no rank came up'}.")

@@ -17,7 +17,6 @@ from meshproof.core.results import (
     Rank,
     Results,
     Suspect,
-    ranks_by_node,
     results_from,
 )
 from meshproof.core.serialization import to_data
@@ -77,7 +76,7 @@ def outdated(earlier: Results | None, asked: Coverage | None, retest: bool) -> d
     """The nodes whose pass does not stand, each with the reason."""
     if not earlier or not asked:  # the first release's logs do not say what was asked
         return {}
-    ranks, found = ranks_by_node(earlier), {}
+    ranks, found = earlier.ranks_by_node(), {}
     for node in earlier.nodes:
         if node.verdict is NodeVerdict.QUALIFIED:
             own = ranks.get(node.name, ())

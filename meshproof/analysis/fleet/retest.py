@@ -8,7 +8,7 @@ from meshproof.analysis.fleet import clearing, previous, speeds
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.open_failures import RunFailures, is_waived
 from meshproof.core.coverage import Coverage, OpenFailure
-from meshproof.core.results import NodeVerdict, Results, SuspectKind, ranks_by_node
+from meshproof.core.results import NodeVerdict, Results, SuspectKind
 
 
 class RetestRequirements:
@@ -21,7 +21,7 @@ class RetestRequirements:
     ) -> None:
         self._asked, self._evidence, self._departed = asked, evidence, departed
         self._failures_in = functools.cache(lambda run: RunFailures(run.results))
-        nodes, ranks = previous.known(earlier), ranks_by_node(earlier) if earlier else {}
+        nodes, ranks = previous.known(earlier), earlier.ranks_by_node() if earlier else {}
         bad = {name for name, node in nodes.items() if node.verdict.is_bad}
         self._baseline = speeds.SpeedBaseline(
             rank for name, own in ranks.items() if name not in bad for rank in own

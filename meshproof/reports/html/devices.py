@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from meshproof.analysis.findings import Finding, Level
 from meshproof.core.host_lists import without_domain
 from meshproof.core.measurements import METRICS, Metric
-from meshproof.core.results import Node, Rank, Results, ranks_by_node
+from meshproof.core.results import Node, Rank, Results
 from meshproof.reports import phrases
 
 _IDENTITY = ("device_name", "pci_address")  # beyond what its name has
@@ -31,7 +31,7 @@ class Spread:
 class Fleet:
     def __init__(self, results: Results, found: Sequence[Finding]) -> None:
         self._ranks = {rank.rank: rank for rank in results.ranks}
-        self.on_node = defaultdict(list, ranks_by_node(results))
+        self.on_node = defaultdict(list, results.ranks_by_node())
         self.dense = len(results.nodes) > _MOST_LARGE_TILES
         self.remarks = _remarks(results, found)
         self.named = {rank for each in found if each.level is Level.FAULT for rank in each.ranks}

@@ -8,7 +8,7 @@ from meshproof.analysis.device_identity import Identity, identity_of
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import findings_of
 from meshproof.analysis.fleet import previous
-from meshproof.core.results import Results, Suspect, ranks_by_node
+from meshproof.core.results import Results, Suspect
 from meshproof.store.history.database import Database, dumped, inserted, loaded
 
 
@@ -28,7 +28,7 @@ def add(database: Database, run: int, results: Results) -> None:
 
 def suspects(database: Database, standing: Results) -> Iterator[Suspect]:
     """Those behind the bad nodes' verdicts, unless a device that they name has been taken out."""
-    ranks = ranks_by_node(standing)
+    ranks = standing.ranks_by_node()
     bad = {(n.name, n.run, n.tested) for n in standing.nodes if n.verdict.is_bad}
     for run in sorted({each[1:] for each in bad}):
         for text, places in database.execute(

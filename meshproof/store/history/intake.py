@@ -7,7 +7,7 @@ from datetime import datetime
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.open_failures import checks_run
 from meshproof.core import legacy
-from meshproof.core.results import Node, NodeVerdict, Results, ranks_by_node
+from meshproof.core.results import Node, NodeVerdict, Results
 from meshproof.core.times import stamp, unix_time
 from meshproof.store.history import failures, figures, findings, nodes
 from meshproof.store.history.database import Database, dumped, found, inserted, loaded
@@ -40,7 +40,7 @@ def add(database: Database, results: Results, ended: datetime | None) -> bool:
     outcome = {"verdict": results.verdict.value, "reason": results.reason}
     ran = {"checks": dumped(sorted(checks_run(results))), "worlds": dumped(worlds)}
     run = inserted(database, "runs", **key, **outcome, **ran)
-    ranks, devices = ranks_by_node(results), Devices(database)
+    ranks, devices = results.ranks_by_node(), Devices(database)
     end = _end(results, ended)
     now = end if ended else _UNKNOWN
     nodes.add(database, run, results, ranks, devices, now)

@@ -49,11 +49,9 @@ class Earlier:
 
 def _load_previous(path: Path) -> Results:
     earlier = loading.named_by("--previous", path)
-    if earlier.selftest:
-        raise UsageError(f"--previous {path} is a selftest's, which says nothing of the nodes.")
+    if why := previous.why_no_evidence(earlier):
+        raise UsageError(f"--previous {path} {why}. Leave it out.")
     nodes = tuple(node for node in earlier.nodes if not node.unnamed)
-    if not nodes:
-        raise UsageError(f"--previous {path} names no node. Leave it out.")
     return previous.completed(replace(earlier, nodes=nodes))
 
 

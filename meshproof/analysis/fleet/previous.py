@@ -41,6 +41,13 @@ def unpack(text: str) -> Results | None:
         raise UsageError(f"the earlier results in this log cannot be read: {error}") from None
 
 
+def why_no_evidence(results: Results) -> str:
+    """Why `--previous` and the history cannot take these results. Empty if they can."""
+    if results.selftest:
+        return "is a selftest's, which says nothing of the nodes"
+    return "names no node" if all(node.unnamed for node in results.nodes) else ""
+
+
 def completed(earlier: Results) -> Results:
     """The first release kept no open failures, so they are worked out from its cases."""
     failures, listed = RunFailures(earlier), any(node.must_pass for node in earlier.nodes)

@@ -17,10 +17,8 @@ _UNKNOWN = "9999"  # as the present time, it makes no verdict one from the futur
 
 
 def why_not_kept(results: Results) -> str:
-    if results.selftest:
-        return "is a selftest's, which says nothing of the nodes"
-    if all(node.unnamed for node in results.nodes):
-        return "names no node"
+    if why := previous.why_no_evidence(results):
+        return why
     is_dated = results.started and stamp(unix_time(results.started)) == results.started
     return "" if is_dated else "does not say when it started, as in 2026-12-25T08:00:00+00:00"
 

@@ -9,14 +9,7 @@ from pathlib import PurePosixPath
 from meshproof.analysis import coverage, waivers
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.records import Scope, Waiver
-from meshproof.core.results import (
-    Case,
-    CaseKind,
-    Results,
-    Status,
-    SuspectKind,
-    check_of,
-)
+from meshproof.core.results import Case, CaseKind, Results, Status, SuspectKind, check_of
 from meshproof.core.text import some_of
 
 _MAY_MOVE_ON = re.compile("(torch|nccl|driver|runtime|python|backend|device_name|nic|provider)=")

@@ -13,13 +13,7 @@ from meshproof.analysis.findings import Finding, Level, findings_of
 from meshproof.analysis.live import LiveCases
 from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.rerun_command import rerun_command
-from meshproof.core.records import (
-    CaseBegun,
-    Entry,
-    NodeSetup,
-    Plan,
-    RunStarted,
-)
+from meshproof.core.records import CaseBegun, Entry, NodeSetup, Plan, RunStarted
 from meshproof.core.results import Case, Node, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import counted, one_line, printable
 from meshproof.reports import comparison, phrases

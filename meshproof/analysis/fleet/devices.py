@@ -9,14 +9,7 @@ from meshproof.analysis.fleet.clearing import is_excused
 from meshproof.core.coverage import OpenFailure
 from meshproof.core.measurements import MATMUL, MEMORY
 from meshproof.core.records import Scope
-from meshproof.core.results import (
-    EarlierVerdict,
-    FaultyDevice,
-    Node,
-    NodeVerdict,
-    Rank,
-    Results,
-)
+from meshproof.core.results import EarlierVerdict, FaultyDevice, Node, NodeVerdict, Rank, Results
 
 
 def found_faulty(results: Results) -> Iterator[FaultyDevice]:

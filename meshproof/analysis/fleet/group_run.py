@@ -22,14 +22,7 @@ from meshproof.core.records import (
     Scope,
     StartFailed,
 )
-from meshproof.core.results import (
-    NodeVerdict,
-    Rank,
-    Results,
-    SuspectKind,
-    Verdict,
-    check_of,
-)
+from meshproof.core.results import NodeVerdict, Rank, Results, SuspectKind, Verdict, check_of
 from meshproof.core.text import counted, one_line, some_of
 from meshproof.core.votes import Tally
 

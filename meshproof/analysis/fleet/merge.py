@@ -7,15 +7,7 @@ from dataclasses import replace
 from meshproof.analysis.fleet.group_run import GroupRun, Symptom
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.measurements import Curve
-from meshproof.core.results import (
-    Case,
-    Cause,
-    Rank,
-    Results,
-    Status,
-    Sweep,
-    check_of,
-)
+from meshproof.core.results import Case, Cause, Rank, Results, Status, Sweep, check_of
 from meshproof.core.text import counted, name_ranks, one_line, some_of
 
 # Of a case's statuses in several runs, the first of these is the fleet's.

@@ -1,28 +1,27 @@
 """Turns one run's records into its results."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timezone
 
 from meshproof.analysis import expectation_cases, health, metrics, votes, waivers
-from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.blame_from_drivers import Reported
-from meshproof.analysis.cases import judge_repeats
-from meshproof.analysis.history_update import with_history
+from meshproof.analysis.cases import failure_count, judge_repeats
 from meshproof.analysis.incidents import Incident, incidents
 from meshproof.analysis.incomplete import problems
+from meshproof.analysis.last_records import with_last_records
 from meshproof.analysis.node_coverage import with_coverage
 from meshproof.analysis.record_set import RecordSet
 from meshproof.analysis.selftest import as_selftest
 from meshproof.analysis.suspects import Diagnosis
+from meshproof.core import times
+from meshproof.core.grouping import grouped
 from meshproof.core.measurements import SHARED_DEVICE
 from meshproof.core.records import (
     RUNNER,
     AbortReason,
     CaseBegun,
     CaseEnded,
-    Comparison,
     End,
     NodePlaced,
     NodeSetup,
@@ -47,16 +46,14 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
     if runner_end and runner_end.told_to_stop:
         found = [incident for incident in found if not incident.removed]
     run_problems = problems(record_set, found)
-    parts: dict[str, list[CaseEnded]] = defaultdict(list)
-    for _, part in record_set.every(CaseEnded):
-        parts[part.case].append(part)
+    parts = grouped((part.case, part) for _, part in record_set.every(CaseEnded))
     ranks = metrics.with_readings(_ranks(record_set, names, tally), record_set)
     cases = health.with_unusable(
         _cases(record_set, parts, found, run_problems[0] if run_problems else "", tally), record_set
     )
     cases += expectation_cases.of_run(record_set, ranks)
     launched = record_set.first(RunStarted, RUNNER)
-    granted, today = (launched.waivers, _timestamp(launched.started)[:10]) if launched else ((), "")
+    granted, today = (launched.waivers, times.day(launched.started)) if launched else ((), "")
     cases = [waivers.waive(case, granted, today) for case in cases]
     diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node, Reported(record_set, ranks))
     cases = diagnosis.cases
@@ -101,8 +98,7 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
     if results.selftest:
         return as_selftest(results)
     results = with_coverage(results, launched.coverage if launched else None, of_setup)
-    compared = record_set.first(Comparison, RUNNER)
-    return with_history(with_comparison(results, compared) if compared else results, record_set)
+    return with_last_records(results, record_set)
 
 
 def _with_stored_digests(record_set: RecordSet) -> Tally:
@@ -166,10 +162,9 @@ def _verdict(cases: Sequence[Case], run_problems: Sequence[str]) -> tuple[Verdic
     counts = Counter(case.status for case in cases)
     total = counted(len(cases), "case")
     if failed := [case for case in cases if case.status.is_failure]:
-        unrun = f", {counts[Status.NOT_RUN]} not run" if counts[Status.NOT_RUN] else ""
         where = f" [on {some_of(failed[0].faulty_nodes)}]" * bool(failed[0].faulty_nodes)
         first = f"{'first, ' if len(failed) > 1 else ''}{failed[0].id}: {failed[0].message}{where}"
-        return Verdict.FAIL, one_line(f"{len(failed)} of {total} failed{unrun}; {first}")
+        return Verdict.FAIL, one_line(f"{failure_count(cases)}; {first}")
     if run_problems:
         return Verdict.INCOMPLETE, run_problems[0]
     if counts[Status.NOT_RUN]:
@@ -232,7 +227,7 @@ def _with_origin(results: Results, record_set: RecordSet) -> Results:
     if started:
         results = replace(
             results,
-            started=_timestamp(started.started),
+            started=times.stamp(started.started),
             image=started.image,
             profile=started.profile,
             seed=started.seed,
@@ -242,16 +237,9 @@ def _with_origin(results: Results, record_set: RecordSet) -> Results:
     if launched:
         results = replace(
             results,
-            started=_timestamp(launched.started),
+            started=times.stamp(launched.started),
             launcher=launched.launcher,
             command=launched.command,
             versions={**results.versions, "runner": launched.runner},
         )
     return results
-
-
-def _timestamp(seconds: float) -> str:
-    try:
-        return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="seconds")
-    except (OverflowError, OSError, ValueError):
-        return ""

@@ -1,8 +1,7 @@
 """One case's status, from every node's record of it."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from meshproof.analysis.audits import with_audit
@@ -10,13 +9,13 @@ from meshproof.analysis.blame_ranks import blame, describe
 from meshproof.analysis.health import with_findings
 from meshproof.analysis.metrics import slowness
 from meshproof.analysis.votes import with_votes
-from meshproof.core.module_errors import combined
-from meshproof.core.records import CaseEnded, ErrorStats, InjectedFault, Outcome, RankStatus
+from meshproof.core.grouping import grouped
+from meshproof.core.records import CaseEnded, ErrorStats, Outcome, RankStatus
 from meshproof.core.results import Case, Status
-from meshproof.core.text import name_ranks, one_line, printable
+from meshproof.core.sums import combined
+from meshproof.core.text import counted, name_ranks, one_line, printable
 from meshproof.core.votes import Tally
 
-_FINISHED = (RankStatus.PASSED, RankStatus.SKIPPED, RankStatus.KNOWN)
 _MOST_NOTES = 8
 
 
@@ -27,8 +26,7 @@ def judge(
     if not parts:
         return Case(case_id, Status.NOT_RUN)
     outcomes = [outcome for part in parts for outcome in part.outcomes]
-    of_nodes = [part.tally for part in parts if part.tally]
-    stats = sum(of_nodes[1:], of_nodes[0]) if of_nodes else None
+    stats = combined(part.tally for part in parts)
     notes = dict.fromkeys(one_line(note) for part in parts for note in part.notes)
     case = Case(
         case_id,
@@ -37,8 +35,8 @@ def judge(
         error=stats.error if stats and stats.compared else None,
         bound=stats.bound if stats and stats.compared else None,
         notes=tuple(notes)[:_MOST_NOTES],
-        modules=combined(*(part.measures.modules for part in parts if part.measures)),
-        injected=combined_injection(part.injected for part in parts),
+        modules=combined(part.measures.modules for part in parts if part.measures),
+        injected=combined(part.injected for part in parts),
     )
     cut = next((part.cut for part in parts if part.cut), None)
     advancing = any(part.advancing for part in parts)
@@ -63,19 +61,12 @@ def judge(
     return with_findings(case, parts)
 
 
-def combined_injection(parts: Iterable[InjectedFault | None]) -> InjectedFault | None:
-    """A fault has triggered if it did so in any of the parts."""
-    if not (every := list(filter(None, parts))):
-        return None
-    due, triggered = any(each.due for each in every), any(each.triggered for each in every)
-    return replace(every[0], due=due, triggered=triggered)
-
-
 def _without_fault(
     outcomes: Sequence[Outcome], stats: ErrorStats | None, world_size: int
 ) -> tuple[Status, str]:
     endings = {rank: outcome.ending for outcome in outcomes for rank in outcome.ranks}
-    if silent := [rank for rank in range(world_size) if endings.get(rank) not in _FINISHED]:
+    finished = {rank for rank, ending in endings.items() if ending.went_well}
+    if silent := set(range(world_size)) - finished:
         return Status.NOT_RUN, f"no result from {name_ranks(silent)}"
     messages = {outcome.ending: outcome.message for outcome in reversed(outcomes)}
     if RankStatus.KNOWN in messages:
@@ -99,9 +90,7 @@ def judge_repeats(
     case_id: str, parts: Sequence[CaseEnded], world_size: int, votes: Tally | None = None
 ) -> Case:
     """One bad repeat fails the case, and it has passed only if every repeat has."""
-    repeats = defaultdict(list)
-    for part in parts:
-        repeats[part.repeat].append(part)
+    repeats = grouped((part.repeat, part) for part in parts)
     first = judge(case_id, repeats.get(0, ()), world_size, votes)
     if first.status.is_failure:
         return first
@@ -120,3 +109,9 @@ def judge_repeats(
                     message = f"repeat {part.repeat + 1}, seed {part.seed}: {outcome.message}"
                     return replace(first, status=status, message=one_line(message), seed=part.seed)
     return first
+
+
+def failure_count(cases: Sequence[Case]) -> str:
+    failed = sum(case.status.is_failure for case in cases)
+    unrun = sum(case.status is Status.NOT_RUN for case in cases)
+    return f"{failed} of {counted(len(cases), 'case')} failed" + f", {unrun} not run" * bool(unrun)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from meshproof.analysis import coverage
-from meshproof.analysis.open_failures import RunFailures, ranks_by_node, waiver_caveat
+from meshproof.analysis.open_failures import RunFailures, waiver_caveat
 from meshproof.core.coverage import Coverage
 from meshproof.core.results import Node, NodeVerdict, Results
 
@@ -16,7 +16,7 @@ def with_coverage(
 ) -> Results:
     """Only the runner knows what was `asked`, so without its log a pass covers nothing later."""
     results = replace(results, coverage=asked)
-    failures, ranks = RunFailures(results), ranks_by_node(results)
+    failures, ranks = RunFailures(results), results.ranks_by_node()
 
     def covered(node: Node) -> Node:
         if node.verdict is NodeVerdict.UNTESTED:

@@ -9,10 +9,9 @@ from pathlib import PurePosixPath
 from meshproof.analysis import coverage, waivers
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.records import Scope, Waiver
-from meshproof.core.results import Case, CaseKind, Rank, Results, Status, SuspectKind, check_of
+from meshproof.core.results import Case, CaseKind, Results, Status, SuspectKind, check_of
 from meshproof.core.text import some_of
 
-_OF_ONE_NODE = (Scope.DEVICE, Scope.HEALTH)
 _MAY_MOVE_ON = re.compile("(torch|nccl|driver|runtime|python|backend|device_name|nic|provider)=")
 
 
@@ -22,7 +21,7 @@ class RunFailures:
     def __init__(self, results: Results) -> None:
         self._asked = results.coverage or coverage.presumed(results)
         self._in_company = len(results.nodes) > 1
-        self._ranks = ranks_by_node(results)
+        self._ranks = results.ranks_by_node()
         node_of = {rank.rank: rank.node for rank in results.ranks}
         self._own: dict[str | None, list[Case]] = defaultdict(list)
         self._shared: list[Case] = []
@@ -72,7 +71,7 @@ class RunFailures:
         asked, ranks = self._asked, self._ranks.get(name, ())
         checks = [case for case in cases if case.kind is CaseKind.CHECK]
         families = {PurePosixPath(case.family).name for case in checks}
-        communicates = not cases or any(case.scope not in _OF_ONE_NODE for case in checks)
+        communicates = not cases or any(not case.scope.is_of_one_node for case in checks)
         compared = any(case.slow or case.disputed or case.reproducers for case in checks)
         needs = Coverage(
             variables=asked.variables if communicates else None,
@@ -108,7 +107,7 @@ def name_of_check(case: Case) -> str:
     """Only the cases of devices and of health have the same parameters in a world of any size."""
     if case.kind is CaseKind.EXPECTATION:
         return re.split("[<=>]", case.id)[0]
-    return case.id if case.scope in _OF_ONE_NODE else check_of(case.id)
+    return case.id if case.scope.is_of_one_node else check_of(case.id)
 
 
 def checks_run(results: Results) -> frozenset[str]:
@@ -126,10 +125,3 @@ def waiver_caveat(failures: Iterable[OpenFailure]) -> str:
     """Of a qualified node, whose open failures are all waived."""
     cases = dict.fromkeys(case for failure in failures for case in failure.cases)
     return f"passed only with a waiver for {some_of(cases, 2)}" if cases else ""
-
-
-def ranks_by_node(results: Results) -> dict[str, list[Rank]]:
-    found = defaultdict(list)
-    for rank in results.ranks:
-        found[rank.node].append(rank)
-    return dict(found)

@@ -10,7 +10,7 @@ WRITER is a node's rank, or `runner`. Each writer numbers its records from 0 and
 import json
 import re
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from meshproof.core import legacy
@@ -23,6 +23,7 @@ from meshproof.core.votes import Voters
 PROTOCOL = 1
 RUNNER = -1  # the writer of the runner's own records
 
+FAILED_FAST = "--fail-fast stopped the run at the first failure"  # by the nodes, or the runner
 _MARKER = re.compile(r"@mp(\d{1,4}) ")
 _LINE = re.compile(r"(\S+) (\d{1,9}|runner) (\d{1,12}) (\w+) (\{.*\}) ([0-9a-f]{8})")
 
@@ -38,6 +39,19 @@ class RankStatus(str, Enum):
     CRASHED = "crashed"
     UNFINISHED = "unfinished"
 
+    @property
+    def went_well(self) -> bool:
+        return self in (RankStatus.PASSED, RankStatus.SKIPPED, RankStatus.KNOWN)
+
+    @property
+    def broke_off(self) -> bool:
+        return self in (RankStatus.CRASHED, RankStatus.RAISED)
+
+    @property
+    def is_reported_fault(self) -> bool:
+        """The rank lived to tell of it."""
+        return self in (RankStatus.FAILED, RankStatus.RAISED)
+
 
 class Scope(str, Enum):
     """What a check tests, which decides what its failure says of a node."""
@@ -46,6 +60,11 @@ class Scope(str, Enum):
     DEVICE = "device"  # one device, with no communication
     LINK = "link"
     TRAINING = "training"  # or anything else that many parts have a share in
+
+    @property
+    def is_of_one_node(self) -> bool:
+        """Such a case needs no peer, and has the same id in a world of any size."""
+        return self in (Scope.DEVICE, Scope.HEALTH)
 
 
 class AbortReason(str, Enum):
@@ -197,6 +216,10 @@ class InjectedFault:
     triggered: bool = False  # it changed something on some rank
     rank: int | None = None  # the only culprit that it may have, if it lies in one device
     operation: str = ""  # that the failure must name
+
+    def __add__(self, other: "InjectedFault") -> "InjectedFault":
+        due, triggered = self.due or other.due, self.triggered or other.triggered
+        return replace(self, due=due, triggered=triggered)
 
 
 class AuditResult(str, Enum):

@@ -6,6 +6,7 @@ from enum import Enum
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.drift import Drift
+from meshproof.core.grouping import grouped
 from meshproof.core.measurements import Curve
 from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.observations import Observation
@@ -62,6 +63,14 @@ class NodeVerdict(str, Enum):
     SUSPECT = "suspect"
     UNTESTED = "untested"
 
+    @property
+    def is_bad(self) -> bool:
+        return self in (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
+
+    @property
+    def gravity(self) -> int:
+        return (self.QUALIFIED, self.UNTESTED, self.SUSPECT, self.FAILED).index(self)
+
 
 @dataclass(frozen=True)
 class Rank:
@@ -73,6 +82,14 @@ class Rank:
     figures: dict[str, float] = field(default_factory=dict)  # by the names in measurements.METRICS
     accelerators: int = 0  # that its machine has, used or not
     digests: dict[str, str] = field(default_factory=dict)  # of the votes that it passed, by key
+
+    @property
+    def device_kind(self) -> str:
+        return self.device.partition(":")[0]
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device_kind == "cpu"
 
 
 @dataclass(frozen=True)
@@ -240,6 +257,9 @@ class Results:
     def check_cases(self) -> list[Case]:
         """Every case but those that stand for a fleet's nodes."""
         return [case for case in self.cases if case.kind is not CaseKind.NODE]
+
+    def ranks_by_node(self) -> dict[str, list[Rank]]:
+        return dict(grouped((rank.node, rank) for rank in self.ranks))
 
     def count(self, status: Status) -> int:
         return sum(case.status is status for case in self.cases)

@@ -38,7 +38,7 @@ class Earlier:
             _require_same_device(self.results, world)
         elif self.results:
             nodes = tuple(node for node in self.results.nodes if node.name in members)
-            bad = {node.name for node in self.results.nodes if previous.is_bad(node)}
+            bad = {node.name for node in self.results.nodes if node.verdict.is_bad}
             ranks = (r for r in self.results.ranks if r.node in members or r.node not in bad)
             self.results = replace(self.results, nodes=nodes, ranks=tuple(ranks))
 
@@ -48,15 +48,10 @@ class Earlier:
 
 
 def _load_previous(path: Path) -> Results:
-    try:
-        earlier = loading.read([str(path)])
-    except UsageError as error:
-        raise UsageError(f"--previous: {error}") from None
-    if earlier.selftest:
-        raise UsageError(f"--previous {path} is a selftest's, which says nothing of the nodes.")
+    earlier = loading.named_by("--previous", path)
+    if why := previous.why_no_evidence(earlier):
+        raise UsageError(f"--previous {path} {why}. Leave it out.")
     nodes = tuple(node for node in earlier.nodes if not node.unnamed)
-    if not nodes:
-        raise UsageError(f"--previous {path} names no node. Leave it out.")
     return previous.completed(replace(earlier, nodes=nodes))
 
 
@@ -64,7 +59,7 @@ def _require_same_device(earlier: Results | None, world: WorldSettings) -> None:
     """Or nodes would be signed off whose accelerators are untouched, or were found bad."""
     if not earlier or not earlier.ranks:
         return
-    on_cpus = all(rank.device.startswith("cpu") for rank in earlier.ranks)
+    on_cpus = all(rank.on_cpu for rank in earlier.ranks)
     if not on_cpus and world.device == "cpu":
         raise UsageError("--previous tested accelerators, and this run would not. Leave it out.")
     if on_cpus and world.device != "cpu":

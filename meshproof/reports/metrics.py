@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from meshproof.analysis.device_names import DeviceNames, serial_of
+from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import Level, findings_of
-from meshproof.analysis.last_test import last_tested, unix_time
+from meshproof.analysis.last_test import last_tested
+from meshproof.core.device_marks import mark_of
 from meshproof.core.measurements import METRICS
 from meshproof.core.results import GATE, NodeVerdict, Results, Status, Verdict
 from meshproof.core.text import printable, shorten
+from meshproof.core.times import unix_time
 from meshproof.store.report_file import Report
 
 if TYPE_CHECKING:
@@ -45,9 +47,6 @@ _HELP = {
     _DRIFT: "The share of a figure that the device has lost over time, beyond its peers' loss.",
     **{_FIGURES[name]: f"The {metric.title}." for name, metric in METRICS.items()},
 }
-_GRAVEST_LAST = (
-    *(NodeVerdict.QUALIFIED, NodeVerdict.UNTESTED, NodeVerdict.SUSPECT, NodeVerdict.FAILED),
-)
 _LONGEST_LABEL = 253  # as a host's name
 
 
@@ -106,7 +105,7 @@ def node_groups(results: Results) -> list[Group]:
     named = [node for node in results.nodes if not node.unnamed and not results.selftest]
     groups: dict[str, Group] = {}
     # Nodes of one name are one machine, and it has the gravest of their verdicts.
-    for node in sorted(named, key=lambda node: _GRAVEST_LAST.index(node.verdict)):
+    for node in sorted(named, key=lambda node: node.verdict.gravity):
         group = Group({"node": label(node.name)}, node.verdict.value, last_tested(node, results))
         for verdict in NodeVerdict:
             group.add(NODE_VERDICT, verdict is node.verdict, verdict=verdict.value)
@@ -124,7 +123,7 @@ def _add_devices(groups: dict[str, Group], results: Results) -> None:
     for rank in results.ranks:
         if not (group := groups.get(label(rank.node))):
             continue
-        device = {"device": names.number(rank.rank), "serial": serial_of(rank)}
+        device = {"device": names.number(rank.rank), "serial": mark_of(rank.facts)}
         devices[rank.node, names.local_ranks[rank.rank]] = device
         if rank.rank in blamed:
             group.add(_BLAMED, 1, **device)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meshproof.analysis.aggregate import aggregate
-from meshproof.analysis.compare import compare
 from meshproof.analysis.fleet import previous
 from meshproof.config.settings import OutputSettings, Settings
 from meshproof.core.errors import LaunchError, UsageError
@@ -68,8 +67,7 @@ class _Run:
         try:
             self._baseline = load_baseline(settings.cases.baseline)
         except UsageError:
-            with self._folder.held():
-                self._folder.clear(unless_it_holds=[settings.cases.baseline])
+            self._folder.clear_alone([settings.cases.baseline])
             raise
         path = settings.output.history
         self._history = _prepared(path) if path else None
@@ -119,15 +117,10 @@ class _Run:
             if self._goes_on:
                 how = self._next("attach")
                 end = replace(end, problem=f"{end.problem}. To finish the run: {how}")
-            if old := self._baseline:
-                self._recorder.add_digests_of(old)
+            self._recorder.add_digests_of(self._baseline)
             # A run that goes on is kept by the `attach` that finishes it.
-            history, bands = None if self._goes_on else self._history, self._settings.cases.band
-            self._recorder.finish(
-                end,
-                (lambda new: compare(old, aggregate(new), bands)) if old else None,
-                (lambda new: history.keep(aggregate(new))) if history else None,
-            )
+            history = None if self._goes_on else self._history
+            self._recorder.finish(end, aggregate, self._baseline, history)
             results = aggregate(self._recorder.record_set)
             self._folder.write(results)
         finally:
@@ -143,9 +136,7 @@ class _Run:
         passed = {node.name for node in results.nodes if node.verdict is NodeVerdict.QUALIFIED}
         with contextlib.suppress(UsageError):  # the results have said so
             nodes = previous.known(history.earlier() if passed else None).values()
-            if bad := [
-                node.name for node in nodes if node.name in passed and previous.is_bad(node)
-            ]:
+            if bad := [node.name for node in nodes if node.name in passed and node.verdict.is_bad]:
                 how = shlex.join(["meshproof", "history", bad[0], f"--history={history.path}"])
                 self._terminal.warn(
                     f"this test does not clear an earlier failure of {some_of(bad)}. See: {how}"

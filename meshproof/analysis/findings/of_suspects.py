@@ -9,6 +9,7 @@ from meshproof.analysis.findings import problems, steps
 from meshproof.analysis.findings.finding import Finding, Level
 from meshproof.analysis.rerun_command import own_checks
 from meshproof.core.expectations import NIC
+from meshproof.core.grouping import grouped
 from meshproof.core.observations import FailureMode, Observation, gravest
 from meshproof.core.results import NodeVerdict, Results, Suspect, SuspectKind
 from meshproof.core.text import some_of
@@ -42,9 +43,7 @@ class _Parts:
                 by_part[_part_of(each)].append(each)
         parts = sorted(map(_gravest, by_part.values()), key=lambda each: each.seen.order)
         wrong = sum(each.seen.mode is FailureMode.WRONG_RESULT for each in parts)
-        alike: dict[Hashable, list[_Sighting]] = defaultdict(list)
-        for each in parts:
-            alike[self._likeness(each)].append(each)
+        alike = grouped((self._likeness(each), each) for each in parts)
         every_device = wrong == len(self._results.ranks)
         return [self._dated(self._finding(each, every_device)) for each in alike.values()]
 
@@ -110,7 +109,7 @@ class _Parts:
             return steps.OWN_CHECK
         if ranks:
             first = self._names.ranks[ranks[0]]
-            if seen.mode in _OF_ITS_WORK and first.device != "cpu" and self._names.are_all(ranks):
+            if seen.mode in _OF_ITS_WORK and not first.on_cpu and self._names.are_all(ranks):
                 return steps.MEND_THE_HOST
             return steps.for_fault(seen, noun_of(first), len(ranks))
         if suspect.kind is SuspectKind.NIC and seen.mode is not FailureMode.HEALTH:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from meshproof.analysis import coverage, waivers
 from meshproof.analysis.aggregate import aggregate, hardware_caveats
-from meshproof.analysis.baseline import with_comparison
 from meshproof.analysis.fleet import devices, idle, merge, previous, quarantine
 from meshproof.analysis.fleet.evidence import FleetEvidence
 from meshproof.analysis.fleet.group_run import GroupRun, brief
@@ -15,13 +14,13 @@ from meshproof.analysis.fleet.retest import RetestRequirements
 from meshproof.analysis.fleet.suspects import suspects
 from meshproof.analysis.fleet.verdicts import NodeClassifier
 from meshproof.analysis.fleet.votes import with_fleet_vote
-from meshproof.analysis.history_update import with_history
+from meshproof.analysis.last_records import with_last_records
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage
+from meshproof.core.grouping import grouped
 from meshproof.core.records import (
     RUNNER,
-    Comparison,
     End,
     GroupFinished,
     NodesDiscovered,
@@ -132,8 +131,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
         repeats=min((each.repeats for each in longest), default=0),
     )
     results = replace(results, faulty_devices=devices.still_faulty(earlier, results))
-    compared = record_set.first(Comparison, RUNNER)
-    return with_history(with_comparison(results, compared) if compared else results, record_set)
+    return with_last_records(results, record_set)
 
 
 def in_sequence(runs: Iterable[GroupRun]) -> list[GroupRun]:
@@ -200,7 +198,7 @@ def _is_qualified(node: Node) -> bool:
 
 def _with_failures(node: Node, retest: RetestRequirements) -> Node:
     failures = retest.after(node.name)
-    checks = (check for each in failures for check in each.checks if previous.is_bad(node))
+    checks = (check for each in failures for check in each.checks if node.verdict.is_bad)
     return replace(node, open_failures=failures, must_pass=tuple(dict.fromkeys(checks)))
 
 
@@ -227,7 +225,7 @@ def _case_of(node: Node) -> Case:
         _STATUSES[node.verdict],
         "" if qualified else f"{node.verdict.value}: {node.why}",
     )
-    if node.deferred and not previous.is_bad(node):
+    if node.deferred and not node.verdict.is_bad:
         stands = f"not tested ({idle.WORDS[node.deferred]}); it had qualified on {node.tested[:10]}"
         status, message = Status.SKIPPED, message or stands
     return Case(
@@ -246,7 +244,7 @@ def _verdict(
     cut_short: str,
     of_idle: bool,
 ) -> tuple[Verdict, str]:
-    due = [node for node in nodes if previous.is_bad(node) or not node.deferred]
+    due = [node for node in nodes if node.verdict.is_bad or not node.deferred]
     names = {each: [node.name for node in due if node.verdict is each] for each in NodeVerdict}
     parts = [f"{len(names.pop(NodeVerdict.QUALIFIED))} of {counted(len(nodes), 'node')} qualified"]
     if of_idle:
@@ -285,18 +283,14 @@ def _by_reason(untested: Sequence[Node], cut_short: str) -> str:
 
 
 def _of_nodes(nodes: Sequence[Node]) -> Iterator[str]:
-    by_caveat = defaultdict(list)
-    for node in nodes:
-        if node.caveat:
-            by_caveat[node.caveat].append(node.name)
+    by_caveat = grouped((node.caveat, node.name) for node in nodes if node.caveat)
     for caveat, names in list(by_caveat.items())[:_MOST_CAVEATS]:
         yield f"{some_of(names, 3)} {caveat}"
 
 
 def _of_departures(names: Sequence[str], earlier: Results | None) -> Iterator[str]:
-    known, by_verdict = previous.known(earlier), defaultdict(list)
-    for name in filter(known.__contains__, names):
-        by_verdict[known[name].verdict.value].append(name)
+    known = previous.known(earlier)
+    by_verdict = grouped((known[name].verdict.value, name) for name in names if name in known)
     for verdict, alike in by_verdict.items():
         yield f"{some_of(alike, 4)} ({verdict}) left the fleet since --previous"
 

@@ -8,7 +8,7 @@ from meshproof.analysis import coverage, health, metrics
 from meshproof.analysis.aggregate import aggregate, setup_caveats
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.incidents import MOST_LINKS, incidents
-from meshproof.analysis.open_failures import checks_run, ranks_by_node
+from meshproof.analysis.open_failures import checks_run
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.coverage import Coverage
 from meshproof.core.records import (
@@ -22,14 +22,7 @@ from meshproof.core.records import (
     Scope,
     StartFailed,
 )
-from meshproof.core.results import (
-    NodeVerdict,
-    Rank,
-    Results,
-    SuspectKind,
-    Verdict,
-    check_of,
-)
+from meshproof.core.results import NodeVerdict, Rank, Results, SuspectKind, Verdict, check_of
 from meshproof.core.text import counted, one_line, some_of
 from meshproof.core.votes import Tally
 
@@ -133,7 +126,7 @@ class GroupRun:
 
     @cached_property
     def ranks(self) -> dict[str, list[Rank]]:
-        return ranks_by_node(self.results)
+        return self.results.ranks_by_node()
 
     @cached_property
     def names(self) -> DeviceNames:

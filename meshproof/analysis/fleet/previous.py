@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from meshproof.analysis import coverage
 from meshproof.analysis.fleet.merge import FleetRanks, renumbered
-from meshproof.analysis.open_failures import RunFailures, is_waived, ranks_by_node
+from meshproof.analysis.open_failures import RunFailures, is_waived
 from meshproof.core.coverage import Coverage
 from meshproof.core.errors import UsageError
 from meshproof.core.results import (
@@ -21,8 +21,6 @@ from meshproof.core.results import (
 )
 from meshproof.core.serialization import to_data
 from meshproof.core.text import counted, some_of
-
-BAD = (NodeVerdict.FAILED, NodeVerdict.SUSPECT)
 
 _MOST_REMEMBERED = 20
 _MOST_RUNS_NAMED = 3
@@ -43,6 +41,13 @@ def unpack(text: str) -> Results | None:
         raise UsageError(f"the earlier results in this log cannot be read: {error}") from None
 
 
+def why_no_evidence(results: Results) -> str:
+    """Why `--previous` and the history cannot take these results. Empty if they can."""
+    if results.selftest:
+        return "is a selftest's, which says nothing of the nodes"
+    return "names no node" if all(node.unnamed for node in results.nodes) else ""
+
+
 def completed(earlier: Results) -> Results:
     """The first release kept no open failures, so they are worked out from its cases."""
     failures, listed = RunFailures(earlier), any(node.must_pass for node in earlier.nodes)
@@ -56,7 +61,7 @@ def completed(earlier: Results) -> Results:
             found = failures.with_links(node.name)
         else:
             found = [failures.of(node.name)]
-        if listed and is_bad(node):
+        if listed and node.verdict.is_bad:
             found = [replace(each, checks=node.must_pass, cases=()) for each in found]
         return replace(node, run=earlier.run, open_failures=tuple(found))
 
@@ -78,7 +83,7 @@ def outdated(earlier: Results | None, asked: Coverage | None, retest: bool) -> d
     """The nodes whose pass does not stand, each with the reason."""
     if not earlier or not asked:  # the first release's logs do not say what was asked
         return {}
-    ranks, found = ranks_by_node(earlier), {}
+    ranks, found = earlier.ranks_by_node(), {}
     for node in earlier.nodes:
         if node.verdict is NodeVerdict.QUALIFIED:
             own = ranks.get(node.name, ())
@@ -168,7 +173,7 @@ def merged(
         skipped = old.deferred and old.verdict is NodeVerdict.UNTESTED
         history = old.history if skipped else remembered(old.history, last)
         new = judged.get(name)
-        if new and new.verdict is NodeVerdict.UNTESTED and is_bad(old):
+        if new and new.verdict is NodeVerdict.UNTESTED and old.verdict.is_bad:
             found = old.carried_from or last
             again = "not cleared" if name in passed else "not tested again"
             why = f"{found.run}: " * bool(found.run) + f"{found.why}; {again}: {new.why}"
@@ -195,10 +200,6 @@ def remembered(
     return (*history, *later)[-_MOST_REMEMBERED:]
 
 
-def is_bad(node: Node) -> bool:
-    return node.verdict in BAD
-
-
 def is_fresh(node: Node, results: Results) -> bool:
     """Whether this very run gave the verdict."""
     return (node.run, node.tested) == (results.run, results.started)
@@ -210,7 +211,10 @@ def suspects(
     """The earlier suspects that name a bad node with no newer result."""
     if not earlier:
         return
-    numbers, bad = ranks.renumbering(earlier), {node.name for node in carried if is_bad(node)}
+    numbers, bad = (
+        ranks.renumbering(earlier),
+        {node.name for node in carried if node.verdict.is_bad},
+    )
     for suspect in earlier.suspects:
         if bad.intersection(suspect.nodes):
             yield replace(suspect, ranks=renumbered(suspect.ranks, numbers))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from meshproof.analysis.fleet import clearing, previous, speeds
 from meshproof.analysis.fleet.evidence import FleetEvidence
-from meshproof.analysis.open_failures import RunFailures, is_waived, ranks_by_node
+from meshproof.analysis.open_failures import RunFailures, is_waived
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.results import NodeVerdict, Results, SuspectKind
 
@@ -21,8 +21,8 @@ class RetestRequirements:
     ) -> None:
         self._asked, self._evidence, self._departed = asked, evidence, departed
         self._failures_in = functools.cache(lambda run: RunFailures(run.results))
-        nodes, ranks = previous.known(earlier), ranks_by_node(earlier) if earlier else {}
-        bad = {name for name, node in nodes.items() if previous.is_bad(node)}
+        nodes, ranks = previous.known(earlier), earlier.ranks_by_node() if earlier else {}
+        bad = {name for name, node in nodes.items() if node.verdict.is_bad}
         self._baseline = speeds.SpeedBaseline(
             rank for name, own in ranks.items() if name not in bad for rank in own
         )

@@ -12,14 +12,16 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from meshproof.core.grouping import grouped
 from meshproof.core.measurements import HOST, MATMUL, MEMORY, PAIR, PEER
+from meshproof.core.stragglers import scatter
 
 # The other metrics are those of a whole node or world.
 OF_THE_DEVICE, OF_ITS_SLOT = (MATMUL, MEMORY), (HOST, PEER, PAIR)
 WINDOW = 5  # readings, at the start and at the end
 LEAST_LOSS = 0.05
 
-_OF_PEERS_SCATTER = 5 * 1.4826  # five standard deviations, in median absolute deviations
+_OF_PEERS_SCATTER = 5  # standard deviations
 _OF_OWN_SCATTER = 3.0  # in median steps from one reading to the next
 _ENOUGH_NODES = 3  # to be peers by themselves
 _NEAR = 3 * 86400
@@ -54,9 +56,7 @@ class Series(NamedTuple):
 
 def peers_of(levels: Sequence[Level]) -> list[Mapping[str, float]]:
     """For each of these like runs. One of a node or two borrows the peers of the days around it."""
-    by_day = defaultdict(list)
-    for level in levels:
-        by_day[level.time // _NEAR].append(level)
+    by_day = grouped((level.time // _NEAR, level) for level in levels)
 
     def pooled(level: Level) -> Mapping[str, float]:
         around = (each for step in (-1, 0, 1) for each in by_day[level.time // _NEAR + step])
@@ -84,9 +84,9 @@ def drifting(every: Iterable[Series]) -> Iterator[tuple[Series, float]]:
         before, now = ends(_shares(series))
         alike[series.work, series.metric].append((series, 1 - now / before))
     for found in alike.values():
-        usual = statistics.median_low(loss for _, loss in found)
-        scatter = statistics.median_low(abs(loss - usual) for _, loss in found)
-        least = max(LEAST_LOSS, usual + _OF_PEERS_SCATTER * scatter)
+        losses = [loss for _, loss in found]
+        usual = statistics.median_low(losses)
+        least = max(LEAST_LOSS, usual + _OF_PEERS_SCATTER * scatter(losses, usual))
         yield from (each for each in found if each[1] > least and _is_no_noise(*each))
 
 

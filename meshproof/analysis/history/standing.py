@@ -1,12 +1,12 @@
 """What holds for each node now, from its latest verdict and the failures that are still open."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from meshproof.analysis.device_identity import identity_of
 from meshproof.analysis.fleet import devices, previous
 from meshproof.core.coverage import OpenFailure
+from meshproof.core.grouping import grouped
 from meshproof.core.results import (
     SCHEMA,
     EarlierVerdict,
@@ -37,9 +37,7 @@ def standing(
     latest: Sequence[Latest], failures: Iterable[NodeFailure], faulty: Iterable[FaultyDevice]
 ) -> Results:
     """In the form of the results that --previous names."""
-    against = defaultdict(list)
-    for each in failures:
-        against[each.node].append(each)
+    against = grouped((each.node, each) for each in failures)
     moved = _moved(latest)
     lost = {
         name: f"since its pass, the device with {identity_of(rank)} has left it"
@@ -78,10 +76,10 @@ def _node(node: Node, against: Sequence[NodeFailure], lost: Mapping[str, str]) -
         open_failures=tuple(dict.fromkeys(each.failure for each in against)),
         history=(*(each for each in node.history if each not in others), *others),
     )
-    if previous.is_bad(node):
+    if node.verdict.is_bad:
         return node
-    if bad := [each for each in found if each.verdict in previous.BAD]:
-        gravest = max(bad, key=lambda each: (each.verdict is NodeVerdict.FAILED, each.tested))
+    if bad := [each for each in found if each.verdict.is_bad]:
+        gravest = max(bad, key=lambda each: (each.verdict.gravity, each.tested))
         return previous.overruled(node, gravest)
     doubts = [each.why for each in found if each.verdict is NodeVerdict.UNTESTED]
     doubts += [lost[node.name]] if node.name in lost else []

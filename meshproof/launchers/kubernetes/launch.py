@@ -9,11 +9,11 @@ from http import HTTPStatus
 
 from meshproof.core.errors import LaunchError
 from meshproof.launchers.command import follow_up
-from meshproof.launchers.event_queue import EventQueue
-from meshproof.launchers.events import Created, Event, Progress, RunProblem
+from meshproof.launchers.event_queue import EventQueue, ThreadedLaunch
+from meshproof.launchers.events import Created, Progress, RunProblem
 from meshproof.launchers.interface import Outage
 from meshproof.launchers.kubernetes import attempts, kinds, node_listing, preflight, runs
-from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster, unless_refused
 from meshproof.launchers.kubernetes.flavors import ResourceGroup
 from meshproof.launchers.kubernetes.nodes import Node
 from meshproof.launchers.kubernetes.options import ClusterSettings
@@ -39,7 +39,7 @@ class Shared:
     flavors: tuple[ResourceGroup, ...] | None = None  # of the queue
 
 
-class KubernetesLaunch:
+class KubernetesLaunch(ThreadedLaunch):
     def __init__(
         self,
         settings: ClusterSettings,
@@ -64,12 +64,6 @@ class KubernetesLaunch:
         self._submission = secrets.token_hex(16)
         self._may_exist = False
         self._tracker: Tracker | None = None
-
-    def start(self) -> None:
-        self._event_queue.fill_from(self._work)
-
-    def poll(self, seconds: float) -> list[Event]:
-        return self._event_queue.take(seconds)
 
     def _work(self) -> None:
         if self._request:
@@ -152,14 +146,11 @@ class KubernetesLaunch:
         return created
 
     def _own(self, resource: Resource, patience: float) -> Manifest | None:
-        try:
+        with unless_refused():
             found = self._cluster.find(resource, self._run, patience)
-        except ApiError as error:
-            if isinstance(error, Outage):
-                raise
-            return None
-        mark = dig(found or {}, "metadata", "annotations", SUBMISSION)
-        return found if mark == self._submission else None
+            if dig(found or {}, "metadata", "annotations", SUBMISSION) == self._submission:
+                return found
+        return None
 
     def stop(self) -> None:
         deadline = time.monotonic() + _STOP_SECONDS

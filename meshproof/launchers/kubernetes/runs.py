@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import time
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from meshproof.core.text import some_of
 from meshproof.launchers.container import ANY_RUN, RUN_LABEL, labels
 from meshproof.launchers.interface import Leftover
 from meshproof.launchers.kubernetes import workload
-from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster
+from meshproof.launchers.kubernetes.cluster import PATIENCE, ApiError, Cluster, if_allowed
 from meshproof.launchers.kubernetes.kinds import KINDS, Options
 from meshproof.launchers.kubernetes.options import LAUNCHER_NAME, ClusterSettings, KubernetesOptions
 from meshproof.launchers.kubernetes.pod import CHECKS_VOLUME, container_of
@@ -88,12 +87,7 @@ class Submitted:
         names = [variable.partition("=")[0] for variable in known.get("env", [])]
         known["env"] = [f"{name}={values.get(name, '')}" for name in names]
         known |= {"kind": self.kind, "nodes": kind.nodes(self.workload)}
-        # These files were on the machine that submitted the run, and need not be on this one.
-        checks = tuple(known.pop("checks", ()))
-        if "baseline" in known and not os.access(known["baseline"], os.R_OK):
-            del known["baseline"]
-        given = {name: getattr(each, name) for each in own.sections.values() for name in each.given}
-        return _TABLE.load(known | given | _ON).updated(checks=checks)
+        return _TABLE.load_under(own, known)
 
 
 def submitted(cluster: Cluster, run: str | None = None) -> list[Submitted]:
@@ -130,12 +124,9 @@ def leftovers(options: KubernetesOptions, run: str | None) -> list[Leftover]:
     # Before the workloads, since they are made after theirs. Those with an owner go with it.
     unowned: list[tuple[Resource, Manifest]] = []
     for resource in COMPANIONS.values():
-        try:
+        with if_allowed():  # not every run needs that right
             items = _own(cluster, resource, None, PATIENCE)
             unowned += [(resource, each) for each in items if not _owners(each)]
-        except ApiError as error:
-            if error.status != HTTPStatus.FORBIDDEN:  # not every run needs that right
-                raise
     workloads, unsure = _submitted(cluster, None)
     found = [
         Leftover(each.name, each.is_under_way, partial(remove, cluster, each, _REMOVAL_SECONDS))
@@ -147,7 +138,7 @@ def leftovers(options: KubernetesOptions, run: str | None) -> list[Leftover]:
         for resource, item in unowned
         if (name := item["metadata"]["name"]) not in names
     ]
-    wanted = f"{re.escape(run)}|{job_names.runs_of(run)}" if run else ".*"
+    wanted = job_names.with_its_jobs(run) if run else ".*"
     return [each for each in found if re.fullmatch(wanted, each.run)]
 
 

@@ -1,14 +1,14 @@
 """The nodes and their devices, and how the devices' metrics are spread."""
 
-import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from meshproof.analysis.findings import Finding, Level
+from meshproof.core.host_lists import without_domain
 from meshproof.core.measurements import METRICS, Metric
-from meshproof.core.results import Node, NodeVerdict, Rank, Results
+from meshproof.core.results import Node, Rank, Results
 from meshproof.reports import phrases
 
 _IDENTITY = ("device_name", "pci_address")  # beyond what its name has
@@ -31,9 +31,7 @@ class Spread:
 class Fleet:
     def __init__(self, results: Results, found: Sequence[Finding]) -> None:
         self._ranks = {rank.rank: rank for rank in results.ranks}
-        self.on_node: dict[str, list[Rank]] = defaultdict(list)
-        for rank in results.ranks:
-            self.on_node[rank.node].append(rank)
+        self.on_node = defaultdict(list, results.ranks_by_node())
         self.dense = len(results.nodes) > _MOST_LARGE_TILES
         self.remarks = _remarks(results, found)
         self.named = {rank for each in found if each.level is Level.FAULT for rank in each.ranks}
@@ -49,7 +47,7 @@ class Fleet:
         name = node.name
         if not self.dense or len(name) <= _LONGEST_LABEL:
             return name
-        own = re.sub(r"\.[a-zA-Z].*", "", name) or name
+        own = without_domain(name) or name
         return own if len(own) <= _LONGEST_LABEL else "…" + own[1 - _LONGEST_LABEL :]
 
     def described(self, finding: Finding) -> list[dict[str, str]]:
@@ -69,9 +67,7 @@ def _remarks(results: Results, found: Sequence[Finding]) -> list[tuple[Node, lis
 
 
 def _has_remarks(node: Node) -> bool:
-    troubled = any(
-        past.verdict in (NodeVerdict.FAILED, NodeVerdict.SUSPECT) for past in node.history
-    )
+    troubled = any(past.verdict.is_bad for past in node.history)
     return troubled or bool(node.caveat or node.warnings)
 
 

@@ -8,13 +8,12 @@ from meshproof.analysis.device_identity import Identity, identity_of
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import findings_of
 from meshproof.analysis.fleet import previous
-from meshproof.analysis.open_failures import ranks_by_node
 from meshproof.core.results import Results, Suspect
 from meshproof.store.history.database import Database, dumped, inserted, loaded
 
 
 def add(database: Database, run: int, results: Results) -> None:
-    bad = {n.name for n in results.nodes if previous.is_bad(n) and previous.is_fresh(n, results)}
+    bad = {n.name for n in results.nodes if n.verdict.is_bad and previous.is_fresh(n, results)}
     if not bad:
         return
     for finding in findings_of(results):
@@ -29,8 +28,8 @@ def add(database: Database, run: int, results: Results) -> None:
 
 def suspects(database: Database, standing: Results) -> Iterator[Suspect]:
     """Those behind the bad nodes' verdicts, unless a device that they name has been taken out."""
-    ranks = ranks_by_node(standing)
-    bad = {(n.name, n.run, n.tested) for n in standing.nodes if previous.is_bad(n)}
+    ranks = standing.ranks_by_node()
+    bad = {(n.name, n.run, n.tested) for n in standing.nodes if n.verdict.is_bad}
     for run in sorted({each[1:] for each in bad}):
         for text, places in database.execute(
             "SELECT suspect, places FROM suspects JOIN runs ON runs.id = run"

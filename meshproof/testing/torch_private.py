@@ -244,6 +244,14 @@ def step_in_backward(model: nn.Module, make: Callable[[list[nn.Parameter]], obje
     _apply_optimizer_in_backward(factory, model.parameters(), {}, register_hook=False)
 
 
+def greet_only_other_ranks(stage: Any) -> None:
+    """torch 2.11 has a pipeline's stage greet a neighbour on its own rank, which gloo refuses."""
+    greetings = stage._get_init_p2p_neighbors_ops
+    stage._get_init_p2p_neighbors_ops = lambda: [
+        each for each in greetings() if each.peer != dist.get_rank()
+    ]
+
+
 def recomputed(module: nn.Module, **options: Any) -> nn.Module:
     """The module under non-reentrant activation checkpointing. torch 2.1 and later."""
     return checkpoint_wrapper(module, **options)

@@ -11,6 +11,7 @@ from torch.distributed.pipelining.schedules import (
     ScheduleZBVZeroBubble,
 )
 
+from meshproof.testing import devices, torch_private
 from meshproof.testing.training.mesh import Mesh2D
 from meshproof.testing.training.parity import Step, Training
 
@@ -68,6 +69,8 @@ class Pipeline:
             stages.append(
                 PipelineStage(module, index, self.stages, self._device, group=self._group, **like)
             )
+            torch_private.greet_only_other_ranks(stages[-1])
+        devices.meet(self._group, self._device)  # NCCL needs all ranks in a group's first call
         given = stages if len(stages) > 1 else stages[0]
 
         def loss(output: Tensor, targets: Tensor) -> Tensor:

@@ -221,7 +221,7 @@ def finish(result: Any) -> None:
     """Wait for the collective that gave this result."""
     if isinstance(result, Tensor):
         torch.ops._c10d_functional.wait_tensor(result)
-    elif (work := dist.Work.unbox(result[-1])) is not None:
+    elif (work := dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)) is not None:
         work.wait()
 
 

@@ -15,6 +15,7 @@ def ran(tmp_path_factory):
         ("wrong_plan", "software", "so the plan is at fault"),
         ("wrong_kernel_everywhere", "software", "aten.gelu_backward (float32) is off by"),
         ("changed_in_a_collective", "collective", "an all-reduce among ranks 0-1 gave 1 of"),
+        ("changed_in_an_all_to_all", "collective", "what was sent from rank 0 to rank 1"),
         ("once", None, "it passed when run again"),
     ],
 )

@@ -9,7 +9,10 @@ from torch.distributed.fsdp import fully_shard
 from meshproof.node.faults.injection import Injection
 from meshproof.node.faults.kernels import KernelFault, scaled
 from meshproof.testing import torch_dispatch
+from meshproof.testing.training import layouts
+from meshproof.testing.training.experts import split_experts
 from meshproof.testing.training.mlp import split_mlp
+from meshproof.testing.training.wrapping import average_gradients
 
 GROSS = KernelFault("aten.gelu_backward", scaled(2, slice(None, None, 3)), torch.float32)
 runs = itertools.count()
@@ -46,6 +49,25 @@ def test_changed_in_a_collective(train, world):
 
     with torch_dispatch.beneath_kernel("c10d.allreduce_", world.device, all_reduce):
         train()
+
+
+@pytest.mark.layouts(of=layouts.experts)
+def test_changed_in_an_all_to_all(mesh, parity, models, world):
+    def all_to_all(call, real):
+        torch_dispatch.finish(result := real())
+        if world.rank == 1 and torch_dispatch.in_backward():
+            call.named("output")[:1] *= 2
+        return result
+
+    task = models.moe(ep=4)
+    model = task.build(mesh.device)
+    experts = {p for each in split_experts(model, mesh.both["ep", "tp"]) for p in each.parameters()}
+    with torch_dispatch.beneath_kernel("c10d.alltoall_base_", world.device, all_to_all):
+        for step in parity.start(task, model).steps(1):
+            step.forward().backward()
+            dense = [each for each in model.parameters() if each not in experts]
+            average_gradients(dense, mesh.both["ep"])
+            step.update()
 
 
 def test_once(train, world):

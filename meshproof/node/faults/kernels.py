@@ -127,8 +127,8 @@ def _fault(number: int, name: str, effect: str, case: str, fault: KernelFault) -
     return Fault(name, f"on one rank, {effect}", inject, (f"sdc::{case}",), judged=judged)
 
 
-_F16, _BF16, _F32, _F64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
-_FORWARD, _BACKWARD, _UPDATE = Phase
+_F16, _BF16, _F64 = torch.float16, torch.bfloat16, torch.float64
+_BACKWARD, _UPDATE = Phase.BACKWARD, Phase.UPDATE
 _LANE, _FIRST, _TAIL = slice(5, None, 32), slice(1), slice(-3, None)
 _TRAINING, _SWEEP = "test_training [{}]".format, "test_operations [{}]".format
 _KINDS = {

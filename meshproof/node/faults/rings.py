@@ -15,17 +15,17 @@ from meshproof.node.faults.messages import (
     tp,
     unreduced,
 )
-from meshproof.testing.training.task import in_reference
+from meshproof.testing.training import context_parallel
 
 _ALONE, _SHARDED = "context::test_causal_attention", "context::test_with_fsdp2"
 
 
 def _not_causal(injection: Injection) -> None:
-    def attend(real: Any, *inputs: Tensor, is_causal: bool) -> Any:
+    def attend(_real: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         injection.triggered = True
-        return real(*inputs, is_causal=is_causal and in_reference())
+        return nn.functional.scaled_dot_product_attention(query, key, value)
 
-    injection.wrap(nn.functional, "scaled_dot_product_attention", attend)
+    injection.wrap(context_parallel, "causal_attention", attend)
 
 
 FAULTS = (
@@ -57,7 +57,7 @@ FAULTS = (
     ),
     Fault(
         "attention-sees-the-future",
-        "attention loses its causal mask",
+        "Ulysses' attention loses its causal mask",
         _not_causal,
         (f"{_ALONE} ulysses",),
     ),

@@ -1,5 +1,6 @@
 """What ranks measure of their devices and links, as it travels in a case's record."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -12,12 +13,20 @@ class Metric:
     title: str
     unit: str
     between_nodes: bool = False  # a world of one node does not measure it
+    of_world: bool = False  # all ranks have a part in it, and it changes with their number
+    lower_is_better: bool = False
+
+    def worst(self, values: Iterable[float]) -> float:
+        return max(values) if self.lower_is_better else min(values)
 
 
 MATMUL, MEMORY, HOST = "matmul_throughput", "memory_bandwidth", "host_bandwidth"
 PAIR, PEER = "pair_bandwidth", "peer_bandwidth"
 BUS, NODE_BUS = "bus_bandwidth", "node_bus_bandwidth"
 RDMA_RATE = "rdma_rate"
+COMPUTE, TOKENS, TRAINING = "compute_throughput", "tokens_per_second", "training_throughput"
+MATMUL_SHARE, STEP_SPREAD, SCALING = "matmul_share", "step_spread", "scaling_efficiency"
+TRAINING_LOAD = "training_load"  # a fact: the model and the mesh that were timed
 SHARED_DEVICE = "shared_device"  # a fact of ranks that take turns on one, whose speeds mean nothing
 
 # The metrics that each rank has, by the names that `--expect` and `results.json` use.
@@ -30,6 +39,12 @@ METRICS = {
     NODE_BUS: Metric("all-reduce bus bandwidth within the node", "GB/s"),
     BUS: Metric("all-reduce bus bandwidth across nodes", "GB/s", between_nodes=True),
     RDMA_RATE: Metric("rate of the node's active RDMA ports", "Gb/s", between_nodes=True),
+    COMPUTE: Metric("throughput in a layer's compute", "TFLOP/s"),
+    TOKENS: Metric("training speed", "tokens/s", of_world=True),
+    TRAINING: Metric("training throughput", "TFLOP/s", of_world=True),
+    MATMUL_SHARE: Metric("training's share of the matrix rate", "%", of_world=True),
+    STEP_SPREAD: Metric("spread of step times", "%", of_world=True, lower_is_better=True),
+    SCALING: Metric("scaling efficiency", "%", between_nodes=True, of_world=True),
 }
 
 
@@ -108,12 +123,22 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """The timed steps of training, as the first rank saw them."""
+
+    seconds: tuple[float, ...]
+    within_node: tuple[float, ...] = ()  # the seconds of the same work, in its node alone
+    losses: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
 class Measurements:
     readings: tuple[Reading, ...] = ()
     curve: Curve | None = None
     links: tuple[float, ...] = ()  # GB/s to each node, by its rank; 0 where none was measured
     caveats: tuple[str, ...] = ()  # what a pass of the case does not show
     modules: ModuleErrors | None = None
+    steps: Steps | None = None
 
     def __add__(self, other: "Measurements") -> "Measurements":
         """Of one node's ranks together. A link counts as its slowest rail."""
@@ -121,4 +146,5 @@ class Measurements:
         links = tuple(map(min, self.links, other.links)) or self.links or other.links
         caveats = tuple(dict.fromkeys(self.caveats + other.caveats))
         curve, modules = both or self.curve or other.curve, combined(self.modules, other.modules)
-        return Measurements(self.readings + other.readings, curve, links, caveats, modules)
+        readings, steps = self.readings + other.readings, self.steps or other.steps
+        return Measurements(readings, curve, links, caveats, modules, steps)

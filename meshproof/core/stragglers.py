@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 # A straggler is below this share of its peers' value. Ranks on a CPU share cores.
 ON_CPU, OF_DEVICES, OF_LINKS = 0.4, 0.75, 0.7
+OF_CPUS_OWN_TIME = 0.7  # where the time that other work had the core is left out
 OF_HOST_LINKS = 0.6  # memory on the far socket costs up to a third, and half the lanes a half
 ALWAYS_SLOW = 1 / 3  # of the typical value, however widely the peers scatter
 _DEVIATIONS = 3 * 1.4826  # three standard deviations, in median absolute deviations

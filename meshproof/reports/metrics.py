@@ -30,8 +30,12 @@ _BASE_UNITS = {
     "TFLOP/s": ("flops_per_second", 1e12),
     "GB/s": ("bytes_per_second", 1e9),
     "Gb/s": ("bytes_per_second", 1e9 / 8),
+    "tokens/s": ("", 1),  # its name says it
+    "%": ("ratio", 0.01),
 }
-_FIGURES = {n: f"meshproof_device_{n}_{_BASE_UNITS[m.unit][0]}" for n, m in METRICS.items()}
+_FIGURES = {
+    n: f"meshproof_device_{n}_{_BASE_UNITS[m.unit][0]}".rstrip("_") for n, m in METRICS.items()
+}
 # A Pushgateway complains of groups whose texts differ, so these should not be reworded.
 _HELP = {
     RUN_VERDICT: "1 for the verdict of the run.",
@@ -130,7 +134,7 @@ def _add_devices(groups: dict[str, Group], results: Results) -> None:
             group.add(_BLAMED, 1, **device)
         for name in METRICS.keys() & rank.figures.keys():
             value = rank.figures[name] * _BASE_UNITS[METRICS[name].unit][1]
-            group.add(_FIGURES[name], round(value, 0), **device)
+            group.add(_FIGURES[name], float(f"{value:.12g}"), **device)
     for drift in results.drifts:  # its alert must also last through a night when the node is busy
         if group := groups.get(label(drift.node)):
             unseen = {"device": str(drift.local_rank), "serial": drift.serial}

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib.util
 import os
 import platform
@@ -83,6 +84,15 @@ def training_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if computes_in(device, torch.bfloat16) else torch.float16
 
 
+def host_has_bfloat16_kernels() -> bool:
+    """Without them, a CPU's products in bfloat16 take ten to a hundred times as long."""
+    return bool(re.search("avx512|bf16", cpu_features()))
+
+
+def total_bytes(device: torch.device) -> int:
+    return int(torch.get_device_module(device).get_device_properties(device).total_memory)
+
+
 def free_bytes(device: torch.device) -> int:
     release(device)
     module = torch.get_device_module(device)
@@ -97,6 +107,22 @@ def free_bytes(device: torch.device) -> int:
 def release(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.empty_cache()
+
+
+def collect(device: torch.device) -> None:
+    """Release the memory of finished models too, which their hooks keep in cycles."""
+    if device.type != "cpu":
+        gc.collect()
+        release(device)
+
+
+def timing_event(device: torch.device) -> Any:
+    """One that notes when the work queued so far is done. None, if the device keeps no time."""
+    if device.type not in ("cuda", "xpu"):
+        return None
+    event = torch.get_device_module(device).Event(enable_timing=True)
+    event.record()
+    return event
 
 
 def synchronize(device: torch.device) -> None:

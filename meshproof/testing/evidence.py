@@ -8,7 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from meshproof.core import stragglers
-from meshproof.core.measurements import BadPaths, Curve, Finding, Measurements, Reading, Recurrence
+from meshproof.core.measurements import (
+    BadPaths,
+    Curve,
+    Finding,
+    Measurements,
+    Reading,
+    Recurrence,
+    Steps,
+)
 from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.records import ErrorStats, InjectedFault, Location
 from meshproof.core.votes import Ballot
@@ -53,9 +61,10 @@ class Evidence:
         self.findings: list[Finding] = []
         self.ballot: Ballot | None = None
         self.curve: Curve | None = None
+        self.steps: Steps | None = None
         self.modules: ModuleErrors | None = None
         self.links: tuple[float, ...] = ()
-        self._slow_below, self._if_slow = 0.0, ""
+        self._slow_below, self._if_slow, self._like = 0.0, "", ""
         self._position = 0
 
     def require(
@@ -106,21 +115,22 @@ class Evidence:
         else:
             self.note(str(finding))
 
-    def compare_speed(self, name: str, metric: float, slow_below: float, if_slow: str = "") -> None:
-        """It is later held against those of the same model."""
+    def compare_speed(
+        self, name: str, metric: float, slow_below: float, if_slow: str = "", like: str = ""
+    ) -> None:
+        """It is later held against those of the same model, and with the same `like`."""
         self.figures[name] = stragglers.rounded(metric)
-        self._slow_below, self._if_slow = slow_below, if_slow
+        self._slow_below, self._if_slow, self._like = slow_below, if_slow, like
 
     def measures(self, rank: int, model: str) -> Measurements | None:
         peers: dict[BadPaths, set[int]] = {}
         for bad in self.paths:
             peers.setdefault(replace(bad, peers=()), set()).update(bad.peers)
         paths = tuple(replace(bad, peers=tuple(sorted(each))) for bad, each in peers.items())
-        like = model if self._slow_below else ""
+        like = model + self._like if self._slow_below else ""
         judged = (self._slow_below, like, self._if_slow, tuple(self.findings))
         reading = Reading(rank, self.figures, self.facts, paths, *judged, self.ballot)
         readings = (reading,) if reading != Reading(rank) else ()
-        measured = Measurements(
-            readings, self.curve, self.links, tuple(dict.fromkeys(self.caveats)), self.modules
-        )
+        caveats = tuple(dict.fromkeys(self.caveats))
+        measured = Measurements(readings, self.curve, self.links, caveats, self.modules, self.steps)
         return measured if readings or self.curve or self.caveats or self.modules else None

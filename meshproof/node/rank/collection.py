@@ -34,6 +34,7 @@ _FIXTURES = (
     "meshproof.testing.training.fixtures",
     "meshproof.testing.hardware.fixtures",
     "meshproof.testing.sdc.fixtures",
+    "meshproof.testing.throughput.fixtures",
 )
 _DERIVED_FAMILIES = ("baseline", "expect", "nodes")  # families that no file may pass for
 # Added after the first release, so a user's file of that name keeps the ids that its cases had.

@@ -1,0 +1,1 @@
+"""How fast a Llama-style model trains, and which device holds it up."""

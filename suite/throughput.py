@@ -13,7 +13,6 @@ from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.hardware.verification import DeviceVerifier
 from meshproof.testing.throughput import compute, sizes
 from meshproof.testing.throughput.timing import Throughput, task_on
-from meshproof.testing.training.task import adamw
 from meshproof.testing.training.transformer import split_transformer
 from meshproof.testing.training.wrapping import shard_by_block
 
@@ -48,11 +47,11 @@ def test_compute(
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16], ids=["float32", "bfloat16"])
 def test_parity(mesh: Mesh2D, parity: Parity, seed: int, precision: torch.dtype) -> None:
     """The recipe that is timed trains a small model as one process does."""
-    task = task_on(mesh, sizes.divisible(sizes.SMALL, mesh.tp.size()), seed)
+    task = task_on(mesh, sizes.for_parity(mesh.tp.size()), seed)
     model = task.build(mesh.device)
     parallelize(model, mesh, precision)
 
-    training = parity.train(task, model, steps=0, optimizer=adamw, precision=precision)
+    training = parity.train(task, model, steps=0, precision=precision)
     for step in training.steps(2):
         with loss_parallel():
             step.forward().backward()

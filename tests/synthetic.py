@@ -30,6 +30,12 @@ TYPICAL_METRICS = {
     measurements.NODE_BUS: 470,
     measurements.BUS: 360,
     measurements.RDMA_RATE: 3200,
+    measurements.COMPUTE: 560,
+    measurements.TOKENS: 36_000,
+    measurements.TRAINING: 410,
+    measurements.MATMUL_SHARE: 60,
+    measurements.STEP_SPREAD: 1.5,
+    measurements.SCALING: 94,
 }
 FACTS = {"device_name": "Example 80GB", "torch": "2.13.0", "backend": "nccl", "driver": "580.65"}
 COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast")

@@ -89,6 +89,7 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
         suspects=tuple(diagnosis.suspects),
         nodes=nodes,
         curves=tuple(metrics.curves(record_set)),
+        steps=metrics.steps(record_set),
         sweeps=tuple(metrics.sweeps(record_set, names)),
         problems=tuple(run_problems),
         caveats=(*of_setup, *hardware_caveats(ranks, nodes), *of_waivers),

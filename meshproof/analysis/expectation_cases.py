@@ -18,7 +18,7 @@ def of_run(record_set: RecordSet, ranks: Sequence[Rank]) -> list[Case]:
     """Each by its worst repeat, which for an upper bound is the highest."""
     found = []
     for text in dict.fromkeys(t for _, each in record_set.every(NodeStarted) for t in each.expect):
-        worst = metrics.with_readings(ranks, record_set, max) if "<=" in text else ranks
+        worst = metrics.with_readings(ranks, record_set, max if "<=" in text else min)
         found += cases([text], worst)
     return found
 
@@ -45,8 +45,9 @@ def _judge(expectation: Expectation, ranks: Sequence[Rank]) -> Case:
         shared = expectation.name == BUS or (
             expectation.name == PAIR and len({r.node for r in ranks}) < 3
         )
-        named = () if shared or len(missed) == len(ranks) else tuple(missed)
-        return Case(name, Status.FAILED, message=message, culprits=named)
+        of_world = expectation.name in METRICS and METRICS[expectation.name].of_world
+        named = () if shared or of_world or len(missed) == len(ranks) else tuple(missed)
+        return Case(name, Status.FAILED, message=message, culprits=named, slow=of_world)
     if not ranks or len(values) < len(ranks):
         needs = "several nodes, and " if expectation.between_nodes else ""
         message = (

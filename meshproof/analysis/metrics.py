@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from meshproof.analysis.blame_ranks import Blame
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core import stragglers
-from meshproof.core.measurements import METRICS, Curve, Reading
+from meshproof.core.measurements import METRICS, Curve, Reading, Steps
 from meshproof.core.records import CaseEnded
 from meshproof.core.results import Rank, Status, Sweep
 from meshproof.core.text import name_ranks, one_line, some_of
@@ -57,7 +57,9 @@ def slow_ranks(parts: Sequence[CaseEnded]) -> dict[int, SlowRank]:
 
 
 def with_readings(
-    ranks: Sequence[Rank], record_set: RecordSet, worst: Callable[[float, float], float] = min
+    ranks: Sequence[Rank],
+    record_set: RecordSet,
+    worst: Callable[[float, float], float] | None = None,
 ) -> list[Rank]:
     """Of several repeats, the latest facts and the worst metrics."""
     facts: dict[int, dict[str, str]] = defaultdict(dict)
@@ -65,7 +67,9 @@ def with_readings(
     for reading in readings(part for _, part in record_set.every(CaseEnded)):
         facts[reading.rank] |= reading.facts
         own = values[reading.rank]
-        own |= {name: worst(now, own.get(name, now)) for name, now in reading.figures.items()}
+        for name, now in reading.figures.items():
+            higher_is_worse = name in METRICS and METRICS[name].lower_is_better
+            own[name] = (worst or (max if higher_is_worse else min))(now, own.get(name, now))
     return [replace(r, facts=r.facts | facts[r.rank], figures=values[r.rank]) for r in ranks]
 
 
@@ -78,6 +82,13 @@ def curves(record_set: RecordSet) -> list[Curve]:
             alike = key not in found or found[key].sizes == curve.sizes
             found[key] = found.get(key, curve) + curve if alike else found[key]
     return list(found.values())
+
+
+def steps(record_set: RecordSet) -> Steps | None:
+    """Of several repeats, the slowest, as for the metrics."""
+    every = (part.measures.steps for _, part in record_set.every(CaseEnded) if part.measures)
+    timed = (each for each in every if each and each.seconds)
+    return max(timed, key=lambda each: sum(each.seconds) / len(each.seconds), default=None)
 
 
 def sweeps(record_set: RecordSet, names: Sequence[str]) -> list[Sweep]:

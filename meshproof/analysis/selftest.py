@@ -65,7 +65,7 @@ def result_of(pair: Case, control: Case | None) -> InjectionResult:
 
 def _is_caught(pair: Case, fault: InjectedFault) -> bool:
     """A fault of one device must be pinned to its rank alone, and to its operation."""
-    named = pair.culprits, pair.location and pair.location.operation
+    named = pair.culprits, (pair.location and pair.location.operation) or ""
     pinned = fault.rank is None or named == ((fault.rank,), fault.operation)
     return pair.status is Status.FAILED and pinned
 

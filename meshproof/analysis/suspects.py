@@ -113,6 +113,8 @@ class Diagnosis:
                 self._own_failures.update(case.culprits)
                 if not case.slow:
                     self._corrupt = dict.fromkeys(case.culprits, case.id) | self._corrupt
+        if any(case.slow for case in own):  # a straggler holds up the whole world's training
+            self._open = {name: case for name, case in self._open.items() if not case.slow}
 
     def _take_disputes(self) -> None:
         """One side of a tied vote is wrong, and so explains what else went wrong."""

@@ -16,8 +16,8 @@ class Metric:
     of_world: bool = False  # all ranks have a part in it, and it changes with their number
     lower_is_better: bool = False
 
-    def worst(self, values: Iterable[float]) -> float:
-        return max(values) if self.lower_is_better else min(values)
+    def worst_first(self, values: Iterable[float]) -> list[float]:
+        return sorted(values, reverse=self.lower_is_better)
 
 
 MATMUL, MEMORY, HOST = "matmul_throughput", "memory_bandwidth", "host_bandwidth"
@@ -46,6 +46,7 @@ METRICS = {
     STEP_SPREAD: Metric("spread of step times", "%", of_world=True, lower_is_better=True),
     SCALING: Metric("scaling efficiency", "%", between_nodes=True, of_world=True),
 }
+OF_WORLD = tuple(name for name, metric in METRICS.items() if metric.of_world)
 
 
 class Defect(str, Enum):

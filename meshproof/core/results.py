@@ -6,7 +6,7 @@ from enum import Enum
 from meshproof.core import legacy
 from meshproof.core.coverage import Coverage, OpenFailure
 from meshproof.core.drift import Drift
-from meshproof.core.measurements import Curve
+from meshproof.core.measurements import Curve, Steps
 from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.observations import Observation
 from meshproof.core.records import Comparison, Deferral, InjectedFault, Location, Scope, Waiver
@@ -227,6 +227,7 @@ class Results:
     faulty_devices: tuple[FaultyDevice, ...] = ()  # of `qualify`, with those of earlier runs
     drifts: tuple[Drift, ...] = ()  # with --history; the greatest loss first
     left: tuple[str, ...] = ()  # the nodes of the earlier results that the cluster no longer has
+    steps: Steps | None = None  # of the family `throughput`
 
     @property
     def exit_code(self) -> int:

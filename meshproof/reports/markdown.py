@@ -89,7 +89,7 @@ def _comparison(results: Results) -> str:
 def _speeds(results: Results) -> Iterable[Sequence[str]]:
     for name, metric in METRICS.items():
         if values := [rank.figures[name] for rank in results.ranks if name in rank.figures]:
-            amounts = map(units.amount, (min(values), statistics.median(values)))
+            amounts = map(units.amount, (metric.worst_first(values)[0], statistics.median(values)))
             yield metric.title, *amounts, metric.unit
 
 

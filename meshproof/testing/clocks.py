@@ -16,7 +16,9 @@ _SCHEDULER = Path("/proc/thread-self/schedstat")
 class Stopwatch:
     """It starts when it is made. A GPU keeps its time itself, so the host may run ahead."""
 
-    def __init__(self, device: torch.device, clock: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(
+        self, device: torch.device, clock: Callable[[], float] = time.perf_counter
+    ) -> None:
         self._device, self._clock = device, clock
         self._marks: list[Any] = []
         self.lap()

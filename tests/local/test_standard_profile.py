@@ -62,6 +62,7 @@ def test_only_the_listed_torch_faults_are_known_and_they_blame_nobody(ran):
 def test_each_comparison_records_its_error_well_within_its_bound(ran):
     for name, case in ran.cases.items():
         exact = ("extension", "masks", "fabric::", "test_copies", "test_memory", "[float64]")
+        exact += ("test_tokens",)
         if case["status"] == "passed" and not any(part in name for part in (*exact, "sdc::")):
             assert 0 < case["error"] < case["bound"] / 4, name
 
@@ -90,6 +91,6 @@ def test_core_marks_the_2d_set(ran, tmp_path):
 
 def test_smoke_has_a_case_or_two_of_each_family(ran, tmp_path):
     families = Counter(case.partition("::")[0] for case in listed(tmp_path, "--profile=smoke"))
-    assert set(families) == {case.partition("::")[0] for case in ran.cases}
+    assert set(families) == {case.partition("::")[0] for case in ran.cases} - {"throughput"}
     assert max(families.values()) <= 2
     assert "compile" not in families

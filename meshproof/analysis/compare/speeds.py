@@ -1,11 +1,22 @@
 """Each throughput and bandwidth in both runs, and those that moved beyond noise."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from meshproof.analysis import environment, units
-from meshproof.core.measurements import BUS, MATMUL, MEMORY, METRICS, NODE_BUS, RDMA_RATE
+from meshproof.core.measurements import (
+    BUS,
+    COMPUTE,
+    MATMUL,
+    MEMORY,
+    METRICS,
+    NODE_BUS,
+    OF_WORLD,
+    RDMA_RATE,
+    STEP_SPREAD,
+    TRAINING_LOAD,
+)
 from meshproof.core.records import Change, ComparedFigure
 from meshproof.core.results import Results
 from meshproof.core.text import counted
@@ -15,18 +26,23 @@ SPEED = "speed"
 # The shares by which a figure may fall.
 _ON_ONE_DEVICE, _BETWEEN_DEVICES = 0.1, 0.2
 _ON_CPUS, _NOISE_ON_CPUS = 0.98, 0.75  # whose cores other ranks and other work share
+_FEW_POINTS = 5  # a small percentage may double by chance
 
 
 def figures(
     old: Results, new: Results, bands: Mapping[str, float], alike: bool
 ) -> list[ComparedFigure]:
     """All that either run has. Unless the runs are `alike`, none is judged."""
-    usual = {n: _ON_ONE_DEVICE if n in (MATMUL, MEMORY) else _BETWEEN_DEVICES for n in METRICS}
+    usual = dict.fromkeys(METRICS, _BETWEEN_DEVICES)
+    usual |= dict.fromkeys((MATMUL, MEMORY, COMPUTE), _ON_ONE_DEVICE)
     if environment.device_kinds(new) == "cpu":
         usual |= {name: _ON_CPUS for name in METRICS if name != RDMA_RATE}
+        del usual[STEP_SPREAD]
     held = {**usual, **bands} if alike else {}
     if _span(old) != _span(new):
         held.pop(BUS, None)
+    if _load(old) != _load(new):
+        held = {name: band for name, band in held.items() if name not in OF_WORLD}
     return [*_metrics(old, new, held if _work(old) == _work(new) else {}), *_peaks(old, new, held)]
 
 
@@ -34,7 +50,8 @@ def changes(old: Results, new: Results, compared: Iterable[ComparedFigure]) -> I
     for each in compared:
         if each.band is not None and each.old is not None and each.new is not None:
             low, high = sorted((each.old, each.new))
-            if each.regression or low < (1 - min(each.band, _NOISE_ON_CPUS)) * high:
+            moved = low < (1 - min(each.band, _NOISE_ON_CPUS)) * high
+            if each.regression or (moved and (each.unit != "%" or high - low > _FEW_POINTS)):
                 was, now = (f"{units.amount(value)} {each.unit}" for value in (each.old, each.new))
                 yield Change(SPEED, each.subject, was, now, each.regression)
     if _work(old) != _work(new) and any(rank.figures for rank in old.ranks):
@@ -42,6 +59,14 @@ def changes(old: Results, new: Results, compared: Iterable[ComparedFigure]) -> I
     if _span(old) != _span(new):
         before, after = (f"a world of {counted(_span(run), 'node')}" for run in (old, new))
         yield Change(SPEED, "bus bandwidth across nodes, not compared", before, after)
+    if _load(old) != _load(new) and _load(old) and _load(new):
+        yield Change(SPEED, "the speed of training, not compared", _load(old), _load(new))
+
+
+def _load(results: Results) -> str:
+    """What was trained, and on which mesh. Of a fleet's groups, the commonest."""
+    loads = Counter(filter(None, (rank.facts.get(TRAINING_LOAD) for rank in results.ranks)))
+    return max(sorted(loads), key=loads.__getitem__, default="")
 
 
 def _work(results: Results) -> str:
@@ -62,7 +87,9 @@ def _figure(
     unit = METRICS[metric].unit
     if was is None or now is None or band is None:
         return ComparedFigure(subject, unit, was, now)
-    return ComparedFigure(subject, unit, was, now, band, now < (1 - band) * was)
+    # The spread is itself a share of a step's time, so its band is in points.
+    worse = now > was + 100 * band if metric == STEP_SPREAD else now < (1 - band) * was
+    return ComparedFigure(subject, unit, was, now, band, worse)
 
 
 def _metrics(old: Results, new: Results, bands: Mapping[str, float]) -> Iterator[ComparedFigure]:
@@ -77,11 +104,12 @@ def _metrics(old: Results, new: Results, bands: Mapping[str, float]) -> Iterator
 
 
 def _medians(results: Results, by_model: bool) -> dict[tuple[str, str], float]:
-    values = defaultdict(list)
+    values, load = defaultdict(list), _load(results)
     for rank in results.ranks:
         model = rank.facts.get("device_name", "") if by_model else ""
         for name in METRICS:
-            if name in rank.figures:
+            other_load = name in OF_WORLD and rank.facts.get(TRAINING_LOAD, "") != load
+            if name in rank.figures and not other_load:
                 values[name, model].append(rank.figures[name])
     return {key: statistics.median(each) for key, each in values.items()}
 

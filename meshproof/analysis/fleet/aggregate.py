@@ -128,6 +128,7 @@ def aggregate_fleet(record_set: RecordSet, runs: Iterable[GroupRun]) -> Results:
         left=discovered.departed,
         sweeps=merge.sweeps(evidence.group_runs),
         curves=merge.curves(evidence.group_runs),
+        steps=merge.steps(evidence.group_runs),
         seconds_tested=min((each.seconds_tested for each in longest), default=0.0),
         repeats=min((each.repeats for each in longest), default=0),
     )

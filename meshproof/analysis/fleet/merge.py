@@ -7,7 +7,7 @@ from dataclasses import replace
 from meshproof.analysis.fleet.group_run import GroupRun, Symptom
 from meshproof.analysis.open_failures import ranks_by_node
 from meshproof.analysis.rerun_command import rerun_command
-from meshproof.core.measurements import Curve
+from meshproof.core.measurements import OF_WORLD, TRAINING_LOAD, Curve, Steps
 from meshproof.core.results import Case, Cause, Rank, Results, Status, Sweep, check_of
 from meshproof.core.text import counted, name_ranks, one_line, some_of
 
@@ -58,9 +58,10 @@ def renumbered(ranks: Iterable[int], numbers: Mapping[int, int]) -> tuple[int, .
 def _over(earlier: Rank | None, later: Rank) -> Rank:
     if not earlier:
         return later
-    return replace(
-        later, facts=earlier.facts | later.facts, figures=earlier.figures | later.figures
-    )
+    # Figures of training hold for one world, so those of two are not mixed.
+    stale = OF_WORLD if TRAINING_LOAD in later.facts else ()
+    kept = {name: value for name, value in earlier.figures.items() if name not in stale}
+    return replace(later, facts=earlier.facts | later.facts, figures=kept | later.figures)
 
 
 def cases(
@@ -153,3 +154,9 @@ def curves(runs: Sequence[GroupRun]) -> tuple[Curve, ...]:
     """The curves of the largest world that has any."""
     measured = [run for run in reversed(runs) if run.results.curves]
     return max(measured, key=lambda run: len(run.nodes)).results.curves if measured else ()
+
+
+def steps(runs: Sequence[GroupRun]) -> Steps | None:
+    """Likewise."""
+    measured = [run for run in reversed(runs) if run.results.steps]
+    return max(measured, key=lambda run: len(run.nodes)).results.steps if measured else None

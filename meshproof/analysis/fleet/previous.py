@@ -32,7 +32,7 @@ def pack(results: Results | None) -> str:
     """The results as text for a record, so that the logs alone give the same results."""
     if not results:
         return ""
-    kept = replace(completed(results), cases=(), sweeps=(), curves=(), comparison=None)
+    kept = replace(completed(results), cases=(), sweeps=(), curves=(), steps=None, comparison=None)
     return json.dumps(to_data(kept))
 
 

@@ -11,12 +11,12 @@ import pytest
 from meshproof.analysis.selftest import CHECK_FAMILY, FAULT_FAMILY, pair_id
 from meshproof.core.installation import SUITE
 from meshproof.core.records import InjectedFault
-from meshproof.node.faults import checkpoints, collectives, features, hardware, kernels
+from meshproof.node.faults import checkpoints, collectives, features, hardware, kernels, throughput
 from meshproof.node.faults.injection import Fault, Injection
 from meshproof.testing.fixtures import EVIDENCE, RANK_CONFIG, WORLD
 from meshproof.testing.training.layouts import Layout
 
-_KINDS = (hardware, kernels, collectives, features, checkpoints)
+_KINDS = (hardware, kernels, collectives, features, checkpoints, throughput)
 FAULTS: tuple[Fault, ...] = tuple(fault for kind in _KINDS for fault in kind.FAULTS)
 
 _MARKER = "injected_fault"  # the parameter, and what stands for it in a name until it is renamed

@@ -14,7 +14,7 @@ from meshproof.analysis.findings import findings_of
 from meshproof.core import text
 from meshproof.core.results import Results
 from meshproof.reports import phrases, what_was_tested
-from meshproof.reports.html import cases, curves, devices, heatmap, modules
+from meshproof.reports.html import cases, curves, devices, heatmap, modules, steps
 from meshproof.store.report_file import Report
 
 _LOADER = jinja2.PackageLoader("meshproof.reports.html", "templates")
@@ -67,6 +67,7 @@ def render(results: Results) -> str:
         fleet=devices.Fleet(results, found),
         heatmaps=heatmap.of(results),
         charts=curves.of(results),
+        step_charts=steps.of(results),
         modules=modules,
         rows=cases.rows(results, names),
         script=Markup(script),

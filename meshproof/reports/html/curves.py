@@ -26,10 +26,7 @@ class Chart:
 
     @property
     def bandwidth_ticks(self) -> list[float]:
-        """From 0, in round steps."""
-        most = max(1e-9, *(max(points.values()) for points in self.series.values()))
-        step = round_step(most)
-        return [step * n for n in range(math.ceil(most / step) + 1)]
+        return ticks_to(max(max(points.values()) for points in self.series.values()))
 
     def x(self, size: int) -> float:
         least, most = (math.log2(self.sizes[end]) for end in (0, -1))
@@ -38,6 +35,12 @@ class Chart:
 
     def y(self, bandwidth: float) -> float:
         return round(HEIGHT * (1 - bandwidth / self.bandwidth_ticks[-1]), 1)
+
+
+def ticks_to(most: float) -> list[float]:
+    """From 0, in round steps."""
+    step = round_step(most := max(1e-9, most))
+    return [step * n for n in range(math.ceil(most / step) + 1)]
 
 
 def round_step(span: float) -> float:

@@ -82,5 +82,6 @@ def _spread(name: str, ranks: list[Rank]) -> Spread:
     fullest = max(counts.values())
     # One device among thousands must still be seen.
     bins = {100 * at // _BINS: 0.3 + 0.7 * count / fullest for at, count in counts.items()}
-    slowest = min(ranks, key=lambda rank: rank.figures[name])
-    return Spread(METRICS[name], slowest, min(values), statistics.median(values), most, bins)
+    ordered = METRICS[name].worst_first(values)
+    slowest = ranks[values.index(ordered[0])]
+    return Spread(METRICS[name], slowest, ordered[0], statistics.median(values), ordered[-1], bins)

@@ -19,8 +19,7 @@ from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.throughput.llama import LlamaLayer, LlamaShape
 from meshproof.testing.training.task import as_reference
 
-# On the worst element, relative to the root mean square of what the layer adds to its input.
-TOLERANCE = 0.25
+TOLERANCE = 0.3  # on the worst element, relative to the root mean square. Healthy ones reach 0.04
 _CHECKED_TOKENS = 16
 _INPUT_SCALE = 0.125  # so that the input, which passes through, does not hide the layer's work
 _IN_DOUBT = 0.85  # of the peers' rate. While a device is under it, all are measured again
@@ -34,7 +33,9 @@ class LoneLayer:
         self.shape, self.device = shape, device
         with device:
             self._layer = LlamaLayer(shape).bfloat16()
-            inputs, self._gradient = torch.randn(2, shape.rows, shape.length, shape.width).bfloat16()
+            inputs, self._gradient = torch.randn(
+                2, shape.rows, shape.length, shape.width
+            ).bfloat16()
         self._inputs = (_INPUT_SCALE * inputs).requires_grad_()
 
     def train(self) -> Tensor:

@@ -37,6 +37,11 @@ def copies_in(model: nn.Module, mesh: Mesh2D) -> Copies:
     return Copies(int(mesh.dp.mesh[0]), int(mesh.tp.mesh[0]), gathered, norms, current)
 
 
+def sums_in_one_order(dp: int, backend: str) -> bool:
+    """Each rank of TP has its own group for FSDP, and NCCL may lay out each one's ring anew."""
+    return dp <= 2 or backend == "gloo"
+
+
 def flaw_in(ranks: Sequence[Copies], along_tp: bool) -> str:
     """Empty if there is none. It does not tell whose fault it is, since wrong values spread."""
     if stale := [rank for rank, each in enumerate(ranks) if not each.current]:

@@ -25,6 +25,10 @@ def for_training(total: int, free: int, tp: int, ranks_per_node: int) -> LlamaSh
     return next(fitting, divisible(SMALL, tp))
 
 
+def for_parity(tp: int) -> LlamaShape:
+    return divisible(replace(SMALL, layers=1), tp)
+
+
 def for_one_layer(total: int, fast_host: bool) -> LlamaShape:
     """One whose products take most of its time. It does not depend on the world."""
     if widths := [width for least, width in _WIDTHS.items() if total >= least]:

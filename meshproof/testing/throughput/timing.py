@@ -20,6 +20,7 @@ from meshproof.core.measurements import (
     TRAINING_LOAD,
     Steps,
 )
+from meshproof.core.text import counted
 from meshproof.testing import clocks, devices
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.hardware.load import LoadProfile
@@ -46,7 +47,9 @@ _BFLOAT16 = next(each for each in PRECISIONS if each.dtype is torch.bfloat16)
 class Trainer:
     """The model on one mesh. It is sharded before it has memory, since no host need hold it."""
 
-    def __init__(self, shape: LlamaShape, mesh: Mesh2D, parallelize: Parallelize, seed: int) -> None:
+    def __init__(
+        self, shape: LlamaShape, mesh: Mesh2D, parallelize: Parallelize, seed: int
+    ) -> None:
         task = task_on(mesh, shape, seed)
         with torch.device("meta"):
             self.model = task.model()
@@ -121,8 +124,9 @@ class Throughput:
         self.evidence.require(not flaw, flaw)
 
     def require_identical_replicas(self, timed: Timed) -> None:
-        # Each rank of TP has its own group for FSDP, and NCCL may sum in another order in each.
-        along_tp = timed.mesh.dp.size() <= 2 or self.world.device_backend == "gloo"
+        along_tp = replicas.sums_in_one_order(timed.mesh.dp.size(), self.world.device_backend)
+        if not along_tp and timed.mesh.tp.size() > 1:
+            self.evidence.note("the norms were not compared along TP, as sums may differ in order")
 
         def choose(every: list[list[Any]]) -> str:
             return replicas.flaw_in([replicas.Copies(*each) for each in every], along_tp)
@@ -137,14 +141,14 @@ class Throughput:
             TOKENS: tokens,
             TRAINING: tokens * shape.flops / 1e12,
             MATMUL_SHARE: 100 * tokens * shape.flops / self._matrix_rate(),
-            STEP_SPREAD: 100 * statistics.stdev(whole.seconds) / statistics.mean(whole.seconds),
+            STEP_SPREAD: 100 * spread(whole.seconds),
         }
         if within_node:
             figures[SCALING] = 100 * tokens * statistics.mean(within_node.seconds) / shape.tokens
         self.evidence.figures |= {name: stragglers.rounded(each) for name, each in figures.items()}
         self.evidence.facts[TRAINING_LOAD] = (
             f"{shape.layers} layers of width {shape.width}, {shape.tokens} tokens for each device, "
-            f"{Layout(mesh.dp.size(), mesh.tp.size())}"
+            f"{Layout(mesh.dp.size(), mesh.tp.size())} on {counted(self.world.nodes, 'node')}"
         )
         if self.world.rank == 0:  # the ranks keep in step, so one speaks for all
             self.evidence.steps = Steps(
@@ -175,12 +179,20 @@ def task_on(mesh: Mesh2D, shape: LlamaShape, seed: int) -> Task:
     return Task(shape.model, shape.batch, wide_loss, seed)
 
 
+def spread(seconds: Sequence[float]) -> float:
+    """From the 10th percentile to the 90th, over the median. So one hiccup does not decide it."""
+    deciles = statistics.quantiles(seconds, n=10, method="inclusive")
+    return (deciles[-1] - deciles[0]) / statistics.median(seconds)
+
+
 def loss_flaw(losses: Sequence[float]) -> str:
     for step, loss in enumerate(losses, 1):
         if not math.isfinite(loss):
             return f"the loss is {loss} at step {step}"
     if losses[-1] > _LOSS_FALLS_TO * losses[0]:
-        return f"the loss does not fall: {losses[0]:.3g}, and {losses[-1]:.3g} at step {len(losses)}"
+        return (
+            f"the loss does not fall: {losses[0]:.3g}, and {losses[-1]:.3g} at step {len(losses)}"
+        )
     return ""
 
 

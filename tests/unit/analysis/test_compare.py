@@ -79,7 +79,9 @@ def test_an_error_that_grows_tenfold_is_a_regression_unless_the_data_changed():
     assert not compare(with_case(OLD, 0, error=0.0), with_case(OLD, 0, error=1e-6)).changes
 
 
-@pytest.mark.parametrize("name", measurements.METRICS)
+@pytest.mark.parametrize(
+    "name", [n for n, m in measurements.METRICS.items() if not m.lower_is_better]
+)
 def test_a_quarter_less_speed_on_accelerators_is_a_regression(name):
     assert regressions(OLD, scaled(OLD, name, 0.75)) == [measurements.METRICS[name].title]
     (gain,) = compare(OLD, scaled(OLD, name, 1.5)).changes

@@ -21,8 +21,8 @@ def test_every_fault_concerns_checks_that_exist():
     [
         ("cpu", "gloo", False, []),
         ("cuda", "nccl", False, ["index-out-of-range"]),
-        ("cuda", "gloo", False, ["slow-device", "index-out-of-range"]),
-        ("cuda", "nccl", True, ["slow-device", "slow-nic", "index-out-of-range"]),
+        ("cuda", "gloo", False, ["slow-device", "index-out-of-range", "half-speed"]),
+        ("cuda", "nccl", True, ["slow-device", "slow-nic", "index-out-of-range", "half-speed"]),
     ],
 )
 def test_a_fault_is_left_out_only_where_the_devices_cannot_show_it(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 _LOCAL = (
     *("profiles", "vote", "gate", "bandwidth", "scale", "large_log", "traffic", "recovery"),
-    "history",
+    *("history", "throughput"),
 )
 _ON_A_CLUSTER = ("pods", "fleet")
 

@@ -40,14 +40,14 @@ def test_compute(
     verifier.close("a layer", lone_layer.first_tokens, lone_layer.reference(), compute.TOLERANCE)
     with monitor.under_load():
         compute.compare_with_peers(lone_layer, load_profile, store_exchange, evidence)
-    verifier.steady("a layer", lone_layer.train)
+    verifier.steady("a layer", lone_layer.step)
 
 
 @pytest.mark.beyond_gloo
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16], ids=["float32", "bfloat16"])
 def test_parity(mesh: Mesh2D, parity: Parity, seed: int, precision: torch.dtype) -> None:
     """The recipe that is timed trains a small model as one process does."""
-    task = task_on(mesh, sizes.for_parity(mesh.tp.size()), seed)
+    task = task_on(mesh, sizes.divisible(sizes.SMALL, mesh.tp.size()), seed)
     model = task.build(mesh.device)
     parallelize(model, mesh, precision)
 

@@ -24,7 +24,8 @@ MATMUL, MEMORY, HOST = "matmul_throughput", "memory_bandwidth", "host_bandwidth"
 PAIR, PEER = "pair_bandwidth", "peer_bandwidth"
 BUS, NODE_BUS = "bus_bandwidth", "node_bus_bandwidth"
 RDMA_RATE = "rdma_rate"
-COMPUTE, TOKENS, TRAINING = "compute_throughput", "tokens_per_second", "training_throughput"
+FORWARD, BACKWARD = OF_A_LAYER = "forward_throughput", "backward_throughput"
+TOKENS, TRAINING = "tokens_per_second", "training_throughput"
 MATMUL_SHARE, STEP_SPREAD, SCALING = "matmul_share", "step_spread", "scaling_efficiency"
 TRAINING_LOAD = "training_load"  # a fact: the model and the mesh that were timed
 SHARED_DEVICE = "shared_device"  # a fact of ranks that take turns on one, whose speeds mean nothing
@@ -39,7 +40,8 @@ METRICS = {
     NODE_BUS: Metric("all-reduce bus bandwidth within the node", "GB/s"),
     BUS: Metric("all-reduce bus bandwidth across nodes", "GB/s", between_nodes=True),
     RDMA_RATE: Metric("rate of the node's active RDMA ports", "Gb/s", between_nodes=True),
-    COMPUTE: Metric("throughput in a layer's compute", "TFLOP/s"),
+    FORWARD: Metric("forward throughput", "TFLOP/s"),
+    BACKWARD: Metric("backward throughput", "TFLOP/s"),
     TOKENS: Metric("training speed", "tokens/s", of_world=True),
     TRAINING: Metric("training throughput", "TFLOP/s", of_world=True),
     MATMUL_SHARE: Metric("training's share of the matrix rate", "%", of_world=True),

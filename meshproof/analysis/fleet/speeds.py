@@ -8,12 +8,12 @@ from meshproof.analysis.fleet.group_run import GroupRun
 from meshproof.analysis.units import amount
 from meshproof.core import stragglers
 from meshproof.core.measurements import (
-    COMPUTE,
     HOST,
     MATMUL,
     MEMORY,
     METRICS,
     NODE_BUS,
+    OF_A_LAYER,
     PAIR,
     PEER,
     SHARED_DEVICE,
@@ -23,10 +23,10 @@ from meshproof.core.results import Rank
 # The share of the typical value under which a node is slow. Groups run at different times, and
 # ranks on a CPU share its cores. The bus bandwidth across nodes depends on the size of the world,
 # and the speed of training also on its slowest rank, so neither says anything of one node.
-_ON_ACCELERATORS = dict.fromkeys((MATMUL, MEMORY, COMPUTE), stragglers.OF_DEVICES)
+_ON_ACCELERATORS = dict.fromkeys((MATMUL, MEMORY, *OF_A_LAYER), stragglers.OF_DEVICES)
 _ON_ACCELERATORS |= dict.fromkeys((PEER, NODE_BUS, PAIR), stragglers.OF_LINKS)
 _ON_ACCELERATORS[HOST] = stragglers.OF_HOST_LINKS
-_ON_CPUS = {MATMUL: 0.25, MEMORY: 0.25, COMPUTE: stragglers.ON_CPU}
+_ON_CPUS = {MATMUL: 0.25, MEMORY: 0.25} | dict.fromkeys(OF_A_LAYER, stragglers.ON_CPU)
 _FEWEST_PEERS = 3
 
 _PeerGroup = tuple[str, float, str]  # a metric, its share, and what makes nodes comparable in it

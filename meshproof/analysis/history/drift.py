@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from meshproof.core.measurements import COMPUTE, HOST, MATMUL, MEMORY, PAIR, PEER
+from meshproof.core.measurements import HOST, MATMUL, MEMORY, OF_A_LAYER, PAIR, PEER
 
 # The other metrics are those of a whole node or world.
-OF_THE_DEVICE, OF_ITS_SLOT = (MATMUL, MEMORY, COMPUTE), (HOST, PEER, PAIR)
+OF_THE_DEVICE, OF_ITS_SLOT = (MATMUL, MEMORY, *OF_A_LAYER), (HOST, PEER, PAIR)
 WINDOW = 5  # readings, at the start and at the end
 LEAST_LOSS = 0.05
 

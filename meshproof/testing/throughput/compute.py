@@ -5,13 +5,13 @@ import math
 import statistics
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from meshproof.core import stragglers
-from meshproof.core.measurements import COMPUTE
+from meshproof.core.measurements import BACKWARD, FORWARD
 from meshproof.testing import clocks, devices
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.hardware.load import LoadProfile
@@ -19,13 +19,14 @@ from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.throughput.llama import LlamaLayer, LlamaShape
 from meshproof.testing.training.task import as_reference
 
-TOLERANCE = 0.3  # on the worst element, relative to the root mean square. Healthy ones reach 0.04
+TOLERANCE = 0.3  # on the worst element, relative to the root mean square. Healthy ones reach 0.05
 _CHECKED_TOKENS = 16
 _INPUT_SCALE = 0.125  # so that the input, which passes through, does not hide the layer's work
 _IN_DOUBT = 0.85  # of the peers' rate. While a device is under it, all are measured again
 _MOST_ROUNDS = 11
-_ROUND_SECONDS_ON_A_CPU = 0.12
-_FEWEST_PASSES = 4
+_ROUNDS_TO_HEAT = 3
+_ROUND_SECONDS_ON_A_CPU = 0.1
+_FEWEST_STEPS = 4
 
 
 class LoneLayer:
@@ -33,19 +34,21 @@ class LoneLayer:
         self.shape, self.device = shape, device
         with device:
             self._layer = LlamaLayer(shape).bfloat16()
-            inputs, self._gradient = torch.randn(
-                2, shape.rows, shape.length, shape.width
-            ).bfloat16()
-        self._inputs = (_INPUT_SCALE * inputs).requires_grad_()
+            inputs, gradient = torch.randn(2, shape.rows, shape.length, shape.width).bfloat16()
+        self._inputs, self._gradient = (_INPUT_SCALE * inputs).requires_grad_(), gradient
+        # With no rate, so that every step is the same work and has the same result.
+        self._optimizer = torch.optim.SGD([self._inputs, *self._layer.parameters()], lr=0)
 
-    def train(self) -> Tensor:
-        """A forward and a backward pass."""
+    def step(self, after_forward: Callable[[], None] = lambda: None) -> Tensor:
         output: Tensor = self._layer(self._inputs)
-        torch.autograd.grad(output, [self._inputs, *self._layer.parameters()], self._gradient)
+        after_forward()
+        output.backward(self._gradient)  # type: ignore[no-untyped-call]
+        self._optimizer.step()
+        self._optimizer.zero_grad()
         return output.detach()
 
     def first_tokens(self) -> Tensor:
-        return self.train()[:1, :_CHECKED_TOKENS]
+        return self.step()[:1, :_CHECKED_TOKENS]
 
     @as_reference()
     @torch.no_grad()
@@ -54,44 +57,50 @@ class LoneLayer:
         plain = copy.deepcopy(self._layer).cpu().double()
         return plain(self._inputs[:1, :_CHECKED_TOKENS].cpu().double())  # type: ignore[no-any-return]
 
+    def seconds(self, steps: int) -> tuple[float, float]:
+        """Of a forward pass, and of the rest of a step. Means, since a stall costs as much."""
+        watch = clocks.Stopwatch(self.device, clocks.own_seconds)
+        for _ in range(steps):
+            self.step(after_forward=watch.lap)
+            watch.lap()
+        laps = watch.laps()
+        return statistics.mean(laps[::2]), statistics.mean(laps[1::2])
+
 
 def compare_with_peers(
     layer: LoneLayer, load_profile: LoadProfile, exchange: StoreExchange, evidence: Evidence
 ) -> None:
-    """Records the median of a device's rounds. All devices take each round at the same time."""
-    device, shape = layer.device, layer.shape
-    on_cpu, share = device.type == "cpu", load_profile.slow_device
-    if on_cpu and share and clocks.leaves_out_other_work():
-        share = stragglers.OF_CPUS_OWN_TIME
+    """Records the medians of a device's rounds. All devices take each round at the same time."""
+    on_cpu, slow_below = layer.device.type == "cpu", load_profile.slow_device
+    if on_cpu and slow_below and exchange.decide(clocks.leaves_out_other_work(), all):
+        slow_below = stragglers.OF_CPUS_OWN_TIME
     seconds = _ROUND_SECONDS_ON_A_CPU if on_cpu else load_profile.load_seconds / 4
-    passes = max(_FEWEST_PASSES, math.ceil(seconds / _seconds_of_a_pass(layer, 2)))
-    passes = exchange.decide(passes, statistics.median_high)
-    if not on_cpu:  # a device that throttles does so only when it is hot
-        for _ in range(3):
-            evidence.step()
-            _seconds_of_a_pass(layer, passes)
-    work = f"{shape} {devices.cpu_features() * on_cpu}"
-    like, rates = f" {zlib.crc32(work.encode()):x}", list[float]()
-    while len(rates) < _MOST_ROUNDS:
+    steps = max(_FEWEST_STEPS, math.ceil(seconds / sum(layer.seconds(1))))
+    steps = exchange.decide(steps, statistics.median_high)
+    for _ in range(0 if on_cpu else _ROUNDS_TO_HEAT):  # a device throttles only when it is hot
         evidence.step()
-        rates.append(shape.tokens * shape.layer_flops / _seconds_of_a_pass(layer, passes) / 1e12)
-        own = (devices.model(device) + like, statistics.median(rates))
-        if not share or (len(rates) % 2 and not exchange.decide(own, any_in_doubt)):
+        layer.seconds(steps)
+
+    work = f"{layer.shape} {devices.cpu_features() * on_cpu}"
+    like = f" {zlib.crc32(work.encode()):x}"
+    third = layer.shape.tokens * layer.shape.layer_flops / 3e12
+    rounds = []
+    for _ in range(_MOST_ROUNDS):
+        evidence.step()
+        rounds.append(layer.seconds(steps))
+        forward, backward = map(statistics.median, zip(*rounds, strict=True))
+        rates = {FORWARD: third / forward, BACKWARD: 2 * third / backward}
+        own = {f"{name} {devices.model(layer.device)}{like}": rates[name] for name in rates}
+        if not slow_below or not exchange.decide(own, any_in_doubt):
             break
-    evidence.compare_speed(COMPUTE, statistics.median(rates), share, like=like)
+    for name, rate in rates.items():
+        evidence.compare_speed(name, rate, slow_below, like=like)
 
 
-def any_in_doubt(rates: Sequence[tuple[str, float]]) -> bool:
+def any_in_doubt(ranks: Sequence[Mapping[str, float]]) -> bool:
+    """Each rank has its rates, by what makes them comparable."""
     peers = defaultdict(list)
-    for like, rate in rates:
-        peers[like].append(rate)
+    for rates in ranks:
+        for like, rate in rates.items():
+            peers[like].append(rate)
     return any(min(each) < _IN_DOUBT * stragglers.typical(each) for each in peers.values())
-
-
-def _seconds_of_a_pass(layer: LoneLayer, passes: int) -> float:
-    """The mean, since a device that stalls now and then holds training up as much."""
-    watch = clocks.Stopwatch(layer.device, clocks.own_seconds)
-    for _ in range(passes):
-        layer.train()
-    watch.lap()
-    return watch.laps()[0] / passes

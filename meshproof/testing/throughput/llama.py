@@ -16,7 +16,7 @@ from meshproof.testing.training.transformer import (
     next_token_loss,
 )
 
-_LIKELY_TOKENS = 8  # the targets are among so few, which gives a model something to learn at once
+_LIKELY_TOKENS = 8  # the text has so few, which gives a model something to learn at once
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,9 @@ class LlamaShape(TransformerShape):
         return Llama(self)
 
     def batch(self) -> tuple[Tensor, Tensor]:
-        tokens, targets = super().batch()
-        return tokens, targets % _LIKELY_TOKENS * (self.vocabulary // _LIKELY_TOKENS)
+        drawn = torch.randint(_LIKELY_TOKENS, (2, self.rows, self.length))
+        tokens, targets = drawn * (self.vocabulary // _LIKELY_TOKENS)
+        return tokens, targets
 
     @property
     def tokens(self) -> int:

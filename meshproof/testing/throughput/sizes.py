@@ -10,7 +10,7 @@ from meshproof.testing.throughput.llama import LlamaShape
 from meshproof.testing.training.layouts import round_up
 
 # `rows` are those of one device. A CPU may have to emulate bfloat16, at a hundredth of the speed.
-SMALL = LlamaShape(128, 4, 32, 384, vocabulary=128, length=16, layers=2, rows=1)
+SMALL = LlamaShape(128, 4, 32, 384, vocabulary=128, length=16, layers=1, rows=1)
 _WIDTHS = {38 * GIB: 4096, 14 * GIB: 2048, 3 * GIB: 1024}  # by the memory that each takes
 _LAYERS = (16, 8, 4, 2)
 _MOST_WIDTH_ALONE = 2048  # the host holds that layer in float64
@@ -25,17 +25,13 @@ def for_training(total: int, free: int, tp: int, ranks_per_node: int) -> LlamaSh
     return next(fitting, divisible(SMALL, tp))
 
 
-def for_parity(tp: int) -> LlamaShape:
-    return divisible(replace(SMALL, layers=1), tp)
-
-
 def for_one_layer(total: int, fast_host: bool) -> LlamaShape:
     """One whose products take most of its time. It does not depend on the world."""
     if widths := [width for least, width in _WIDTHS.items() if total >= least]:
         return replace(_large(min(widths[0], _MOST_WIDTH_ALONE), layers=1), rows=8)
     if fast_host:
-        return replace(SMALL, width=768, heads=24, hidden=2048, layers=1, rows=8)
-    return replace(SMALL, width=256, heads=8, hidden=704, layers=1, rows=1)
+        return replace(SMALL, width=768, heads=24, hidden=2048, rows=8)
+    return replace(SMALL, width=256, heads=8, hidden=704)
 
 
 def divisible(shape: LlamaShape, tp: int) -> LlamaShape:

@@ -40,7 +40,7 @@ Parallelize = Callable[[nn.Module, Mesh2D], None]
 _WARM_STEPS = 2  # in which groups connect, kernels load and the allocator grows
 _FEWEST_STEPS, _FEWEST_WHEN_LONG, _MOST_STEPS = 6, 40, 1000
 _BATCHES = 16
-_LOSS_FALLS_TO = 0.9  # of the first, at least
+_LOSS_FALLS_TO = 0.9  # of the first. A healthy one halves in the fewest steps
 _BFLOAT16 = next(each for each in PRECISIONS if each.dtype is torch.bfloat16)
 
 
@@ -57,14 +57,16 @@ class Trainer:
         self.model.to_empty(device=mesh.device)
         split = DataSplit(mesh.dp.size(), mesh.dp.get_local_rank())
         devices.seed(mesh.device.type, mixed_seed(seed, f"{split} {mesh.tp.get_local_rank()}"))
-        for parameter in self.model.parameters():
+        for name, parameter in self.model.named_parameters():
             values = shard_of(parameter).values.detach()
             if parameter.ndim == 1:
                 values.fill_(1)
             else:
-                values.normal_(std=0.5 / math.sqrt(parameter.size(1)))
+                # A large tied embedding would have each token predict itself for many steps.
+                gain = 0.1 if name == "embedding.weight" else 0.5
+                values.normal_(std=gain / math.sqrt(parameter.size(1)))
         # Adam moves every weight at once, so a wider model takes a lower rate.
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), 0.25 / shape.width, fused=True)
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), 0.5 / shape.width, fused=True)
         batches = (task.data(step, split.batch) for step in range(_BATCHES))
         self.batches = [[each.to(mesh.device) for each in batch] for batch in batches]
         self._losses: list[Tensor] = []
@@ -147,7 +149,8 @@ class Throughput:
             figures[SCALING] = 100 * tokens * statistics.mean(within_node.seconds) / shape.tokens
         self.evidence.figures |= {name: stragglers.rounded(each) for name, each in figures.items()}
         self.evidence.facts[TRAINING_LOAD] = (
-            f"{shape.layers} layers of width {shape.width}, {shape.tokens} tokens for each device, "
+            f"{counted(shape.layers, 'layer')} of width {shape.width}, "
+            f"{shape.tokens} tokens for each device, "
             f"{Layout(mesh.dp.size(), mesh.tp.size())} on {counted(self.world.nodes, 'node')}"
         )
         if self.world.rank == 0:  # the ranks keep in step, so one speaks for all

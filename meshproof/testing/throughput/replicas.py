@@ -31,7 +31,8 @@ def copies_in(model: nn.Module, mesh: Mesh2D) -> Copies:
     digests, current = [], True
     for name, whole in _gathered(model):
         digests.append(_digest([whole]))
-        current &= torch.equal(own.of(whole), shard_of(shards[name]).values.to(whole.dtype))
+        shard = shard_of(shards[name]).values.to(whole.dtype)
+        current &= torch.equal(own.of(whole).flatten(), shard.flatten())
     norms = _digest(shard_of(shard).values for shard in shards.values() if shard.ndim == 1)
     gathered = zlib.crc32(repr(digests).encode())
     return Copies(int(mesh.dp.mesh[0]), int(mesh.tp.mesh[0]), gathered, norms, current)

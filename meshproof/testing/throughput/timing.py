@@ -24,7 +24,6 @@ from meshproof.core.text import counted
 from meshproof.testing import clocks, devices
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.hardware.load import LoadProfile
-from meshproof.testing.hardware.products import PRECISIONS, dense_product
 from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.hardware.verification import DeviceVerifier
 from meshproof.testing.throughput import replicas
@@ -41,7 +40,6 @@ _WARM_STEPS = 2  # in which groups connect, kernels load and the allocator grows
 _FEWEST_STEPS, _FEWEST_WHEN_LONG, _MOST_STEPS = 6, 40, 1000
 _BATCHES = 16
 _LOSS_FALLS_TO = 0.9  # of the first. A healthy one halves in the fewest steps
-_BFLOAT16 = next(each for each in PRECISIONS if each.dtype is torch.bfloat16)
 
 
 class Trainer:
@@ -171,9 +169,11 @@ class Throughput:
     def _matrix_rate(self) -> float:
         """In FLOP/s, while the device is still hot."""
         device, side = self.world.device, self.load_profile.side
-        product = dense_product(_BFLOAT16, side, device)
+        left, right = torch.randn(2, side, side, dtype=torch.bfloat16, device=device)
         verifier = DeviceVerifier(device, self.evidence, self.load_profile.repeats)
-        return 2 * side**3 / verifier.best_seconds(product.compute, self.load_profile.timed)
+        return (
+            2 * side**3 / verifier.best_seconds(lambda: left @ right.t(), self.load_profile.timed)
+        )
 
 
 def task_on(mesh: Mesh2D, shape: LlamaShape, seed: int) -> Task:

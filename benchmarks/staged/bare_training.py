@@ -32,7 +32,7 @@ def test_bare_training(mesh: Mesh2D, evidence: Evidence) -> None:
             began = time.perf_counter()
         with loss_parallel():
             logits = model(tokens).float().flatten(0, 1)
-            torch.nn.functional.cross_entropy(logits, targets.flatten()).backward()  # type: ignore[no-untyped-call]
+            torch.nn.functional.cross_entropy(logits, targets.flatten()).backward()
         optimizer.step()
         optimizer.zero_grad()
     dist.barrier()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from meshproof.core.measurements import TRAINING_LOAD
 from meshproof.core.results import Results
+from meshproof.core.text import one_line
 from meshproof.reports.html.curves import HEIGHT, WIDTH, round_step, ticks_to
 
 _MOST_STEPS = 1000
@@ -43,7 +44,7 @@ def of(results: Results) -> list[StepChart]:
     load = loads.pop() if len(loads) == 1 else ""
     charts = (
         _chart("Training steps", "milliseconds for each", in_ms),
-        _chart("Loss", "by step", {load or "loss": steps.losses}),
+        _chart("Loss", one_line(load), {"at each step": steps.losses}),
     )
     return list(filter(None, charts))
 

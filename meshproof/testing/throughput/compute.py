@@ -42,7 +42,7 @@ class LoneLayer:
     def step(self, after_forward: Callable[[], None] = lambda: None) -> Tensor:
         output: Tensor = self._layer(self._inputs)
         after_forward()
-        output.backward(self._gradient)  # type: ignore[no-untyped-call]
+        output.backward(self._gradient)
         self._optimizer.step()
         self._optimizer.zero_grad()
         return output.detach()

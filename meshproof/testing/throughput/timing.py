@@ -74,7 +74,7 @@ class Trainer:
         tokens, targets = self.batches[len(self._losses) % _BATCHES]
         with loss_parallel():
             loss = wide_loss(self.model(tokens), targets)
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
         self._losses.append(shard_of(loss).values.detach())

@@ -68,6 +68,7 @@ def test_only_the_listed_torch_faults_are_known_and_they_blame_nobody(ran):
 def test_each_comparison_records_its_error_well_within_its_bound(ran):
     for name, case in ran.cases.items():
         exact = ("extension", "masks", "fabric::", "test_copies", "test_memory", "[float64]")
+        exact += ("test_tokens",)
         if case["status"] == "passed" and not any(part in name for part in (*exact, "sdc::")):
             few_bits = "test_muon" in name or "test_float8" in name
             assert 0 < case["error"] < case["bound"] / (2 if few_bits else 4), name

@@ -13,11 +13,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from meshproof.core.grouping import grouped
-from meshproof.core.measurements import HOST, MATMUL, MEMORY, PAIR, PEER
+from meshproof.core.measurements import HOST, MATMUL, MEMORY, OF_A_LAYER, PAIR, PEER
 from meshproof.core.stragglers import scatter
 
 # The other metrics are those of a whole node or world.
-OF_THE_DEVICE, OF_ITS_SLOT = (MATMUL, MEMORY), (HOST, PEER, PAIR)
+OF_THE_DEVICE, OF_ITS_SLOT = (MATMUL, MEMORY, *OF_A_LAYER), (HOST, PEER, PAIR)
 WINDOW = 5  # readings, at the start and at the end
 LEAST_LOSS = 0.05
 

@@ -21,12 +21,16 @@ from meshproof.node.faults import (
     pipelines,
     recipes,
     rings,
+    throughput,
 )
 from meshproof.node.faults.injection import Fault, Injection
 from meshproof.testing.fixtures import EVIDENCE, RANK_CONFIG, WORLD
 from meshproof.testing.training.layouts import Layout
 
-_KINDS = (hardware, kernels, collectives, experts, rings, pipelines, features, recipes, checkpoints)
+_KINDS = (
+    *(hardware, kernels, collectives, experts, rings, pipelines),
+    *(features, recipes, checkpoints, throughput),
+)
 FAULTS: tuple[Fault, ...] = tuple(fault for kind in _KINDS for fault in kind.FAULTS)
 
 _MARKER = "injected_fault"  # the parameter, and what stands for it in a name until it is renamed

@@ -65,7 +65,7 @@ class Call:
     kwargs: dict[str, Any]
 
     def run(self) -> Any:
-        return self.operator.overload(*self.args, **self.kwargs)
+        return self.operator.overload._op(*self.args, **self.kwargs)
 
     def outputs(self, result: Any) -> list[Tensor]:
         """What it returned, and what it wrote in place."""
@@ -136,9 +136,9 @@ def has_values(tensor: Tensor) -> bool:
 class Watching(TorchDispatchMode):
     """While entered, `run` makes every call on plain tensors, such as a DTensor's local ones."""
 
-    def __init__(self, run: Callable[[Call], Any], computing_only: bool = False) -> None:
+    def __init__(self, run: Callable[[Call], Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._run, self._computing_only = run, computing_only
+        self._run = run
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -150,10 +150,17 @@ class Watching(TorchDispatchMode):
             return op(*args, **(kwargs or {}))
         if types and not _PLAIN.issuperset(types):
             return NotImplemented
-        operator = operator_of(op)
-        if self._computing_only and not operator.computes:
-            return op(*args, **(kwargs or {}))
-        return self._run(Call(operator, args, kwargs or {}))
+        return self._run(Call(operator_of(op), args, kwargs or {}))
+
+
+class WatchingValues(Watching):
+    """For work on plain tensors alone. `run` makes only the calls that compute."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operator = _OPERATORS.get(id(op)) or operator_of(op)
+        if operator.computes:
+            return self._run(Call(operator, args, kwargs or {}))
+        return op._op(*args, **kwargs) if kwargs else op._op(*args)
 
 
 def in_backward() -> bool:

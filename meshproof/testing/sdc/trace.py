@@ -101,7 +101,7 @@ class Tracer:
 
         self._warm_up()
         try:
-            with settings_of(piece), torch_dispatch.Watching(watch, computing_only=True):
+            with settings_of(piece), torch_dispatch.WatchingValues(watch):
                 piece.run(on_step)
         except (RuntimeError, IndexError) as error:
             trace.error = error

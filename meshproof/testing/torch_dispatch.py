@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.autograd.graph import _engine_run_backward
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -161,6 +162,19 @@ class WatchingValues(Watching):
         if operator.computes:
             return self._run(Call(operator, args, kwargs or {}))
         return op._op(*args, **kwargs) if kwargs else op._op(*args)
+
+
+def backward(result: Tensor, gradient: Tensor, retain_graph: bool) -> None:
+    """`Tensor.backward` without its checks of the arguments, which cost as much as a kernel."""
+    _engine_run_backward(
+        (result,),
+        (gradient,),
+        retain_graph,
+        False,
+        (),
+        allow_unreachable=True,
+        accumulate_grad=True,
+    )
 
 
 def in_backward() -> bool:

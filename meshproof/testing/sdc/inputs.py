@@ -1,6 +1,7 @@
 """The inputs of the vote's work. A reproducer holds this source, so it needs only torch."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -41,7 +42,7 @@ class Inputs:
     def integers(self, below: int, *shape: int) -> Tensor:
         return torch.randint(below, shape, device=self.device)
 
-    def backward(self, result: Tensor) -> None:
+    def backward(self, result: Tensor, run: Callable[..., object] = Tensor.backward) -> None:
         for leaf in self.leaves:
             leaf.grad = None
-        result.backward(result if result.ndim else None, retain_graph=True)
+        run(result, result if result.ndim else torch.ones_like(result), retain_graph=True)

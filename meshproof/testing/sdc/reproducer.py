@@ -15,7 +15,7 @@ _SCRIPT = string.Template("""\
 # A reproducer from meshproof. Usage: python THIS_FILE [DEVICE] [RUNS]
 # It runs one operation with the few that make its inputs, and exits with 1 if its bits are wrong.
 import ctypes, functools, hashlib, math, sys, zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import torch

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from meshproof.testing import devices
+from meshproof.testing import devices, torch_dispatch
 from meshproof.testing.hardware.products import PRECISIONS, Precision
 from meshproof.testing.sdc import operations
 from meshproof.testing.sdc.inputs import VALUES, Inputs
@@ -42,7 +42,7 @@ class Piece:
         devices.seed(inputs.device, self.seed)
         for result in self.function(inputs, **self.options):
             if result.requires_grad:
-                inputs.backward(result)
+                inputs.backward(result, torch_dispatch.backward)
             on_step()
 
     def __str__(self) -> str:

@@ -12,22 +12,12 @@ import signal
 import sys
 import threading
 import traceback
-from pathlib import Path
 from typing import NoReturn
 
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.scratch import SCRATCH_VARIABLE, Scratch
 from meshproof.node.messages import Died, Joined
-from meshproof.node.rank import prefork
 from meshproof.node.rank.link import Link
-
-
-def main() -> None:
-    scratch = Scratch(Path(sys.argv[1]))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    if (waiting := scratch.preforked(int(os.environ["RANK"]))).exists():
-        prefork.hand_over(waiting)
-    split(scratch)
 
 
 def split(scratch: Scratch) -> NoReturn:

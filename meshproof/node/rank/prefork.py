@@ -4,7 +4,6 @@ Before torchrun starts a thread, its process loads what every rank needs and for
 each. torchrun's worker then only hands its environment to that process, and waits for its end.
 """
 
-import contextlib
 import gc
 import importlib
 import json
@@ -43,15 +42,6 @@ def prepare(sockets: Iterable[Path], work: Callable[[], None], unshared: Iterabl
             if not os.fork():
                 _await_worker(listener, parent_is_gone, (parent_end, *unshared), work)
     os.close(parent_is_gone)
-
-
-def hand_over(path: Path) -> NoReturn:
-    with socket.socket(socket.AF_UNIX) as preforked:
-        preforked.connect(str(path))
-        preforked.sendall(json.dumps(dict(os.environ)).encode() + b"\n")
-        with contextlib.suppress(ConnectionError):
-            preforked.recv(1)
-    os._exit(1)
 
 
 def _load() -> str:

@@ -100,7 +100,7 @@ class LocalWorld:
             "--max-restarts=0",
             f"--log-dir={self._scratch.folder}",
             "--no-python",
-            *boot.command("meshproof.node.rank.main", str(self._scratch.folder)),
+            *boot.command("meshproof.node.rank.worker", str(self._scratch.folder)),
         )
         reading, writing = os.pipe()
         output = Output(reading, functools.partial(self._log.output, "torchrun"))

@@ -18,6 +18,7 @@ from meshproof.core.records import Phase
 
 _PLAIN = {Tensor, torch.nn.Parameter}
 _active_mode = torch._C._get_dispatch_mode
+_graph_task, _has_gradients = torch._C._current_graph_task_id, torch.is_grad_enabled
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _FORWARD, _BACKWARD, _UPDATE = Phase.FORWARD, Phase.BACKWARD, Phase.UPDATE  # quicker to look up
 _DEVICE = "torch.device"
@@ -178,12 +179,12 @@ def backward(result: Tensor, gradient: Tensor, retain_graph: bool) -> None:
 
 
 def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return _graph_task() != -1
 
 
 def phase() -> Phase:
     """An optimizer steps with gradients switched off."""
-    return _BACKWARD if in_backward() else _FORWARD if torch.is_grad_enabled() else _UPDATE
+    return _BACKWARD if _graph_task() != -1 else _FORWARD if _has_gradients() else _UPDATE
 
 
 def overload_named(name: str) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+import sys
 import weakref
 from collections import defaultdict
 
@@ -11,6 +12,8 @@ from torch import Tensor
 
 Copy = Tensor | memoryview
 
+# By address. A call of `ctypes.memmove` takes longer than most copies.
+_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(0)).cast("B")
 _spare: defaultdict[int, list[mmap.mmap]] = defaultdict(list)  # blocks, by their size
 
 
@@ -19,21 +22,19 @@ class Copies:
         self._room, self._used = room, 0
         if device.type == "cpu" and room:
             self._block = _borrowed(room)
-            self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._block))
 
     def add(self, output: Tensor) -> Copy | None:
-        start, end = self._used, self._used + output.nbytes
-        if end > self._room:
+        start, size = self._used, output.nbytes
+        if (end := start + size) > self._room:
             return None
         self._used = end
         if not output.is_cpu:
             return output.clone()
         dense = output.contiguous()
-        if address := dense.data_ptr():
-            ctypes.memmove(self._address + start, address, end - start)
-        else:  # torch keeps no memory for some tensors of zeros
-            ctypes.memset(self._address + start, 0, end - start)
-        return self._block[start:end]
+        address = dense.data_ptr()  # torch keeps no memory for some tensors of zeros
+        copy = self._block[start:end]
+        copy[:] = _MEMORY[address : address + size] if address else bytes(size)
+        return copy
 
 
 def _borrowed(size: int) -> memoryview:

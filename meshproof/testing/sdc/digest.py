@@ -25,7 +25,9 @@ def readable(tensor: Tensor) -> Tensor | bytes:
 
 
 def digest(values: Tensor | bytes | memoryview, weights: tuple[Tensor, ...]) -> Tensor | int:
-    return weighted_sum(values, weights) if isinstance(values, Tensor) else zlib.crc32(values)
+    if isinstance(values, (memoryview, bytes)):  # quicker than to ask for a tensor
+        return zlib.crc32(values)
+    return weighted_sum(values, weights)
 
 
 def weighted_sum(tensor: Tensor, weights: tuple[Tensor, ...]) -> Tensor:

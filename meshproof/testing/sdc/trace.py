@@ -77,6 +77,7 @@ class Tracer:
             stepped = True
 
         def watch(call: Call) -> Any:
+            """It calls few helpers, since on a CPU it costs as much as the operations do."""
             nonlocal step, stepped
             operator = call.operator
             number = calls[id(operator)] = calls[id(operator)] + 1
@@ -85,18 +86,27 @@ class Tracer:
                 step, stepped = step + 1, False
             if examined and (operator, number) == (examined[1].operator, examined[1].call):
                 trace.call = call.copied()
-            result = self._deterministic(call)
+            try:
+                result = call.run()
+            except RuntimeError as error:
+                if "does not have a deterministic implementation" not in str(error):
+                    raise
+                result = self._leave_out(call)
             for index, output in enumerate(call.outputs(result)):
                 if operator.name in self.left_out:
                     output.fill_(0)  # or all that follows would differ too
-                elif self._counts(operator, output):
-                    copy = None if examined else self._copies.add(output)
-                    if examined and examined[0] == len(digests):
-                        trace.place, copy = call.place_of(output, result), output.clone()
-                    values = copy if isinstance(copy, memoryview) else readable(output)
-                    form = (output.dtype, output.shape, copy)
-                    trace.outputs.append(Output(operator, number, index, step, phase, *form))
-                    digests.append(self.digest(values))
+                    continue
+                # Without dropout, attention leaves the state of its generator unwritten.
+                unwritten = "attention" in operator.name and not output.is_floating_point()
+                if unwritten or output.device != self._device or 0 in (shape := output.shape):
+                    continue
+                copy = None if examined else self._copies.add(output)
+                if examined and examined[0] == len(digests):
+                    trace.place, copy = call.place_of(output, result), output.clone()
+                trace.outputs.append(
+                    Output(operator, number, index, step, phase, output.dtype, shape, copy)
+                )
+                digests.append(self.digest(copy if type(copy) is memoryview else readable(output)))
             return result
 
         self._warm_up()
@@ -111,17 +121,7 @@ class Tracer:
     def digest(self, values: Tensor | bytes | memoryview) -> Tensor | int:
         return digest(values, self._weights)
 
-    def _counts(self, operator: Operator, output: Tensor) -> bool:
-        """Without dropout, attention leaves the state of its generator unwritten."""
-        unwritten = "attention" in operator.name and not output.is_floating_point()
-        return output.device == self._device and output.numel() > 0 and not unwritten
-
-    def _deterministic(self, call: Call) -> Any:
-        try:
-            return call.run()
-        except RuntimeError as error:
-            if "does not have a deterministic implementation" not in str(error):
-                raise
+    def _leave_out(self, call: Call) -> Any:
         self.left_out.add(call.operator.name)
         torch.set_deterministic_debug_mode("default")
         try:

@@ -70,7 +70,8 @@ class Vote:
         device = self._world.device
         sharers = self._world.size if self._world.shares_device else 1
         room = _ROOM_ON_CPUS if device.type == "cpu" else devices.free_bytes(device) // sharers // 3
-        self._tracer = Tracer(device, room, self._before_each)
+        # A skip keeps this frame alive, and with it the room that the next case could use.
+        self._tracer = Tracer(device, room if self._work else 0, self._before_each)
         self._tracer.left_out |= left_out
         for piece in self._work:
             self._traces.append(self._tracer.run(piece))

@@ -20,6 +20,7 @@ from typing import NoReturn
 _LIBRARIES = (
     "pytest",
     "meshproof.testing.torch_private",
+    "meshproof.node.rank.session",
     "torch._dynamo",
     "torch.distributed.checkpoint",
     "torch.distributed.fsdp",

@@ -79,6 +79,7 @@ class _Session:
                 self._link.send(self._run(session.items, order))
             if dist.is_initialized():
                 dist.destroy_process_group()
+        gc.freeze()  # or pytest would search all that is left for garbage, twice
         return True
 
     def _join(self, config: pytest.Config) -> Report:

@@ -15,6 +15,11 @@ _DEFAULTS = {
     "TORCH_NCCL_ASYNC_ERROR_HANDLING": "3",
     "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1000",  # the watchdog sleeps it four times, then aborts
 }
+# glibc would give each large tensor's pages back, and the next one would fault them in again.
+_DEFAULTS_ON_CPUS = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
 _FORCED = {
     "PYTHONUNBUFFERED": "1",  # of C's streams too: NCCL never flushes its log
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # NVIDIA's images turn it on
@@ -40,7 +45,8 @@ def rank_environment(
     )
     named = {"MESHPROOF_NODE_NAME": rank_config.node_name, **_nccl_log(own)}
     forced = _FORCED | (_SHARING if rank_config.shares_device else {})
-    return {**_DEFAULTS, **chosen, **inherited, **forced, **named, **rank_config.as_environment()}
+    defaults = _DEFAULTS | (_DEFAULTS_ON_CPUS if rank_config.device == "cpu" else {})
+    return {**defaults, **chosen, **inherited, **forced, **named, **rank_config.as_environment()}
 
 
 def wants_nccl_info(own: Mapping[str, str]) -> bool:

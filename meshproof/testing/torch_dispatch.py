@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.autograd.graph import _engine_run_backward
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -17,6 +18,7 @@ from meshproof.core.records import Phase
 
 _PLAIN = {Tensor, torch.nn.Parameter}
 _active_mode = torch._C._get_dispatch_mode
+_graph_task, _has_gradients = torch._C._current_graph_task_id, torch.is_grad_enabled
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _FORWARD, _BACKWARD, _UPDATE = Phase.FORWARD, Phase.BACKWARD, Phase.UPDATE  # quicker to look up
 _DEVICE = "torch.device"
@@ -65,7 +67,7 @@ class Call:
     kwargs: dict[str, Any]
 
     def run(self) -> Any:
-        return self.operator.overload(*self.args, **self.kwargs)
+        return self.operator.overload._op(*self.args, **self.kwargs)
 
     def outputs(self, result: Any) -> list[Tensor]:
         """What it returned, and what it wrote in place."""
@@ -136,9 +138,9 @@ def has_values(tensor: Tensor) -> bool:
 class Watching(TorchDispatchMode):
     """While entered, `run` makes every call on plain tensors, such as a DTensor's local ones."""
 
-    def __init__(self, run: Callable[[Call], Any], computing_only: bool = False) -> None:
+    def __init__(self, run: Callable[[Call], Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._run, self._computing_only = run, computing_only
+        self._run = run
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -150,19 +152,39 @@ class Watching(TorchDispatchMode):
             return op(*args, **(kwargs or {}))
         if types and not _PLAIN.issuperset(types):
             return NotImplemented
-        operator = operator_of(op)
-        if self._computing_only and not operator.computes:
-            return op(*args, **(kwargs or {}))
-        return self._run(Call(operator, args, kwargs or {}))
+        return self._run(Call(operator_of(op), args, kwargs or {}))
+
+
+class WatchingValues(Watching):
+    """For work on plain tensors alone. `run` makes only the calls that compute."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operator = _OPERATORS.get(id(op)) or operator_of(op)
+        if operator.computes:
+            return self._run(Call(operator, args, kwargs or {}))
+        return op._op(*args, **kwargs) if kwargs else op._op(*args)
+
+
+def backward(result: Tensor, gradient: Tensor, retain_graph: bool) -> None:
+    """`Tensor.backward` without its checks of the arguments, which cost as much as a kernel."""
+    _engine_run_backward(
+        (result,),
+        (gradient,),
+        retain_graph,
+        False,
+        (),
+        allow_unreachable=True,
+        accumulate_grad=True,
+    )
 
 
 def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return _graph_task() != -1
 
 
 def phase() -> Phase:
     """An optimizer steps with gradients switched off."""
-    return _BACKWARD if in_backward() else _FORWARD if torch.is_grad_enabled() else _UPDATE
+    return _BACKWARD if _graph_task() != -1 else _FORWARD if _has_gradients() else _UPDATE
 
 
 def overload_named(name: str) -> Any:

@@ -81,7 +81,7 @@ def test_fsdp1_hybrid_one_shard(
     mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence
 ) -> None:
     """Replicas reduce their gradients also where each is one rank, as on nodes with one device."""
-    evidence.known_fault = known.FSDP1_ONE_SHARD
+    evidence.known_fault = known.fsdp1_one_shard(mesh.dp.size())
     task = models.mlp()
     model = hybrid_shard(task.build(mesh.device), mesh)
 
@@ -163,9 +163,9 @@ def test_pipeline_accumulation_scaled(
     mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence
 ) -> None:
     """They add up too where the schedule averages over the microbatches, as by default."""
-    evidence.known_fault = known.PIPELINE_RESCALES
-    pipeline = Pipeline(mesh, schedules.Schedule1F1B, microbatches=8)
-    task = models.mlp(blocks=pipeline.stages, rows=16)
+    pipeline = Pipeline(mesh, schedules.Schedule1F1B)
+    evidence.known_fault = known.pipeline_rescales(pipeline.microbatches)
+    task = models.mlp(blocks=pipeline.stages, rows=4 * pipeline.microbatches)
     model = task.build(mesh.device)
     stages = pipeline.cut(model)
     training = parity.start(task, model)

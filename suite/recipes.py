@@ -19,6 +19,7 @@ from torch.utils.checkpoint import create_selective_checkpoint_contexts
 
 from meshproof.core.records import Phase
 from meshproof.testing import Evidence, Mesh2D, Parity, devices
+from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.torch_private import (
     recomputed,
     replicate_with_ddp,
@@ -245,7 +246,7 @@ def test_muon(mesh: Mesh2D, parity: Parity, models: Models) -> None:
     def optimizers(model: nn.Module) -> list[torch.optim.Optimizer]:
         matrices = [each for each in model.parameters() if each.ndim == 2]
         rest = [each for each in model.parameters() if each.ndim != 2]
-        return [torch.optim.Muon(matrices, lr=0.02), adamw(rest)]
+        return [torch.optim.Muon(matrices, lr=0.02, weight_decay=0.5), adamw(rest)]
 
     def parallelize(model: nn.Module) -> None:
         split_mlp(model, mesh.tp)
@@ -286,10 +287,11 @@ def test_selective_checkpointing(
 
 
 @pytest.mark.layouts(of=layouts.BY_NAME["dp"])
-def test_float8(mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence) -> None:
+def test_float8(
+    mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence, store_exchange: StoreExchange
+) -> None:
     """Under FSDP2, every product takes e4m3 activations and weights, and e5m2 gradients."""
-    if not devices.computes_in(mesh.device, torch.float8_e4m3fn):
-        pytest.skip(f"this device does not compute in {torch.float8_e4m3fn}")
+    store_exchange.skip_unless_all_compute_in(torch.float8_e4m3fn)
     task = models.tiled_mlp()
     model = task.build(mesh.device)
     float8.compute_in_float8(model, evidence)

@@ -15,7 +15,9 @@ def ran(tmp_path_factory):
         ("wrong_plan", "software", "so the plan is at fault"),
         ("wrong_kernel_everywhere", "software", "aten.gelu_backward (float32) is off by"),
         ("changed_in_a_collective", "collective", "an all-reduce among ranks 0-1 gave 1 of"),
-        ("changed_in_an_all_to_all", "collective", "what was sent from rank 0 to rank 1"),
+        ("changed_in_an_all_to_all", "collective", "rank 1 did not get what rank 0 sent"),
+        ("changed_in_a_send", "collective", "rank 1 did not get what rank 2 sent"),
+        ("sends_of_a_wrong_plan", "software", "so the plan is at fault"),
         ("once", None, "it passed when run again"),
     ],
 )

@@ -11,7 +11,7 @@ SKIPS = {
     "sdc::test_operations[float8]": "does not compute in",
     "fabric::test_transport": "sccl did not say which transport",
     "hybrid::test_hsdp_tp[no_mesh]": "three factors",
-    "hybrid::test_five_way[no_mesh]": "four factors",
+    "hybrid::test_five_way[no_mesh]": "16 ranks",
     "recipes::test_float8[dp4-tp1]": "does not compute in",
     "health::test_before_load[rdma_ports]": "no RDMA port",
     "health::test_after_load[rdma_ports]": "no RDMA port",

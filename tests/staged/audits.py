@@ -10,6 +10,7 @@ from meshproof.node.faults.injection import Injection
 from meshproof.node.faults.kernels import KernelFault, scaled
 from meshproof.testing import torch_dispatch
 from meshproof.testing.training import layouts
+from meshproof.testing.training.context_parallel import ring
 from meshproof.testing.training.experts import split_experts
 from meshproof.testing.training.mlp import split_mlp
 from meshproof.testing.training.wrapping import average_gradients
@@ -68,6 +69,37 @@ def test_changed_in_an_all_to_all(mesh, parity, models, world):
             dense = [each for each in model.parameters() if each not in experts]
             average_gradients(dense, mesh.both["ep"])
             step.update()
+
+
+@pytest.fixture
+def train_in_a_ring(mesh, parity, models):
+    def train(loss_scale):
+        task = models.long_transformer(4)
+        model = task.build(mesh.device)
+        for step in parity.start(task, model).steps(1):
+            with ring(model, mesh.both["cp"], step.inputs.size(1)) as positions:
+                step.keep_positions(positions)
+                (loss_scale * step.forward()).backward()
+            average_gradients(model.parameters(), mesh.both["cp"])
+            step.update()
+
+    return train
+
+
+@pytest.mark.layouts(of=layouts.context)
+def test_changed_in_a_send(train_in_a_ring, world):
+    def send(call, real):
+        if world.rank == 2 and torch_dispatch.in_backward():
+            call.named("tensors")[0].data.mul_(1.01)
+        return real()
+
+    with torch_dispatch.beneath_kernel("c10d.send", world.device, send):
+        train_in_a_ring(1)
+
+
+@pytest.mark.layouts(of=layouts.context)
+def test_sends_of_a_wrong_plan(train_in_a_ring):
+    train_in_a_ring(2)
 
 
 def test_once(train, world):

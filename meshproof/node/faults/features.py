@@ -185,7 +185,11 @@ FAULTS = (
         "weight-decay-lost",
         "the first rank's optimizer applies no weight decay",
         _setting_scaled("weight_decay", 0.0),
-        ("fsdp1_tp::test_parameter_groups", "recipes::test_frozen_parameters"),
+        (
+            "fsdp1_tp::test_parameter_groups",
+            "recipes::test_frozen_parameters",
+            "recipes::test_muon",
+        ),
     ),
     Fault(
         "update-scaled",

@@ -1,6 +1,7 @@
 """How a case ended on this rank, from what it raised and what it noted."""
 
 import traceback
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,13 +13,17 @@ from meshproof.health import library_errors
 from meshproof.node.messages import Report
 from meshproof.node.rank import stacks
 from meshproof.testing.errors import BrokenDevice, lost_its_peers
-from meshproof.testing.evidence import Evidence
+from meshproof.testing.evidence import Evidence, Mismatch
 
 _MOST_MISMATCHES_SHOWN = 8
 
 
 def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: float) -> Report:
-    outcome = _of_mismatches(rank, evidence)
+    fault = evidence.known_fault
+    others = [
+        m for m in evidence.mismatches if not (fault and fault.explains([m.message], [m.hint]))
+    ]
+    outcome = _of_mismatches(rank, others or evidence.mismatches)
     messages = [str(mismatch.message) for mismatch in evidence.mismatches]
     hints = [str(mismatch.hint) for mismatch in evidence.mismatches]
     left_at, unusable = "", False
@@ -32,7 +37,7 @@ def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: 
         if (raised.ending is RankStatus.RAISED and not raised.victim) or not evidence.mismatches:
             outcome = raised
     notes = list(map(str, evidence.notes))
-    if fault := evidence.known_fault:
+    if fault:
         notes.append(f"torch fault '{fault.name}' is expected here: a pass means it did not show")
         if messages and not unusable and fault.explains(messages, hints):
             message = f"known torch fault '{fault.name}': {messages[0]}"
@@ -41,10 +46,10 @@ def report(rank: int, evidence: Evidence, error: BaseException | None, seconds: 
     return Report(outcome, seconds, evidence.tally, tuple(notes), left_at, unusable, groups)
 
 
-def _of_mismatches(rank: int, evidence: Evidence) -> Outcome:
-    if not evidence.mismatches:
+def _of_mismatches(rank: int, mismatches: Sequence[Mismatch]) -> Outcome:
+    if not mismatches:
         return Outcome((rank,), RankStatus.PASSED)
-    first, *later = evidence.mismatches
+    first, *later = mismatches
     lines = [str(first.hint)] if first.hint else []
     lines += [f"then {mismatch.message}" for mismatch in later[:_MOST_MISMATCHES_SHOWN]]
     if len(later) > _MOST_MISMATCHES_SHOWN:

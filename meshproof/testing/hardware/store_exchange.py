@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -69,6 +70,11 @@ class StoreExchange:
         answer = self.read(key)
         self._store.delete_key(f"{key}/{self._world.rank}")  # hours of repeats would fill the store
         return answer
+
+    def skip_unless_all_compute_in(self, dtype: torch.dtype) -> None:
+        """All ranks skip or none does, since they go on to wait for each other."""
+        if not self.decide(devices.computes_in(self._world.device, dtype), all):
+            pytest.skip(f"some device does not compute in {dtype}")
 
     @contextlib.contextmanager
     def in_turn(self) -> Iterator[None]:

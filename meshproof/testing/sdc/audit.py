@@ -16,7 +16,7 @@ from meshproof.core.records import Audit, AuditResult, Location
 from meshproof.testing import devices, torch_dispatch
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.hardware.store_exchange import StoreExchange
-from meshproof.testing.sdc import float64
+from meshproof.testing.sdc import audit_sends, float64
 from meshproof.testing.sdc.audit_collectives import CollectiveAudit
 from meshproof.testing.torch_dispatch import Call
 from meshproof.testing.training.task import in_reference
@@ -48,13 +48,19 @@ class Auditor(torch_dispatch.Watching):
         self._world, self._evidence = world, evidence
         self._exchange = StoreExchange(world, name)
         self._collectives = CollectiveAudit(self._exchange)
+        self._sends = audit_sends.SendAudit(self._exchange)
         self._doubts: list[_Doubt] = []
         self._numbers, self._compared = itertools.count(), 0
         self._unjudged: set[str] = set()
 
     def _watch(self, call: Call) -> Any:
         self._evidence.step()
-        if "c10d" in call.operator.name:
+        communicates = "c10d" in call.operator.name
+        if communicates or call.operator.computes:
+            self._sends.before(call)
+        if call.operator.name in audit_sends.OPERATORS:
+            return self._sends.run(call)
+        if communicates:
             return self._collectives.run(call)
         if in_reference() or not self._can_judge(call):
             return call.run()
@@ -109,7 +115,7 @@ class Auditor(torch_dispatch.Watching):
             self._judged(doubt, second)
             for doubt, second in zip(doubts, self._second_results(doubts), strict=False)
         ]
-        if changed := self._collectives.first_change():
+        for changed in filter(None, (self._sends.first_change(), self._collectives.first_change())):
             found.append(Audit(self._world.rank, AuditResult.CHANGED_IN_COLLECTIVE, changed))
         found.append(Audit(self._world.rank, AuditResult.RIGHT))
         first = min(filter(None, found), key=lambda each: list(AuditResult).index(each.result))

@@ -1,6 +1,5 @@
 """Works out what each collective should have given, from its inputs, passed through the store."""
 
-import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +12,9 @@ from meshproof.core.text import name_ranks
 from meshproof.testing import torch_dispatch
 from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.sdc import float64
-from meshproof.testing.sdc.digest import readable
 from meshproof.testing.torch_dispatch import Call
 
 _REDUCE, _GATHER, _SCATTER = "an all-reduce", "an all-gather", "a reduce-scatter"
-_ALL_TO_ALL = "an all-to-all"
 # For each operator, its kind and the argument that holds its input.
 _COLLECTIVES = {
     "c10d.allreduce_": (_REDUCE, "tensors"),
@@ -26,8 +23,6 @@ _COLLECTIVES = {
     "_c10d_functional.all_reduce": (_REDUCE, "input"),
     "_c10d_functional.all_gather_into_tensor": (_GATHER, "input"),
     "_c10d_functional.reduce_scatter_tensor": (_SCATTER, "input"),
-    "c10d.alltoall_base_": (_ALL_TO_ALL, "input"),
-    "_c10d_functional.all_to_all_single": (_ALL_TO_ALL, "input"),
 }
 _MOST_RANKS = 32  # each reads from every other
 _MOST_BYTES = 64 << 20  # that a rank reads from one group
@@ -52,8 +47,6 @@ class CollectiveAudit:
             return call.run()
         kind, argument = _COLLECTIVES[call.operator.name]
         ranks = tuple(dist.get_process_group_ranks(torch_dispatch.group_of(call)))
-        if kind == _ALL_TO_ALL:
-            return self._all_to_all(call, ranks) if len(ranks) <= _MOST_RANKS else call.run()
         reduction = "sum" if kind == _GATHER else torch_dispatch.reduction_of(call)
         sent = torch_dispatch.tensors_in(call.named(argument))[0]
         self._bytes[ranks] += sent.nbytes * len(ranks)
@@ -67,20 +60,6 @@ class CollectiveAudit:
         self._seen[ranks].append(
             _Seen(kind, len(ranks) if reduction == "avg" else 1, sent, received)
         )
-        return result
-
-    def _all_to_all(self, call: Call, ranks: tuple[int, ...]) -> Any:
-        """Its pieces differ in size, so only their checksums are kept."""
-
-        def checksums(rows: Tensor, sizes: list[int]) -> Tensor:
-            pieces = rows.detach().cpu().split(sizes or [len(rows) // len(ranks)] * len(ranks))
-            return torch.tensor([zlib.crc32(readable(each)) for each in pieces])  # type: ignore[arg-type]
-
-        sent = checksums(call.named("input"), call.named("input_split_sizes"))
-        torch_dispatch.finish(result := call.run())
-        output = result if isinstance(result, Tensor) else call.named("output")
-        received = checksums(output, call.named("output_split_sizes"))
-        self._seen[ranks].append(_Seen(_ALL_TO_ALL, 1, sent, received))
         return result
 
     def first_change(self) -> str:
@@ -99,14 +78,6 @@ class CollectiveAudit:
         for own, *inputs in zip(seen, *sent, strict=False):
             if any(each.shape != own.sent.shape for each in inputs):
                 break  # two groups of the same ranks, in an order that differs
-            if own.kind == _ALL_TO_ALL:
-                due = torch.stack(inputs)[:, ranks.index(dist.get_rank())]
-                if senders := [
-                    r for r, ok in zip(ranks, due == own.received, strict=True) if not ok
-                ]:
-                    way = f"from {name_ranks(senders)} to rank {dist.get_rank()}"
-                    return f"{own.kind} did not deliver what was sent {way}"
-                continue
             stacked = torch.stack([each.flatten().double() for each in inputs])
             right, allowed = stacked.flatten(), torch.zeros(())
             if own.kind != _GATHER:

@@ -37,7 +37,7 @@ class LoneLayer:
             inputs, gradient = torch.randn(2, shape.rows, shape.length, shape.width).bfloat16()
         self._inputs, self._gradient = (_INPUT_SCALE * inputs).requires_grad_(), gradient
         # With no rate, so that every step is the same work and has the same result.
-        self._optimizer = torch.optim.SGD([self._inputs, *self._layer.parameters()], lr=0)
+        self._optimizer = torch.optim.AdamW(self._layer.parameters(), lr=0, fused=True)
 
     def step(self, after_forward: Callable[[], None] = lambda: None) -> Tensor:
         output: Tensor = self._layer(self._inputs)
@@ -45,6 +45,7 @@ class LoneLayer:
         output.backward(self._gradient)
         self._optimizer.step()
         self._optimizer.zero_grad()
+        self._inputs.grad = None
         return output.detach()
 
     def first_tokens(self) -> Tensor:

@@ -20,10 +20,8 @@ _MOST_WHEN_UNJUDGED = 4 * GIB  # of a device's memory, where its speed means not
 
 
 @pytest.fixture
-def in_bfloat16(world: World, store_exchange: StoreExchange) -> None:
-    """All ranks skip or none does, since they go on to wait for each other."""
-    if not store_exchange.decide(devices.computes_in(world.device, torch.bfloat16), all):
-        pytest.skip("some device does not compute in bfloat16")
+def in_bfloat16(store_exchange: StoreExchange) -> None:
+    store_exchange.skip_unless_all_compute_in(torch.bfloat16)
 
 
 @pytest.fixture

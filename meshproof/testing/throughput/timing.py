@@ -18,6 +18,7 @@ from meshproof.core.measurements import (
     TOKENS,
     TRAINING,
     TRAINING_LOAD,
+    Finding,
     Steps,
 )
 from meshproof.core.text import counted
@@ -144,7 +145,7 @@ class Throughput:
             STEP_SPREAD: 100 * spread(whole.seconds),
         }
         if within_node:
-            figures[SCALING] = 100 * tokens * statistics.mean(within_node.seconds) / shape.tokens
+            figures[SCALING] = 100 * tokens / self._typical_node(within_node)
         self.evidence.figures |= {name: stragglers.rounded(each) for name, each in figures.items()}
         self.evidence.facts[TRAINING_LOAD] = (
             f"{counted(shape.layers, 'layer')} of width {shape.width}, "
@@ -157,6 +158,15 @@ class Throughput:
                 _rounded(within_node.seconds if within_node else ()),
                 _rounded([each for each in whole.losses[_WARM_STEPS:] if math.isfinite(each)]),
             )
+
+    def _typical_node(self, alone: Timed) -> float:
+        """Its tokens per second. Against its own, the healthy node would seem to scale badly."""
+        own = self.shape.tokens / statistics.mean(alone.seconds)
+        typical: float = self.exchange.decide(own, stragglers.typical)
+        if own < self.load_profile.slow_device * typical and not self.world.local_rank:
+            text = f"this node alone trains at {own / typical:.0%} of the typical node's speed"
+            self.evidence.report(Finding(text))
+        return typical
 
     def _time(self, trainer: Trainer, steps: int) -> list[float]:
         watch = clocks.Stopwatch(self.world.device)

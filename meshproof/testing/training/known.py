@@ -3,6 +3,8 @@
 A symptom must match every mismatch of a case. Anything else that goes wrong there still fails it.
 """
 
+import re
+
 from meshproof.testing.evidence import KnownFault
 
 _CUT_BY_TP = r"blocks\.\d+\.(up\.weight|up\.bias|down\.weight)"
@@ -24,11 +26,19 @@ COMPILE_ASYNC_INPUT = KnownFault(
 # Unreduced gradients may be wrong in any way, so their cases average them by hand and look again.
 AS_TORCH_LEAVES_IT = "gradient of {} as torch leaves it"
 _UNREDUCED = r"^step \d+, " + AS_TORCH_LEAVES_IT.format(r"\S+") + r": error \d"
-_BY_ONE_FACTOR = r"^step 1, gradient of \S+: error .*: every value is {} times the reference's"
 
 ZERO_BUBBLE_DDP = KnownFault("zero-bubble-ddp", _UNREDUCED)
-FSDP1_ONE_SHARD = KnownFault(
-    "fsdp1-hybrid-one-shard", _UNREDUCED + "|" + _BY_ONE_FACTOR.format(r"(0\.\d+|\S+e-\d+)")
-)
-# Of two equal parts, the first is divided once more by the 8 microbatches: 0.5625.
-PIPELINE_RESCALES = KnownFault("pipeline-rescales-gradients", _BY_ONE_FACTOR.format(r"0\.56[23]"))
+
+
+def fsdp1_one_shard(replicas: int) -> KnownFault:
+    return KnownFault("fsdp1-hybrid-one-shard", f"{_UNREDUCED}|{_by_factor(1 / replicas)}")
+
+
+def pipeline_rescales(microbatches: int) -> KnownFault:
+    """Of two equal parts, the first is divided once more."""
+    return KnownFault("pipeline-rescales-gradients", _by_factor((1 / microbatches + 1) / 2))
+
+
+def _by_factor(factor: float) -> str:
+    shown = "|".join(re.escape(f"{factor * near:#.3g}") for near in (0.9999, 1.0001))
+    return rf"^step 1, gradient of \S+: error .*: every value is ({shown}) times the reference's"

@@ -1,10 +1,12 @@
 """The shapes of the meshes, for any world. Pure arithmetic."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 MOST_IN_A_BLOCK = 32
+_FEWEST_FIVE_WAY = 16
 _MOST_STAGES, _MOST_IN_A_RING, _MOST_WITH_EXPERTS = 8, 8, 32
 
 
@@ -118,16 +120,17 @@ def context_dp(size: int, ranks_per_node: int) -> list[Layout]:
 
 
 def five_way(size: int, ranks_per_node: int) -> list[Layout]:
-    """The experts lie along the dimension of context parallel."""
-    try:
-        stages = _stages(size)
+    """The experts lie along `cp`. In a world of three factors, FSDP too has only that to shard."""
+    if size < _FEWEST_FIVE_WAY:
+        raise NoLayout(f"five ways at once need {_FEWEST_FIVE_WAY} ranks")
+    stages = _stages(size)
+    with contextlib.suppress(NoLayout):
         (stage,) = hsdp_tp(size // stages, ranks_per_node)
-    except NoLayout:
-        raise NoLayout(
-            f"five ways at once need a world that is a product of four factors, such as 16, "
-            f"with one of at most {_MOST_STAGES}, and {size} is not"
-        ) from None
-    return [Layout(stage.dp, stage.tp, stages=stages, cp=stage.replicas)]
+        return [Layout(stage.dp, stage.tp, stages=stages, cp=stage.replicas)]
+    cp, tp = split_world(size // stages, ranks_per_node)
+    if tp == 1:
+        raise NoLayout(f"five ways at once need a product of three factors, and {size} is not")
+    return [Layout(1, tp, stages=stages, cp=cp)]
 
 
 # What the mark `mesh` takes.

@@ -21,7 +21,7 @@ _V_SHAPED = (ScheduleZBVZeroBubble, ScheduleDualPipeV)
 class Pipeline:
     """This rank has one stage, or two where the schedule takes several."""
 
-    def __init__(self, mesh: Mesh2D, order: type[Any], microbatches: int = 0) -> None:
+    def __init__(self, mesh: Mesh2D, order: type[Any]) -> None:
         pp = mesh.both["pp"]
         place, ranks = pp.get_local_rank(), pp.size()
         self._order, self._device, self._group = order, mesh.device, pp.get_group()
@@ -29,7 +29,7 @@ class Pipeline:
         if issubclass(order, PipelineScheduleMulti):
             self._own.append(2 * ranks - 1 - place if order in _V_SHAPED else ranks + place)
         self.stages = ranks * len(self._own)
-        self.microbatches = microbatches or max(self.stages, ranks + 1)
+        self.microbatches = max(self.stages, ranks + 1)
         self._elsewhere: set[str] = set()
 
     def cut(self, model: nn.Module) -> list[nn.Sequential]:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from meshproof.analysis.cases import judge
 from meshproof.core.records import CaseEnded, Outcome, RankStatus
 from meshproof.core.results import Status
+from meshproof.node.rank import outcome
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.training import known
 from meshproof.testing.training.comparison import FLOAT32_TOLERANCE, compare, compare_named
@@ -184,13 +185,13 @@ def test_the_known_optimizer_fault_does_not_cover_parameters_that_tp_leaves_whol
 @pytest.mark.parametrize(
     ("fault", "factor", "noise", "explained"),
     [
-        (known.PIPELINE_RESCALES, 0.5625, 0, True),
-        (known.PIPELINE_RESCALES, 0.5, 0, False),
-        (known.PIPELINE_RESCALES, 0.5625, 0.01, False),
-        (known.FSDP1_ONE_SHARD, 1 / 4, 0, True),
-        (known.FSDP1_ONE_SHARD, 1 / 16384, 0, True),
-        (known.FSDP1_ONE_SHARD, 4, 0, False),
-        (known.FSDP1_ONE_SHARD, 1 / 4, 0.01, False),
+        (known.pipeline_rescales(8), 0.5625, 0, True),
+        (known.pipeline_rescales(8), 0.5, 0, False),
+        (known.pipeline_rescales(8), 0.5625, 0.01, False),
+        (known.fsdp1_one_shard(4), 1 / 4, 0, True),
+        (known.fsdp1_one_shard(16384), 1 / 16384, 0, True),
+        (known.fsdp1_one_shard(4), 0.9 / 4, 0, False),
+        (known.fsdp1_one_shard(4), 1 / 4, 0.01, False),
         (known.ZERO_BUBBLE_DDP, 1.01, 0, False),
     ],
 )
@@ -200,3 +201,13 @@ def test_a_known_wrong_scale_explains_no_other_error(fault, factor, noise, expla
     compare(evidence, "step 1, gradient of head.weight", Shard(found.float()), right, 5e-5)
     (wrong,) = evidence.mismatches
     assert fault.explains([wrong.message], [wrong.hint]) == explained
+
+
+def test_a_mismatch_beside_a_known_fault_is_the_one_that_is_reported():
+    evidence = Evidence()
+    evidence.known_fault = known.ZERO_BUBBLE_DDP
+    evidence.require(False, "step 1, gradient of head.bias as torch leaves it: error 9.0e-01")
+    assert outcome.report(0, evidence, None, 0.0).outcome.ending is RankStatus.KNOWN
+    evidence.require(False, other := "step 1, gradient of head.bias: error 1.0e-02")
+    found = outcome.report(0, evidence, None, 0.0).outcome
+    assert (found.ending, found.message, found.position) == (RankStatus.FAILED, other, 2)

@@ -78,9 +78,12 @@ def test_a_hybrid_layout_is_refused_only_if_the_world_cannot_hold_it(world):
     assert bool(found(layouts.pipeline, world)) == any(factor <= 8 for factor in factors)
     for layout in found(layouts.hsdp_tp, world):
         assert min(layout.replicas, layout.dp, layout.tp) >= 2
-    assert bool(found(layouts.five_way, world)) == (len(factors) >= 4 and factors[0] <= 8)
+    assert bool(found(layouts.five_way, world)) == (
+        world[0] >= 16 and len(factors) >= 3 and factors[0] <= 8
+    )
     for layout in found(layouts.five_way, world):
-        assert min(layout.stages, layout.cp, layout.dp, layout.tp) >= 2
+        assert min(layout.stages, layout.cp, layout.tp) >= 2
+        assert (layout.dp >= 2) == (len(factors) >= 4)
 
 
 @given(worlds)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from meshproof.testing import torch_private
 from meshproof.testing.hardware.patterns import EXACT, Patterns
+from meshproof.testing.rings import Wait, pass_on
 
 
 @dataclass(frozen=True)
@@ -114,22 +115,11 @@ def broadcast(p: Participant) -> Call:
     )
 
 
-def send_receive(
-    p: Participant, wait: Callable[[dist.Work], object] = lambda work: work.wait()
-) -> Call:
+def send_receive(p: Participant, wait: Wait | None = None) -> Call:
     """Round a ring."""
-    after, before = ((p.group.rank() + step) % p.size for step in (1, -1))
-    sent, received = (p.row + p.keys(p.own))[0], p.blank(1)
-
-    def issue() -> None:
-        operations = [
-            dist.P2POp(dist.irecv, received[0], group=p.group, group_peer=before),
-            dist.P2POp(dist.isend, sent, group=p.group, group_peer=after),
-        ]
-        for work in dist.batch_isend_irecv(operations):
-            wait(work)
-
-    return Call(issue, received, p.row + p.keys(torch.tensor([before])), (before,))
+    before, sent, received = (p.group.rank() - 1) % p.size, (p.row + p.keys(p.own))[0], p.blank(1)
+    expected = p.row + p.keys(torch.tensor([before]))
+    return Call(lambda: pass_on(sent, p.group, 1, received[0], wait), received, expected, (before,))
 
 
 @dataclass(frozen=True)

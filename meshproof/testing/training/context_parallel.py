@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshproof.testing import devices, torch_context_parallel
+from meshproof.testing.rings import pass_on
 from meshproof.testing.torch_private import all_to_all
 from meshproof.testing.training.transformer import Attend, Attention, causal_attention
 
@@ -61,17 +62,6 @@ def _balanced(rank: int, size: int, length: int) -> Tensor:
     """An early piece and a late one, so that causal attention gives all ranks the same work."""
     pieces = torch.arange(length).chunk(2 * size)
     return torch.cat([pieces[rank], pieces[-1 - rank]])
-
-
-def pass_on(tensor: Tensor, group: dist.ProcessGroup, places: int) -> Tensor:
-    """Send to the rank so many places ahead, and receive from the one as far behind."""
-    ranks, sent = dist.get_process_group_ranks(group), tensor.contiguous()
-    ahead, behind = (ranks[(group.rank() + way) % len(ranks)] for way in (places, -places))
-    received = torch.empty_like(sent)
-    send = dist.P2POp(dist.isend, sent, ahead, group)
-    for work in dist.batch_isend_irecv([send, dist.P2POp(dist.irecv, received, behind, group)]):
-        work.wait()
-    return received
 
 
 class _Hop(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""Times work without holding it up, and without the time that other processes took."""
+"""The ways to time a device's work, and to wait for what another process does."""
 
 import time
 from collections.abc import Callable
@@ -37,6 +37,26 @@ class Stopwatch:
             end - start if isinstance(start, float) else start.elapsed_time(end) / 1000
             for start, end in pairwise(self._marks)
         ]
+
+
+def seconds_of(work: Callable[[], object], calls: int, device: torch.device) -> float:
+    """The mean of so many calls, back to back."""
+    devices.synchronize(device)
+    began = time.perf_counter()
+    for _ in range(calls):
+        work()
+    devices.synchronize(device)
+    return (time.perf_counter() - began) / calls
+
+
+def comes_true(holds: Callable[[], bool], within: float, pause: float) -> bool:
+    """Asks again after each pause, for so many seconds."""
+    deadline = time.monotonic() + within
+    while not holds():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause)
+    return True
 
 
 def own_seconds() -> float:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from meshproof.testing import devices
-from meshproof.testing.hardware.verification import seconds_of
+from meshproof.testing.clocks import seconds_of
 
 pytestmark = pytest.mark.parametrize("slip", [True, False], ids=["slip", "mended"])
 

@@ -10,12 +10,13 @@ from meshproof.core import stragglers
 from meshproof.core.measurements import BadPaths, Curve, Defect
 from meshproof.core.text import name_ranks
 from meshproof.testing import devices
+from meshproof.testing.clocks import seconds_of
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.hardware.collectives import Call, Collective, Participant
 from meshproof.testing.hardware.load import GIB, LoadProfile
 from meshproof.testing.hardware.patterns import Patterns
 from meshproof.testing.hardware.store_exchange import StoreExchange
-from meshproof.testing.hardware.verification import difference, seconds_of
+from meshproof.testing.hardware.verification import difference
 from meshproof.testing.world import World
 
 _WORD = 4  # bytes

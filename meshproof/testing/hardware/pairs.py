@@ -16,6 +16,7 @@ from meshproof.core import stragglers
 from meshproof.core.measurements import PAIR, PEER, BadPaths, Defect
 from meshproof.core.text import one_line
 from meshproof.testing import devices
+from meshproof.testing.clocks import seconds_of
 from meshproof.testing.errors import lost_its_peers
 from meshproof.testing.hardware import schedule
 from meshproof.testing.hardware.collectives import Participant, send_receive
@@ -23,7 +24,6 @@ from meshproof.testing.hardware.fabric import Fabric
 from meshproof.testing.hardware.load import MIB
 from meshproof.testing.hardware.schedule import Pair
 from meshproof.testing.hardware.sensors import monitor_of
-from meshproof.testing.hardware.verification import seconds_of
 
 BY_NVLINK = "one node, by NVLink"
 

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 
 from meshproof.core import expectations
 from meshproof.core.expectations import (
@@ -20,6 +19,7 @@ from meshproof.core.serialization import from_data
 from meshproof.core.text import some_of
 from meshproof.health import nccl_log, rdma
 from meshproof.health.nccl_log import Paths
+from meshproof.testing.clocks import comes_true
 from meshproof.testing.world import World
 
 _SECONDS_FOR_THE_LOG = 10
@@ -32,10 +32,8 @@ def logged(world: World) -> Paths:
     told = Scratch.of_this_rank().paths(world.rank)
     told.unlink(missing_ok=True)
     print(f"\n{nccl_log.REQUEST}", file=sys.__stdout__, flush=True)
-    deadline = time.monotonic() + _SECONDS_FOR_THE_LOG
-    while not told.exists() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return from_data(Paths, json.loads(told.read_text())) if told.exists() else Paths()
+    answered = comes_true(told.exists, _SECONDS_FOR_THE_LOG, pause=0.02)
+    return from_data(Paths, json.loads(told.read_text())) if answered else Paths()
 
 
 def within_node(paths: Paths, by_nvlink: bool) -> dict[str, str]:

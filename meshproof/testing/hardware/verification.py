@@ -9,7 +9,7 @@ from torch import Tensor
 
 from meshproof.core.measurements import Recurrence
 from meshproof.core.records import ErrorStats
-from meshproof.testing import devices
+from meshproof.testing.clocks import seconds_of
 from meshproof.testing.evidence import Evidence
 
 _CHUNK = 1 << 24
@@ -108,13 +108,3 @@ class DeviceVerifier:
             best.append(pick([seconds_of(work, calls, self._device) for _ in range(samples)]))
             time.sleep(_PAUSE_SECONDS)
         return min(best)
-
-
-def seconds_of(work: Callable[[], object], calls: int, device: torch.device) -> float:
-    """The mean of so many calls, back to back."""
-    devices.synchronize(device)
-    began = time.perf_counter()
-    for _ in range(calls):
-        work()
-    devices.synchronize(device)
-    return (time.perf_counter() - began) / calls

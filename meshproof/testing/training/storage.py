@@ -6,7 +6,6 @@ import secrets
 import shutil
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ import torch.distributed as dist
 from torch.distributed.checkpoint import DefaultSavePlanner, SavePlan
 
 from meshproof.testing import devices
+from meshproof.testing.clocks import comes_true
 from meshproof.testing.training.mesh import Grid, ranks_in
 from meshproof.testing.world import World
 
@@ -97,13 +97,12 @@ def _prove_shared(world: World, present: Path, group: dist.ProcessGroup) -> None
 
 
 def _appears(file: Path, text: str) -> bool:
-    deadline = time.monotonic() + _VISIBLE_WITHIN_SECONDS
-    while time.monotonic() < deadline:
+    def is_there() -> bool:
         with contextlib.suppress(OSError):
-            if file.read_text() == text:
-                return True
-        time.sleep(0.2)
-    return False
+            return file.read_text() == text
+        return False
+
+    return comes_true(is_there, _VISIBLE_WITHIN_SECONDS, pause=0.2)
 
 
 def _first_problem(own: str, group: dist.ProcessGroup) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from meshproof.testing.hardware.load import GIB
 from meshproof.testing.throughput.llama import LlamaShape
-from meshproof.testing.training.layouts import round_up
+from meshproof.testing.training.transformer import fitted_to_tp
 
 # `rows` are those of one device. A CPU may have to emulate bfloat16, at a hundredth of the speed.
 SMALL = LlamaShape(128, 4, 32, 384, vocabulary=128, length=16, layers=1, rows=1)
@@ -35,13 +35,7 @@ def for_one_layer(total: int, fast_host: bool) -> LlamaShape:
 
 
 def divisible(shape: LlamaShape, tp: int) -> LlamaShape:
-    return replace(
-        shape,
-        heads=round_up(shape.heads, tp),
-        hidden=round_up(shape.hidden, tp * shape.head_width),
-        vocabulary=round_up(shape.vocabulary, tp),
-        length=round_up(shape.length, tp),
-    )
+    return fitted_to_tp(shape, tp, hidden=tp * shape.head_width)
 
 
 def peak_bytes(shape: LlamaShape, tp: int, ranks: int) -> float:

@@ -14,7 +14,7 @@ from meshproof.testing.training.experts import PER_RANK
 from meshproof.testing.training.layouts import round_up
 from meshproof.testing.training.mlp import MlpShape
 from meshproof.testing.training.task import Task
-from meshproof.testing.training.transformer import TransformerShape, next_token_loss
+from meshproof.testing.training.transformer import TransformerShape, fitted_to_tp, next_token_loss
 
 _TINY = TransformerShape(24, 4, 6, 48, vocabulary=40, length=8, layers=3)
 # Heads of 64 and rows of 128 tokens reach the fused attention and tiled GEMM kernels.
@@ -75,14 +75,8 @@ class Models:
             pytest.skip(f"a sequence that {cp} ranks share is too long for the reference")
         # A ring halves each rank's piece, and CUDA's kernels pad all but multiples of 32 tokens.
         tp, piece = self._tp, 1 if cp == 1 else 64 if self._wide else 4
-        return replace(
-            shape,
-            heads=round_up(shape.heads, tp * cp),
-            head_width=shape.head_width if tp * cp <= 8 else 8,
-            hidden=round_up(shape.hidden, tp),
-            vocabulary=round_up(shape.vocabulary, tp),
-            length=round_up(shape.length, cp * math.lcm(tp, piece)),
-        )
+        shape = shape if tp * cp <= 8 else replace(shape, head_width=8)
+        return fitted_to_tp(shape, tp, heads=tp * cp, length=cp * math.lcm(tp, piece))
 
     def _even(self, size: int) -> int:
         ranks = self._dp * self._tp

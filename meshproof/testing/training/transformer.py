@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +19,10 @@ from torch.distributed.tensor.parallel import (
 )
 
 from meshproof.testing.training.experts import PER_RANK, MixtureOfExperts
+from meshproof.testing.training.layouts import round_up
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+_Shape = TypeVar("_Shape", bound="TransformerShape")
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,13 @@ def _norm(width: int) -> nn.LayerNorm:
 
 def next_token_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+
+
+def fitted_to_tp(shape: _Shape, tp: int, **multiples: int) -> _Shape:
+    """With each size that the plan cuts rounded up to a multiple of `tp`, or of the one given."""
+    multiples = dict.fromkeys(("heads", "hidden", "vocabulary", "length"), tp) | multiples
+    sizes: dict[str, Any] = {n: round_up(getattr(shape, n), each) for n, each in multiples.items()}
+    return replace(shape, **sizes)
 
 
 def split_transformer(

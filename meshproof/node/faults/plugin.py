@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from meshproof.analysis.selftest import CHECK_FAMILY, FAULT_FAMILY, pair_id
+from meshproof.core.grouping import grouped
 from meshproof.core.installation import SUITE
 from meshproof.core.records import InjectedFault
 from meshproof.node.faults import (
@@ -62,9 +63,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> Generator[None, None, None]:
     controls = {item.stash[_CASE]: item for item in items if not _fault_of(item)}
     yield  # the profile, -k and -m choose
-    checks: dict[object, list[pytest.Item]] = {}
-    for item in items:
-        checks.setdefault(item.stash[_CASE][:2], []).append(item)
+    checks = grouped((item.stash[_CASE][:2], item) for item in items)
     items.clear()
     for every in checks.values():
         pairs = list(_pairs(every))

@@ -1,10 +1,11 @@
 """Who meets whom in the pair sweep, and which pairs are measured again. Pure."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from meshproof.core import stragglers
+from meshproof.core.grouping import grouped
 
 MOST_PER_RANK, _MOST_PAIRS = 3, 64  # in one batch of second measurements
 
@@ -35,7 +36,7 @@ def partners(member: int, count: int, most: int | None = None) -> Iterator[int |
 
 def typical_pairs(pairs: Sequence[Pair]) -> list[Pair]:
     """Of each kind, the pair whose bandwidth is the typical one."""
-    kinds = _by_kind(pairs)
+    kinds = grouped((pair.like, pair) for pair in pairs)
     middles = {
         like: stragglers.typical([p.bandwidth for p in every]) for like, every in kinds.items()
     }
@@ -57,10 +58,3 @@ def to_measure_again(suspects: Sequence[Pair], yardsticks: dict[str, Pair]) -> l
 
 def ends_of(pair: Pair) -> tuple[int, ...]:
     return tuple(sorted(pair[:2]))
-
-
-def _by_kind(pairs: Sequence[Pair]) -> dict[str, list[Pair]]:
-    kinds = defaultdict(list)
-    for pair in pairs:
-        kinds[pair.like].append(pair)
-    return kinds

@@ -4,13 +4,13 @@ import copy
 import math
 import statistics
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from meshproof.core import stragglers
+from meshproof.core.grouping import grouped
 from meshproof.core.measurements import BACKWARD, FORWARD
 from meshproof.testing import clocks, devices
 from meshproof.testing.evidence import Evidence
@@ -99,8 +99,5 @@ def compare_with_peers(
 
 def any_in_doubt(ranks: Sequence[Mapping[str, float]]) -> bool:
     """Each rank has its rates, by what makes them comparable."""
-    peers = defaultdict(list)
-    for rates in ranks:
-        for like, rate in rates.items():
-            peers[like].append(rate)
+    peers = grouped(each for rates in ranks for each in rates.items())
     return any(min(each) < _IN_DOUBT * stragglers.typical(each) for each in peers.values())

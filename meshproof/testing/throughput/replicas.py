@@ -1,7 +1,6 @@
 """Whether all copies of a weight have the same bits. Ranks tell each other through the store."""
 
 import zlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.fsdp import FSDPModule
 
+from meshproof.core.grouping import grouped
 from meshproof.core.text import name_ranks
 from meshproof.testing.sdc.digest import digest, readable, weights_on
 from meshproof.testing.training.mesh import Mesh2D
@@ -56,10 +56,8 @@ def flaw_in(ranks: Sequence[Copies], along_tp: bool) -> str:
 
 def _apart(digests: Iterable[tuple[int, int]]) -> str:
     """Two sides of the first group of ranks that disagrees."""
-    groups: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for rank, (group, value) in enumerate(digests):
-        groups[group][value].append(rank)
-    for sides in groups.values():
+    groups = grouped((group, (value, rank)) for rank, (group, value) in enumerate(digests))
+    for sides in map(grouped, groups.values()):
         if len(sides) > 1:
             few, *_, many = sorted(sides.values(), key=len)
             return f"{name_ranks(few)} and on {name_ranks(many)}"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshproof.core.grouping import grouped
 from meshproof.core.records import Location, Phase
 from meshproof.core.text import some_of
 from meshproof.testing.evidence import Evidence
@@ -181,12 +182,12 @@ class _Lockstep:
         return self._plain.parameters(), buffers.buffers_of(self._plain.model)
 
     def _shared(self, own: list[Choices]) -> dict[tuple[int, int], list[Choices]]:
-        shared: dict[tuple[int, int], list[Choices]] = {}
         every = self._peers.gather(own if self._split.rank < DISTINCT_BATCHES else [])
-        for place, of_rank in zip(self._places, every, strict=True):
-            for index, choices in enumerate(of_rank):
-                shared.setdefault((place, index), []).append(choices)
-        return shared
+        return grouped(
+            ((place, index), choices)
+            for place, of_rank in zip(self._places, every, strict=True)
+            for index, choices in enumerate(of_rank)
+        )
 
     def _with_copies(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         copies = {name: tensors[first] for name, first in self._untied.items() if first in tensors}

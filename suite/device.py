@@ -10,6 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from meshproof.core.measurements import HOST, MATMUL, MEMORY
 from meshproof.health.monitor import Monitor
 from meshproof.testing import Evidence, World, devices
+from meshproof.testing.fixtures import skip_without
 from meshproof.testing.hardware import memory
 from meshproof.testing.hardware.load import MIB, LoadProfile
 from meshproof.testing.hardware.products import (
@@ -28,11 +29,6 @@ _MOST_EXACT_SIDE = 2048  # the host works out all of that answer
 _ATTENTION_TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 0.5}
 
 
-def _require_support(world: World, dtype: torch.dtype) -> None:
-    if not devices.computes_in(world.device, dtype):
-        pytest.skip(f"this device does not compute in {dtype}")
-
-
 @pytest.mark.smoke("float32")
 @pytest.mark.gate("float32")
 @pytest.mark.parametrize("precision", PRECISIONS, ids=lambda precision: precision.name)
@@ -40,7 +36,7 @@ def test_matmul(
     world: World, verifier: DeviceVerifier, load_profile: LoadProfile, precision: Precision
 ) -> None:
     """A product of integers is exact. A dense one is near float64's, and the same each time."""
-    _require_support(world, precision.dtype)
+    skip_without(precision.dtype, world.device)
     exact = exact_product(precision, min(load_profile.side, _MOST_EXACT_SIDE), world.device)
     verifier.exact("a product of integers", exact.compute, exact.answer)
 
@@ -54,7 +50,7 @@ def test_attention(
     world: World, verifier: DeviceVerifier, load_profile: LoadProfile, dtype: torch.dtype
 ) -> None:
     """The fused causal kernel is near the formula in float64, and the same each time."""
-    _require_support(world, dtype)
+    skip_without(dtype, world.device)
     inputs = torch.randn(3, 1, 8, load_profile.sequence, 64).to(dtype)
     query, key, value = inputs.double()
     future = torch.ones(load_profile.sequence, load_profile.sequence, dtype=torch.bool).triu(1)

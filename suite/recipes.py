@@ -19,6 +19,7 @@ from torch.utils.checkpoint import create_selective_checkpoint_contexts
 
 from meshproof.core.records import Phase
 from meshproof.testing import Evidence, Mesh2D, Parity, devices
+from meshproof.testing.fixtures import skip_without
 from meshproof.testing.torch_private import (
     recomputed,
     replicate_with_ddp,
@@ -288,8 +289,7 @@ def test_selective_checkpointing(
 @pytest.mark.layouts(of=layouts.BY_NAME["dp"])
 def test_float8(mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence) -> None:
     """Under FSDP2, every product takes e4m3 activations and weights, and e5m2 gradients."""
-    if not devices.computes_in(mesh.device, torch.float8_e4m3fn):
-        pytest.skip(f"this device does not compute in {torch.float8_e4m3fn}")
+    skip_without(torch.float8_e4m3fn, mesh.device)
     task = models.tiled_mlp()
     model = task.build(mesh.device)
     float8.compute_in_float8(model, evidence)

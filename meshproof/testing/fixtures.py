@@ -1,8 +1,10 @@
 """The fixtures that every check can take."""
 
 import pytest
+import torch
 
 from meshproof.core.rank_config import RankConfig
+from meshproof.testing import devices
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.world import World
 
@@ -30,3 +32,9 @@ def seed(request: pytest.FixtureRequest) -> int:
     """The same on every rank, and new in each repeat."""
     item: pytest.Item = request.node
     return item.stash[SEED]
+
+
+def skip_without(dtype: torch.dtype, device: torch.device) -> None:
+    """For a check that needs a precision which some devices lack."""
+    if not devices.computes_in(device, dtype):
+        pytest.skip(f"this device does not compute in {dtype}")

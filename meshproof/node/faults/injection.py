@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -32,11 +33,7 @@ class Injection(contextlib.ExitStack):
         def faulty(*arguments: Any, **keywords: Any) -> Any:
             return wrapper(real, *arguments, **keywords)
 
-        if name in vars(owner):
-            self.callback(setattr, owner, name, real)
-        else:
-            self.callback(delattr, owner, name)
-        setattr(owner, name, faulty)
+        self.enter_context(mock.patch.object(owner, name, faulty))
 
     def wrap_site(self, site: str, wrapper: Callable[..., Any]) -> None:
         self.wrap(*torch_private.site(site), wrapper)

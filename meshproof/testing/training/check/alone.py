@@ -9,6 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch.distributed as dist
 from torch import Tensor
@@ -50,8 +51,7 @@ class Alone:
                     (DeviceMesh, "get_local_rank", 0),
                 ):
                     patched = answering(getattr(owner, name), answer)
-                    stack.callback(setattr, owner, name, vars(owner)[name])
-                    setattr(owner, name, patched)
+                    stack.enter_context(mock.patch.object(owner, name, patched))
                 stack.enter_context(torch_private.dispatching(self._run))
             yield
 

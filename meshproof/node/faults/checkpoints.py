@@ -48,11 +48,7 @@ def _saved_in_bfloat16(injection: Injection) -> None:
 
 
 def _not_staged(injection: Injection) -> None:
-    def stage(_real: Any, _stager: Any, state_dict: Any, **_: Any) -> Any:
-        injection.triggered = True
-        return state_dict
-
-    injection.wrap(DefaultStager, "stage", stage)
+    injection.replace(DefaultStager, "stage", lambda _, state_dict, **__: state_dict)
 
 
 def _step_count_lost(injection: Injection) -> None:

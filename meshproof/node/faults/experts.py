@@ -31,11 +31,7 @@ def _counts_rotated(injection: Injection) -> None:
 
 
 def _gradients_summed(injection: Injection) -> None:
-    def keep(_real: Any, _experts: object, gradient: Tensor) -> Tensor:
-        injection.triggered = True
-        return gradient
-
-    injection.wrap(ParallelExperts, "averaged", keep)
+    injection.replace(ParallelExperts, "averaged", lambda _, gradient: gradient)
 
 
 def _last_row_lost(message: Message) -> Tensor:

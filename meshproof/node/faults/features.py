@@ -80,11 +80,7 @@ def _seed_differs(injection: Injection) -> None:
 
 
 def _dropout_off(injection: Injection) -> None:
-    def keep(_real: Any, values: Tensor, *_: Any, **__: Any) -> Tensor:
-        injection.triggered = True
-        return values
-
-    injection.wrap(torch.nn.functional, "dropout", keep)
+    injection.replace(torch.nn.functional, "dropout", lambda values, *_, **__: values)
 
 
 def _setting_scaled(name: str, factor: float) -> Inject:

@@ -38,12 +38,17 @@ class Injection(contextlib.ExitStack):
     def wrap_site(self, site: str, wrapper: Callable[..., Any]) -> None:
         self.wrap(*torch_private.site(site), wrapper)
 
-    def disable(self, owner: object, name: str, result: object = None) -> None:
-        def nothing(*_: Any, **__: Any) -> object:
-            self.triggered = True
-            return result
+    def replace(self, owner: object, name: str, instead: Callable[..., Any]) -> None:
+        """The real function is never called, so each call counts as a change."""
 
-        self.wrap(owner, name, nothing)
+        def replaced(_real: Any, *arguments: Any, **keywords: Any) -> Any:
+            self.triggered = True
+            return instead(*arguments, **keywords)
+
+        self.wrap(owner, name, replaced)
+
+    def disable(self, owner: object, name: str, result: object = None) -> None:
+        self.replace(owner, name, lambda *_, **__: result)
 
     @torch.no_grad()
     def overwrite(self, tensor: Tensor, values: Tensor) -> None:

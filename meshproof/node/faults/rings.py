@@ -1,8 +1,6 @@
 """Faults of context parallel."""
 
-from typing import Any
-
-from torch import Tensor, nn
+from torch import nn
 
 from meshproof.node.faults.injection import Fault, Injection, in_a_ring
 from meshproof.node.faults.messages import (
@@ -21,11 +19,8 @@ _ALONE, _SHARDED = "context::test_causal_attention", "context::test_with_fsdp2"
 
 
 def _not_causal(injection: Injection) -> None:
-    def attend(_real: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        injection.triggered = True
-        return nn.functional.scaled_dot_product_attention(query, key, value)
-
-    injection.wrap(context_parallel, "causal_attention", attend)
+    unmasked = nn.functional.scaled_dot_product_attention
+    injection.replace(context_parallel, "causal_attention", unmasked)
 
 
 FAULTS = (

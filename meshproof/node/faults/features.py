@@ -17,6 +17,7 @@ from meshproof.node.faults.injection import (
     Inject,
     Injection,
     data_parallel,
+    is_rank,
     several_ranks,
     tensor_parallel,
 )
@@ -74,7 +75,7 @@ def _generator_not_rewound(injection: Injection) -> None:
 def _seed_differs(injection: Injection) -> None:
     def seed(real: Any, value: int) -> Any:
         injection.triggered = True
-        return real(value + (dist.get_rank() == dist.get_world_size() - 1))
+        return real(value + is_rank(-1))
 
     injection.wrap(torch, "manual_seed", seed)
 

@@ -14,7 +14,14 @@ from meshproof.core.expectations import SOCKET
 from meshproof.core.rank_config import RankConfig
 from meshproof.health.nccl_log import Paths
 from meshproof.health.rdma import Port
-from meshproof.node.faults.injection import Fault, Inject, Injection, several_ranks
+from meshproof.node.faults.injection import (
+    Fault,
+    Inject,
+    Injection,
+    is_rank,
+    judges_device_speed,
+    several_ranks,
+)
 from meshproof.node.faults.messages import (
     all_gather,
     all_reduce,
@@ -33,20 +40,15 @@ from meshproof.node.faults.messages import (
 )
 from meshproof.testing import devices
 from meshproof.testing.hardware import transport
-from meshproof.testing.hardware.load import load_for
+from meshproof.testing.hardware.load import MIB, load_for
 from meshproof.testing.hardware.sensors import monitor_of
 from meshproof.testing.torch_dispatch import Call, Watching
 from meshproof.testing.world import World
 
 _PRODUCTS = ("mm", "_scaled_mm")
 _COLLECTIVE = "fabric::test_collective"
-_MIB = 1 << 20
 
 Run = Callable[[Injection, Callable[[], Any]], Any]  # gets the call that it is to corrupt
-
-
-def _on_last_rank() -> bool:
-    return dist.get_rank() == dist.get_world_size() - 1
 
 
 def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Inject:
@@ -59,7 +61,7 @@ def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Inject:
             concerned = call.operator.name.partition(".")[2].startswith(names)
             return run(injection, call.run) if concerned else call.run()
 
-        if _on_last_rank():
+        if is_rank(-1):
             injection.enter_context(Watching(watch))
 
     return inject
@@ -103,7 +105,7 @@ def _slow_messages(injection: Injection) -> None:
         _slowed(injection, lambda: [work.wait() for work in real(operations)])
         return []
 
-    if _on_last_rank():
+    if is_rank(-1):
         injection.wrap(dist, "batch_isend_irecv", exchange)
 
 
@@ -119,7 +121,7 @@ def _link_down(injection: Injection) -> None:
 
 def _seeming_rdma(network: str, ports_down: int) -> Inject:
     def inject(injection: Injection) -> None:
-        states = ["DOWN"] * ports_down * _on_last_rank() + ["ACTIVE"] * 8
+        states = ["DOWN"] * ports_down * is_rank(-1) + ["ACTIVE"] * 8
         ports = [
             Port(f"mlx5_{number}/1", state, "400 Gb/sec (4X NDR)", "InfiniBand", True)
             for number, state in enumerate(states[:8])
@@ -133,7 +135,7 @@ def _seeming_rdma(network: str, ports_down: int) -> Inject:
 
 def _nvml_says(call: str, answer: object) -> Inject:
     def inject(injection: Injection) -> None:
-        if _on_last_rank():
+        if is_rank(-1):
             injection.disable(importlib.import_module("pynvml"), call, answer)
 
     return inject
@@ -202,13 +204,13 @@ FAULTS = (
         _under((*_PRODUCTS, "copy_"), lambda: _slowed),
         ("device::test_matmul_throughput", "device::test_memory_bandwidth"),
         needs=several_ranks,
-        judged=lambda world, rank_config: load_for(world, rank_config).slow_device > 0,
+        judged=judges_device_speed,
     ),
     Fault(
         "large-message-one-bit",
         "one bit is flipped in each message of over 1 MiB that the last rank receives",
         corrupting(
-            lambda: on_rank(-1, if_over(_MIB, one_bit())),
+            lambda: on_rank(-1, if_over(MIB, one_bit())),
             *(all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, point_to_point),
         ),
         (

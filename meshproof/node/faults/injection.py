@@ -8,10 +8,12 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from meshproof.core.rank_config import RankConfig
 from meshproof.testing import torch_private
+from meshproof.testing.hardware.load import load_for
 from meshproof.testing.training.layouts import Layout
 from meshproof.testing.world import World
 
@@ -58,6 +60,15 @@ class Injection(contextlib.ExitStack):
 
 
 Inject = Callable[[Injection], None]
+
+
+def is_rank(rank: int) -> bool:
+    """Counted from the end if negative."""
+    return dist.get_rank() == rank % dist.get_world_size()
+
+
+def judges_device_speed(world: World, rank_config: RankConfig) -> bool:
+    return load_for(world, rank_config).slow_device > 0
 
 
 def data_parallel(layout: Layout) -> bool:

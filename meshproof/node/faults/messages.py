@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from meshproof.node.faults.injection import Inject, Injection
+from meshproof.node.faults.injection import Inject, Injection, is_rank
 from meshproof.testing.training import context_parallel
 
 
@@ -270,8 +270,7 @@ def _only_if(holds: Callable[[Message], bool], corrupt: Corruption) -> Corruptio
 
 
 def on_rank(rank: int, corrupt: Corruption) -> Corruption:
-    """Counted from the end if negative."""
-    return _only_if(lambda _: dist.get_rank() == rank % dist.get_world_size(), corrupt)
+    return _only_if(lambda _: is_rank(rank), corrupt)
 
 
 def if_over(size_in_bytes: int, corrupt: Corruption) -> Corruption:

@@ -10,6 +10,8 @@ from meshproof.node.faults.injection import (
     Fault,
     Injection,
     data_parallel,
+    is_rank,
+    judges_device_speed,
     several_ranks,
     tensor_parallel,
 )
@@ -24,7 +26,6 @@ from meshproof.node.faults.messages import (
     summed,
     tp,
 )
-from meshproof.testing.hardware.load import load_for
 from meshproof.testing.throughput.replicas import sums_in_one_order
 from meshproof.testing.torch_dispatch import Call, beneath_kernel
 from meshproof.testing.training.layouts import split_world
@@ -38,9 +39,8 @@ def _half_speed(injection: Injection) -> None:
         real()
         return real()
 
-    last = dist.get_world_size() - 1
-    injection.pinned_to = (last, "")
-    if dist.get_rank() == last:
+    injection.pinned_to = (dist.get_world_size() - 1, "")
+    if is_rank(-1):
         injection.enter_context(beneath_kernel("aten.mm.default", injection.device, twice))
 
 
@@ -51,7 +51,7 @@ FAULTS = (
         _half_speed,
         (_COMPUTE,),
         needs=several_ranks,
-        judged=lambda world, rank_config: load_for(world, rank_config).slow_device > 0,
+        judged=judges_device_speed,
     ),
     Fault(
         "silu-doubled",

@@ -17,6 +17,7 @@ import torch
 
 from meshproof.core.records import Phase
 from meshproof.node.faults import kernels
+from meshproof.node.faults.changes import flip, scaled, stuck
 from meshproof.node.faults.injection import Injection
 from meshproof.node.faults.kernels import KernelFault
 from meshproof.testing import Evidence, World
@@ -51,9 +52,9 @@ def _drawn(number: int) -> tuple[KernelFault, str]:
     call = draw.choice(_SURVEY[overload])
     dtype, at = getattr(torch, call["dtype"].removeprefix("torch.")), draw.choice(_PLACES)
     bit = draw.randrange(1 if dtype is torch.bool else 8 * dtype.itemsize)
-    changes = {"flip": kernels.flip(bit, at), "stuck": kernels.stuck(bit, at)}
+    changes = {"flip": flip(bit, at), "stuck": stuck(bit, at)}
     if dtype.is_floating_point:
-        changes["scaled"] = kernels.scaled(1 + 10 ** -draw.uniform(0, 2), at)
+        changes["scaled"] = scaled(1 + 10 ** -draw.uniform(0, 2), at)
     numel, odd = torch.Size(call["shape"]).numel(), call["shape"][-1:] and call["shape"][-1] % 2
     conditions: dict[str, kernels.Condition] = {
         "always": lambda *_: True,

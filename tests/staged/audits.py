@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch.distributed.fsdp import fully_shard
 
+from meshproof.node.faults.changes import scaled
 from meshproof.node.faults.injection import Injection
-from meshproof.node.faults.kernels import KernelFault, scaled
+from meshproof.node.faults.kernels import KernelFault
 from meshproof.testing import torch_dispatch
 from meshproof.testing.training import layouts
 from meshproof.testing.training.experts import split_experts

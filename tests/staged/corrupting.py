@@ -4,8 +4,9 @@ import os
 
 import torch
 
+from meshproof.node.faults.changes import flip
 from meshproof.node.faults.injection import Injection
-from meshproof.node.faults.kernels import KernelFault, flip
+from meshproof.node.faults.kernels import KernelFault
 
 if os.environ["MESHPROOF_NODE_NAME"] in os.environ.get("BAD_NODES", "").split():
     injection = Injection()

@@ -7,8 +7,9 @@ import random
 import pytest
 import torch
 
+from meshproof.node.faults.changes import flip, scaled, stuck
 from meshproof.node.faults.injection import Injection
-from meshproof.node.faults.kernels import KernelFault, flip, scaled, stuck
+from meshproof.node.faults.kernels import KernelFault
 from meshproof.testing import torch_dispatch
 from meshproof.testing.sdc import digest, operations, trace
 from meshproof.testing.sdc.inputs import Inputs

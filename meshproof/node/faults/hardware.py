@@ -14,6 +14,7 @@ from meshproof.core.expectations import SOCKET
 from meshproof.core.rank_config import RankConfig
 from meshproof.health.nccl_log import Paths
 from meshproof.health.rdma import Port
+from meshproof.node.faults.changes import Change, changed, flip_lowest_bit, scale_largest
 from meshproof.node.faults.injection import (
     Fault,
     Inject,
@@ -28,7 +29,6 @@ from meshproof.node.faults.messages import (
     all_to_all,
     broadcast,
     corrupting,
-    flip_lowest_bit,
     if_over,
     on_rank,
     one_bit,
@@ -67,23 +67,17 @@ def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Inject:
     return inject
 
 
-def _changed(change: Callable[[Tensor], object], only_call: int = 0) -> Run:
+def _changed(change: Change, only_call: int = 0) -> Run:
     calls = itertools.count(1)
 
     def run(injection: Injection, call: Callable[[], Any]) -> Any:
         result = call()
         if only_call in (0, next(calls)):
             values = result[0] if isinstance(result, tuple) else result
-            corrupted = values.clone(memory_format=torch.contiguous_format)
-            change(corrupted.view(-1))
-            injection.overwrite(values, corrupted)
+            injection.overwrite(values, changed(values, change))
         return result
 
     return run
-
-
-def _one_percent(values: Tensor) -> None:
-    values[values.abs().argmax()] *= 1.01
 
 
 def _stuck_bit(values: Tensor) -> None:
@@ -156,7 +150,7 @@ FAULTS = (
     Fault(
         "matmul-one-element",
         "one element of each of the last rank's products is 1% too large",
-        _under(_PRODUCTS, lambda: _changed(_one_percent)),
+        _under(_PRODUCTS, lambda: _changed(scale_largest(1.01))),
         (
             *(f"device::test_matmul [{name}]" for name in ("float64", "float32", "tf32")),
             *(f"device::test_matmul [{name}]" for name in ("float16", "bfloat16", "float8")),
@@ -177,7 +171,7 @@ FAULTS = (
     Fault(
         "attention-one-element",
         "one element of the last rank's attention is 1% too large",
-        _under(("_scaled_dot_product",), lambda: _changed(_one_percent)),
+        _under(("_scaled_dot_product",), lambda: _changed(scale_largest(1.01))),
         ("device::test_attention float32",),
     ),
     Fault(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.records import Phase
+from meshproof.node.faults.changes import Change, changed, flip, scaled, stuck
 from meshproof.node.faults.injection import Fault, Injection
 from meshproof.testing import devices, torch_dispatch
 from meshproof.testing.sdc.differences import bits_of
@@ -18,7 +19,6 @@ from meshproof.testing.torch_dispatch import Call
 from meshproof.testing.world import World
 
 _FEWEST_IN_A_MAJORITY = 3
-Change = Callable[[Tensor], object]  # of an output's elements, in a row
 Condition = Callable[[Call, Tensor], object]  # of a call and its first output
 
 
@@ -58,29 +58,10 @@ class KernelFault:
         return of_type and in_phase and output.numel() > 0 and bool(self.only_if(call, output))
 
     def _strike(self, injection: Injection, output: Tensor) -> None:
-        right = output.detach().clone(memory_format=torch.contiguous_format).view(-1)
-        self.change(wrong := right.clone())
-        if not torch.equal(bits_of(wrong), bits_of(right)):
+        wrong = changed(output, self.change)
+        if not torch.equal(bits_of(wrong), bits_of(output.detach())):
             injection.triggered = True
-            output.data.copy_(wrong.view(output.shape))
-
-
-def flip(bit: int, at: slice = slice(-1, None)) -> Change:
-    """A negative bit counts from the top."""
-    return lambda values: bits_of(values)[at].bitwise_xor_(_mask(bit, values))
-
-
-def stuck(bit: int, at: slice) -> Change:
-    return lambda values: bits_of(values)[at].bitwise_or_(_mask(bit, values))
-
-
-def scaled(factor: float, at: slice) -> Change:
-    return lambda values: values[at].mul_(factor)
-
-
-def _mask(bit: int, values: Tensor) -> int:
-    width = 8 * values.itemsize
-    return -(1 << width - 1) if bit % width == width - 1 and width > 8 else 1 << bit % width
+            output.data.copy_(wrong)
 
 
 def inputs_within(low: float, high: float) -> Condition:

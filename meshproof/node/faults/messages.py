@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from meshproof.node.faults.changes import changed, flip_lowest_bit, scale_largest
 from meshproof.node.faults.injection import Inject, Injection, is_rank
 from meshproof.testing.training import context_parallel
 
@@ -226,28 +227,11 @@ def rotated() -> Corruption:
 
 
 def one_element(factor: float) -> Corruption:
-    """The largest, since padding and true zeros would hide a factor."""
-
-    def corrupt(message: Message) -> Tensor:
-        values = message.result.flatten().clone()
-        values[values.abs().argmax()] *= factor
-        return values.view(message.result.shape)
-
-    return corrupt
-
-
-def flip_lowest_bit(values: Tensor) -> None:
-    """Of an element in the middle."""
-    values.view(torch.uint8)[len(values) // 2 * values.element_size()] ^= 1
+    return lambda message: changed(message.result, scale_largest(factor))
 
 
 def one_bit() -> Corruption:
-    def corrupt(message: Message) -> Tensor:
-        values = message.result.flatten().clone()
-        flip_lowest_bit(values)
-        return values.view(message.result.shape)
-
-    return corrupt
+    return lambda message: changed(message.result, flip_lowest_bit)
 
 
 def stale() -> Corruption:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from meshproof.node.faults.changes import scaled
 from meshproof.node.faults.injection import (
     Fault,
     Injection,
@@ -15,7 +16,7 @@ from meshproof.node.faults.injection import (
     several_ranks,
     tensor_parallel,
 )
-from meshproof.node.faults.kernels import KernelFault, scaled
+from meshproof.node.faults.kernels import KernelFault
 from meshproof.node.faults.messages import (
     all_gather,
     corrupting,

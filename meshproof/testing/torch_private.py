@@ -174,11 +174,15 @@ def changes_first_argument(op: Any) -> bool:
     return bool(first and first.is_write)
 
 
+def finished_future(result: Any) -> torch.futures.Future[Any]:
+    future: torch.futures.Future[Any] = torch.futures.Future()
+    future.set_result(result)
+    return future
+
+
 def finished_collective(op: Any, tensors: Any) -> Any:
     """What an operator of `c10d` returns, with nothing to wait for. torch 2.6 and later."""
-    future: torch.futures.Future[Any] = torch.futures.Future()
-    future.set_result(tensors)
-    work = _C10D._create_work_from_future(future).boxed()
+    work = _C10D._create_work_from_future(finished_future(tensors)).boxed()
     return (None, work, (tensors, work))[len(op._schema.returns)]
 
 

@@ -11,14 +11,13 @@ from torch.distributed.tensor import DTensor
 from torch.optim import Optimizer
 
 from meshproof.node.faults.injection import Fault, Injection
+from meshproof.testing.torch_private import finished_future
 
 _RESUME = "fsdp2_tp::test_checkpoint_resume"
 
 
 def _nothing_read(injection: Injection) -> None:
-    done: torch.futures.Future[None] = torch.futures.Future()
-    done.set_result(None)
-    injection.disable(FileSystemReader, "read_data", done)
+    injection.disable(FileSystemReader, "read_data", finished_future(None))
 
 
 def _lowest_bit_flipped(injection: Injection) -> None:

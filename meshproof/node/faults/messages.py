@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from meshproof.node.faults.changes import changed, flip_lowest_bit, scale_largest
 from meshproof.node.faults.injection import Inject, Injection, is_rank
+from meshproof.testing.torch_private import finished_future
 from meshproof.testing.training import context_parallel
 
 
@@ -80,14 +81,18 @@ def reduce_scatter(injection: Injection, deliver: Deliver) -> None:
     injection.wrap_site("reduce-scatter", tapped)
 
 
-def all_reduce(injection: Injection, deliver: Deliver) -> None:
+def _in_place(collective: str, injection: Injection, deliver: Deliver) -> None:
     def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Any:
         own = tensor.clone()
         work = _finished(real(tensor, *a, **k))
         deliver(Message(tensor, own, dist.get_world_size(k.get("group"))))
         return work
 
-    injection.wrap(dist, "all_reduce", tapped)
+    injection.wrap(dist, collective, tapped)
+
+
+all_reduce = functools.partial(_in_place, "all_reduce")
+broadcast = functools.partial(_in_place, "broadcast")
 
 
 def ddp_all_reduce(injection: Injection, deliver: Deliver) -> None:
@@ -97,9 +102,7 @@ def ddp_all_reduce(injection: Injection, deliver: Deliver) -> None:
         own, mean = bucket.buffer().clone(), bucket.buffer().div_(group.size())
         dist.all_reduce(mean, group=group)
         deliver(Message(mean, own, group.size()))
-        done: torch.futures.Future[Tensor] = torch.futures.Future()
-        done.set_result(mean)
-        return done
+        return finished_future(mean)
 
     def tapped(real: Any, model: DistributedDataParallel, *a: Any, **k: Any) -> None:
         real(model, *a, **k)
@@ -135,16 +138,6 @@ def pipeline_send(injection: Injection, deliver: Deliver) -> None:
         return real(operations, *a, **k)
 
     injection.wrap_site("pipeline messages", tapped)
-
-
-def broadcast(injection: Injection, deliver: Deliver) -> None:
-    def tapped(real: Any, tensor: Tensor, *a: Any, **k: Any) -> Any:
-        own = tensor.clone()
-        work = _finished(real(tensor, *a, **k))
-        deliver(Message(tensor, own, 1))
-        return work
-
-    injection.wrap(dist, "broadcast", tapped)
 
 
 def all_to_all(injection: Injection, deliver: Deliver) -> None:

@@ -213,6 +213,11 @@ class FlatPiece:
     group_size: int
     layout: tuple[DeviceMesh, tuple[Placement, ...]] | None
 
+    @property
+    def holder(self) -> nn.Parameter:
+        """The one that has the gradient and the optimizer's state."""
+        return self.flat if self.original is None else self.original
+
 
 def flat_pieces(model: nn.Module) -> Iterator[FlatPiece]:
     """Unpack every FSDP1 flat parameter of a model. torch 2.2 and later."""

@@ -14,7 +14,7 @@ from torch.distributed.tensor import DTensor
 
 from meshproof.core.records import Phase
 from meshproof.testing.training.comparison import error_of, widened
-from meshproof.testing.training.shards import Chunk, Shard, shard_of
+from meshproof.testing.training.shards import Chunk, Shard, is_pending_sum, shard_of
 from meshproof.testing.training.trace import Call, Port, Trace
 
 _MOST_FUSED = 3  # query, key and value
@@ -131,7 +131,7 @@ def _backward(found: Trace, expected: Trace, layouts: dict[Port, Shard]) -> Iter
 def _held(trace: Trace, tensor: Tensor | None) -> Shard | None:
     if tensor is None or not trace.is_intact(tensor) or tensor.layout is not torch.strided:
         return None
-    if isinstance(tensor, DTensor) and any(each.is_partial() for each in tensor.placements):
+    if is_pending_sum(tensor):
         return None  # it would take a collective, which the other ranks may not join
     shard = shard_of(tensor)
     return Shard(widened(shard.values), shard.cuts)

@@ -19,10 +19,9 @@ def is_data_parallel(model: nn.Module) -> bool:
 
 def averages_over_ranks(model: nn.Module) -> bool:
     """Whether its DDP or FSDP spans several."""
-    groups = [module.process_group for module in model.modules() if isinstance(module, _WRAPPERS)]
     sharded = (module for module in model.modules() if isinstance(module, FSDPModule))
     meshes = [mesh for module in sharded for mesh in torch_private.fsdp2_meshes(module)]
-    return any(g and g.size() > 1 for g in groups) or any(mesh.size() > 1 for mesh in meshes)
+    return any(size > 1 for size in _wrapper_sizes(model)) or any(m.size() > 1 for m in meshes)
 
 
 def axes_of_size_one(model: nn.Module) -> set[str]:
@@ -37,8 +36,12 @@ def axes_of_size_one(model: nn.Module) -> set[str]:
         for axis, size in enumerate(mesh.shape)
         if size == 1
     }
+    return axes | {"dp" for size in _wrapper_sizes(model) if size == 1}
+
+
+def _wrapper_sizes(model: nn.Module) -> list[int]:
     groups = (module.process_group for module in model.modules() if isinstance(module, _WRAPPERS))
-    return axes | {"dp" for group in groups if group and group.size() == 1}
+    return [group.size() for group in groups if group]
 
 
 def warn_of_unsplit(evidence: Evidence, axes: Collection[str]) -> None:

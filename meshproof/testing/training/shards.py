@@ -68,6 +68,10 @@ class Shard:
         return places.flatten() if places.numel() == self.values.numel() else None
 
 
+def is_pending_sum(tensor: Tensor) -> bool:
+    return isinstance(tensor, DTensor) and any(each.is_partial() for each in tensor.placements)
+
+
 def shard_of(tensor: Tensor) -> Shard:
     """A plain tensor is whole on every rank."""
     if not isinstance(tensor, DTensor):
@@ -75,7 +79,7 @@ def shard_of(tensor: Tensor) -> Shard:
     if torch.is_grad_enabled():  # most callers have turned it off, and doing so again is slow
         with torch.no_grad():
             return shard_of(tensor)
-    if any(placement.is_partial() for placement in tensor.placements):
+    if is_pending_sum(tensor):
         # A pending sum has no slice of the reference, so this one case needs a collective.
         summed = [Replicate() if p.is_partial() else p for p in tensor.placements]
         tensor = tensor.redistribute(placements=summed)
@@ -134,8 +138,7 @@ class LocalShards:
 
     def trained(self) -> list[nn.Parameter]:
         """The tensors that hold the gradients, each once."""
-        flattened = (p.flat if p.original is None else p.original for p in self._flat.values())
-        return list(dict.fromkeys([*self._own.values(), *flattened]))
+        return list(dict.fromkeys([*self._own.values(), *(p.holder for p in self._flat.values())]))
 
     def parameters(self) -> dict[str, Shard]:
         return self.of(lambda parameter: parameter)
@@ -182,7 +185,7 @@ def _own_shard(parameter: nn.Parameter, pick: Pick) -> Shard | None:
 
 
 def _flat_shard(piece: torch_private.FlatPiece, pick: Pick) -> Shard | None:
-    holder = piece.flat if piece.original is None else piece.original
+    holder = piece.holder
     tensor = pick(holder)
     if tensor is None and not piece.length and holder.requires_grad:
         tensor = holder.new_empty(0)  # FSDP1 gives an empty piece no gradient and no state

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.distributed.tensor import DTensor
 
 from meshproof.testing import torch_private
-from meshproof.testing.training.shards import Shard, shard_of
+from meshproof.testing.training.shards import Shard, is_pending_sum, shard_of
 from meshproof.testing.training.trace import Tracer
 
 _DRAWS = {
@@ -121,7 +120,7 @@ class Recorder(_Observer):
             self._keep("selection", self._local(indices))
 
     def _local(self, tensor: Tensor) -> Shard | None:
-        if isinstance(tensor, DTensor) and any(each.is_partial() for each in tensor.placements):
+        if is_pending_sum(tensor):
             return None
         shard = shard_of(tensor)
         return Shard(shard.values.detach().to("cpu", copy=True), shard.cuts)

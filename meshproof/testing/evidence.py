@@ -22,6 +22,8 @@ from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.records import ErrorStats, InjectedFault, Location
 from meshproof.core.votes import Ballot
 
+NO_NUMBER = 1e30  # stands for NaN and infinity in records, which are JSON
+
 
 @dataclass(frozen=True)
 class Mismatch:

@@ -10,7 +10,7 @@ from torch import Tensor
 from meshproof.core.measurements import Recurrence
 from meshproof.core.records import ErrorStats
 from meshproof.testing.clocks import seconds_of
-from meshproof.testing.evidence import Evidence
+from meshproof.testing.evidence import NO_NUMBER, Evidence
 
 _CHUNK = 1 << 24
 _RETRIES = 3
@@ -59,7 +59,8 @@ class DeviceVerifier:
         def flaw() -> str:
             found = compute().cpu().double()
             if found.shape == expected.shape:
-                error = float((found - expected).abs().max().nan_to_num(1e30, 1e30)) / scale
+                worst = (found - expected).abs().max().nan_to_num(NO_NUMBER, NO_NUMBER)
+                error = float(worst) / scale
                 self._evidence.count(ErrorStats(found.numel(), found.numel(), error, tolerance))
             return difference(found, expected, tolerance * scale)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from meshproof.core.records import Phase
-from meshproof.testing.training.comparison import error_of, widened
+from meshproof.testing.training.comparison import error_of, nearest_factor, widened
 from meshproof.testing.training.shards import Chunk, Shard, is_pending_sum, shard_of
 from meshproof.testing.training.trace import Call, Port, Trace
 
@@ -138,7 +138,7 @@ def _held(trace: Trace, tensor: Tensor | None) -> Shard | None:
 
 
 def _scale(values: Tensor, expected: Tensor) -> float:
-    ratio = float((values * expected).sum() / expected.square().sum())
+    ratio = nearest_factor(values, expected)
     return ratio if 0 < ratio < math.inf else 1.0
 
 

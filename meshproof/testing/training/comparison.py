@@ -9,14 +9,13 @@ from torch import Tensor
 
 from meshproof.core.records import ErrorStats, Location
 from meshproof.core.text import some_of
-from meshproof.testing.evidence import Evidence
+from meshproof.testing.evidence import NO_NUMBER, Evidence
 from meshproof.testing.training.shards import Shard
 
 # Constants, so that no device can widen its own. docs/reference/checks.md has the measurements.
 FLOAT32_TOLERANCE = 5e-5
 TOLERANCES = {torch.float32: FLOAT32_TOLERANCE, torch.bfloat16: 0.15}
 
-NO_NUMBER = 1e30  # stands for NaN and infinity in records, which are JSON
 _ROUNDING_ONLY = 1e-9  # a reference this far below its fellows is a true zero
 _ROUNDING_OF_FLOAT32 = 1e-6
 _FEWEST_AVERAGED = 64
@@ -131,11 +130,16 @@ def compare_named(
     return errors
 
 
+def nearest_factor(actual: Tensor, expected: Tensor) -> float:
+    """By least squares."""
+    return float((actual * expected).sum() / expected.square().sum())
+
+
 def factor_between(actual: Tensor, expected: Tensor, tolerance: float) -> float | None:
     """The one factor by which all values differ, if there is such a one."""
     if actual.numel() < 2 or not expected.any():
         return None
-    ratio = float((actual * expected).sum() / expected.square().sum())
+    ratio = nearest_factor(actual, expected)
     distance = _norm(actual - expected)
     rest = max(1e-3 * distance, min(tolerance * _norm(actual), distance / 5))
     return ratio if _norm(actual - ratio * expected) < rest else None

@@ -115,8 +115,12 @@ def clip_by_hand(gradients: Sequence[Tensor], max_norm: float | None) -> Tensor:
     norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
     if max_norm is not None:
         for gradient in gradients:
-            gradient.mul_(min(1.0, max_norm / (float(norm) + 1e-6)))
+            gradient.mul_(clipping_factor(float(norm), max_norm))
     return norm
+
+
+def clipping_factor(norm: float, max_norm: float) -> float:
+    return min(1.0, max_norm / (norm + 1e-6))
 
 
 _kept: dict[tuple[Task, MakeOptimizer, DataSplit], Reference] = {}

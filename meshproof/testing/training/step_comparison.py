@@ -7,9 +7,9 @@ from torch import Tensor
 
 from meshproof.core.module_errors import ModuleErrors
 from meshproof.core.records import Location, Phase
-from meshproof.testing.evidence import Evidence, Mismatch
+from meshproof.testing.evidence import NO_NUMBER, Evidence, Mismatch
 from meshproof.testing.training.activations import CLEARLY_RIGHT, Activation, lasting
-from meshproof.testing.training.comparison import NO_NUMBER, compare, compare_named, module_of
+from meshproof.testing.training.comparison import compare, compare_named, module_of
 from meshproof.testing.training.shards import Shard
 from meshproof.testing.training.trace import Trace
 

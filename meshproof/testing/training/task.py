@@ -54,12 +54,13 @@ class DataSplit:
     def weight(self) -> float:
         return _weight(self.rank)
 
+    def ranks_by_batch(self) -> list[range]:
+        distinct = range(min(self.size, DISTINCT_BATCHES))
+        return [range(batch, self.size, DISTINCT_BATCHES) for batch in distinct]
+
     def batch_weights(self) -> list[float]:
         """Each batch's part in the average over all ranks."""
-        return [
-            sum(map(_weight, range(batch, self.size, DISTINCT_BATCHES))) / self.size
-            for batch in range(min(self.size, DISTINCT_BATCHES))
-        ]
+        return [sum(map(_weight, ranks)) / self.size for ranks in self.ranks_by_batch()]
 
 
 def _weight(rank: int) -> float:

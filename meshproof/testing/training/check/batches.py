@@ -12,10 +12,9 @@ class Batches:
     def __init__(self, recipe: Recipe, seed: int, step: int, split: DataSplit) -> None:
         self.own, self._size = split.batch, split.size
         self.is_counted = recipe.count is not None
-        distinct = range(min(split.size, DISTINCT_BATCHES))
-        self.ranks = [len(range(batch, split.size, DISTINCT_BATCHES)) for batch in distinct]
+        self.ranks = list(map(len, split.ranks_by_batch()))
         self.data: list[list[Any]] = [  # by microbatch, then by batch
-            [recipe.data(seed, step, index, batch) for batch in distinct]
+            [recipe.data(seed, step, index, batch) for batch in range(len(self.ranks))]
             for index in range(recipe.accumulate)
         ]
         count = recipe.count or (lambda _: 1)

@@ -19,6 +19,7 @@ from meshproof.testing.training.check.recipe import Recipe, Slice, step_first
 from meshproof.testing.training.check.trees import mapped
 from meshproof.testing.training.comparison import widened
 from meshproof.testing.training.mesh import place_in
+from meshproof.testing.training.reference import clipping_factor
 from meshproof.testing.training.shards import Chunk, LocalShards, Shard, plain_buffers, shard_of
 from meshproof.testing.training.trace import Tracer
 
@@ -118,7 +119,7 @@ class ParallelModel:
         norm = sum(float(widened(each).square().sum()) for each in norms) ** 0.5
         for parameter in self._holdings.trained():
             if parameter.grad is not None:
-                parameter.grad.mul_(min(1.0, max_norm / (norm + 1e-6)))
+                parameter.grad.mul_(clipping_factor(norm, max_norm))
 
     def _placed(self, shards: Mapping[str, Shard]) -> dict[str, Shard]:
         return {

@@ -49,6 +49,7 @@ METRICS = {
     STEP_SPREAD: Metric("spread of step times", "%", of_world=True, lower_is_better=True),
     SCALING: Metric("scaling efficiency", "%", between_nodes=True, of_world=True),
 }
+OF_THE_DEVICE = (MATMUL, MEMORY, *OF_A_LAYER)  # they stay with it, whichever slot it is in
 OF_WORLD = tuple(name for name, metric in METRICS.items() if metric.of_world)
 
 

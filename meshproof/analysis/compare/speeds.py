@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from meshproof.analysis import environment, units
 from meshproof.core.measurements import (
     BUS,
-    MATMUL,
-    MEMORY,
     METRICS,
     NODE_BUS,
-    OF_A_LAYER,
+    OF_THE_DEVICE,
     OF_WORLD,
     RDMA_RATE,
     STEP_SPREAD,
@@ -34,7 +32,7 @@ def figures(
 ) -> list[ComparedFigure]:
     """All that either run has. Unless the runs are `alike`, none is judged."""
     usual = dict.fromkeys(METRICS, _BETWEEN_DEVICES)
-    usual |= dict.fromkeys((MATMUL, MEMORY, *OF_A_LAYER), _ON_ONE_DEVICE)
+    usual |= dict.fromkeys(OF_THE_DEVICE, _ON_ONE_DEVICE)
     if environment.device_kinds(new) == "cpu":
         usual |= {name: _ON_CPUS for name in METRICS if name != RDMA_RATE}
         del usual[STEP_SPREAD]

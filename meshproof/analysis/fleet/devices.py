@@ -7,7 +7,7 @@ from meshproof.analysis.device_identity import Identity, holds, identity_of
 from meshproof.analysis.fleet import previous
 from meshproof.analysis.fleet.clearing import is_excused
 from meshproof.core.coverage import OpenFailure
-from meshproof.core.measurements import MATMUL, MEMORY, OF_A_LAYER
+from meshproof.core.measurements import OF_THE_DEVICE
 from meshproof.core.records import Scope
 from meshproof.core.results import EarlierVerdict, FaultyDevice, Node, NodeVerdict, Rank, Results
 
@@ -23,7 +23,7 @@ def found_faulty(results: Results) -> Iterator[FaultyDevice]:
         for failure in node.open_failures:
             numbers = {rank for case in failure.cases for rank in culprits.get(case, ())}
             blamed = [rank for rank in ranks.get(node.name, ()) if rank.rank in numbers]
-            for metric in {MATMUL, MEMORY, *OF_A_LAYER}.intersection(failure.checks):
+            for metric in set(OF_THE_DEVICE).intersection(failure.checks):
                 measured = [rank for rank in ranks.get(node.name, ()) if metric in rank.figures]
                 blamed += sorted(measured, key=lambda rank: rank.figures[metric])[:1]
             for each in filter(None, dict.fromkeys(map(identity_of, blamed))):

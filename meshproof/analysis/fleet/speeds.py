@@ -14,6 +14,7 @@ from meshproof.core.measurements import (
     METRICS,
     NODE_BUS,
     OF_A_LAYER,
+    OF_THE_DEVICE,
     PAIR,
     PEER,
     SHARED_DEVICE,
@@ -23,7 +24,7 @@ from meshproof.core.results import Rank
 # The share of the typical value under which a node is slow. Groups run at different times, and
 # ranks on a CPU share its cores. The bus bandwidth across nodes depends on the size of the world,
 # and the speed of training also on its slowest rank, so neither says anything of one node.
-_ON_ACCELERATORS = dict.fromkeys((MATMUL, MEMORY, *OF_A_LAYER), stragglers.OF_DEVICES)
+_ON_ACCELERATORS = dict.fromkeys(OF_THE_DEVICE, stragglers.OF_DEVICES)
 _ON_ACCELERATORS |= dict.fromkeys((PEER, NODE_BUS, PAIR), stragglers.OF_LINKS)
 _ON_ACCELERATORS[HOST] = stragglers.OF_HOST_LINKS
 _ON_CPUS = {MATMUL: 0.25, MEMORY: 0.25} | dict.fromkeys(OF_A_LAYER, stragglers.ON_CPU)

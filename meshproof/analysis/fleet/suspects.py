@@ -10,11 +10,16 @@ from meshproof.analysis.fleet.group_run import GroupRun, UnattributedFailure, br
 from meshproof.analysis.fleet.merge import FleetRanks, renumbered
 from meshproof.analysis.fleet.speeds import Straggler
 from meshproof.analysis.units import amount
-from meshproof.core.measurements import HOST, MATMUL, MEMORY, METRICS, OF_A_LAYER, Recurrence
+from meshproof.core.measurements import (
+    HOST,
+    METRICS,
+    OF_THE_DEVICE,
+    Recurrence,
+)
 from meshproof.core.observations import FailureMode, Observation
 from meshproof.core.results import Node, NodeVerdict, Suspect, SuspectKind
 
-_OF_ONE_DEVICE = (MATMUL, MEMORY, HOST, *OF_A_LAYER)
+_OF_ONE_DEVICE = (*OF_THE_DEVICE, HOST)
 
 
 def suspects(

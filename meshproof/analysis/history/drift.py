@@ -13,11 +13,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from meshproof.core.grouping import grouped
-from meshproof.core.measurements import HOST, MATMUL, MEMORY, OF_A_LAYER, PAIR, PEER
+from meshproof.core.measurements import HOST, PAIR, PEER
 from meshproof.core.stragglers import scatter
 
-# The other metrics are those of a whole node or world.
-OF_THE_DEVICE, OF_ITS_SLOT = (MATMUL, MEMORY, *OF_A_LAYER), (HOST, PEER, PAIR)
+OF_ITS_SLOT = (HOST, PEER, PAIR)  # the other metrics are a device's own, a node's or a world's
 WINDOW = 5  # readings, at the start and at the end
 LEAST_LOSS = 0.05
 

@@ -8,14 +8,13 @@ from datetime import datetime
 
 from meshproof.analysis.history.drift import (
     OF_ITS_SLOT,
-    OF_THE_DEVICE,
     WINDOW,
     Level,
     Series,
     peers_of,
 )
 from meshproof.core.coverage import Coverage
-from meshproof.core.measurements import SHARED_DEVICE
+from meshproof.core.measurements import OF_THE_DEVICE, SHARED_DEVICE
 from meshproof.core.results import Rank, Results
 from meshproof.core.stragglers import typical
 from meshproof.store.history.database import Database, dumped, id_of, inserted

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from meshproof.analysis.history import overview
-from meshproof.analysis.history.drift import OF_THE_DEVICE
 from meshproof.analysis.history.overview import (
     LEAST_OFFENCES,
     NodeRun,
@@ -16,6 +15,7 @@ from meshproof.analysis.history.overview import (
     Swap,
     Trends,
 )
+from meshproof.core.measurements import OF_THE_DEVICE
 from meshproof.core.results import NodeVerdict
 from meshproof.store.history import findings, nodes
 from meshproof.store.history.database import Database

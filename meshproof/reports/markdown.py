@@ -1,7 +1,6 @@
 """`summary.md`, for a pull request or a CI job's summary."""
 
 import re
-import statistics
 from collections.abc import Iterable, Sequence
 
 from meshproof.analysis import units
@@ -9,10 +8,9 @@ from meshproof.analysis.baseline import HEADS, SAME_ENVIRONMENT, cells, comparis
 from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import Finding, Level, findings_of
 from meshproof.analysis.rerun_command import rerun_command
-from meshproof.core.measurements import METRICS
 from meshproof.core.results import Results, Status
 from meshproof.core.text import counted, one_line
-from meshproof.reports import phrases, what_was_tested
+from meshproof.reports import phrases, spreads, what_was_tested
 from meshproof.store.report_file import Report
 
 # So that all of it fits a comment on GitHub, which takes 65,536 characters.
@@ -87,10 +85,8 @@ def _comparison(results: Results) -> str:
 
 
 def _speeds(results: Results) -> Iterable[Sequence[str]]:
-    for name, metric in METRICS.items():
-        if values := [rank.figures[name] for rank in results.ranks if name in rank.figures]:
-            amounts = map(units.amount, (metric.worst_first(values)[0], statistics.median(values)))
-            yield metric.title, *amounts, metric.unit
+    for each in spreads.of(results).values():
+        yield each.quantity.title, *map(units.amount, (each.least, each.median)), each.quantity.unit
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,31 +1,18 @@
-"""The nodes and their devices, and how the devices' metrics are spread."""
+"""The nodes and their devices."""
 
-import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from meshproof.analysis.findings import Finding, Level
 from meshproof.core.host_lists import without_domain
-from meshproof.core.measurements import METRICS, Metric
-from meshproof.core.results import Node, Rank, Results
-from meshproof.reports import phrases
+from meshproof.core.results import Node, Results
+from meshproof.reports import phrases, spreads
 
 _IDENTITY = ("device_name", "pci_address")  # beyond what its name has
 _FOR_A_VENDOR = ("device_name", "device_uuid", "pci_address", "driver")
-_BINS = 50
 _MOST_LARGE_TILES = 48
 _LONGEST_LABEL = 9  # on a small tile
-
-
-@dataclass(frozen=True)
-class Spread:
-    quantity: Metric
-    slowest: Rank
-    least: float
-    median: float
-    most: float
-    bins: dict[int, float]  # by percent of the fastest: a bar's height, from 0 to 1
 
 
 class Fleet:
@@ -36,11 +23,7 @@ class Fleet:
         self.remarks = _remarks(results, found)
         self.named = {rank for each in found if each.level is Level.FAULT for rank in each.ranks}
         self.identity = [n for n in _IDENTITY if any(n in rank.facts for rank in results.ranks)]
-        self.spreads = {
-            name: _spread(name, measured)
-            for name in METRICS
-            if (measured := [rank for rank in results.ranks if name in rank.figures])
-        }
+        self.spreads = spreads.of(results)
 
     def label(self, node: Node) -> str:
         """On a small tile, the end of its host name, which is where names differ."""
@@ -69,15 +52,3 @@ def _remarks(results: Results, found: Sequence[Finding]) -> list[tuple[Node, lis
 def _has_remarks(node: Node) -> bool:
     troubled = any(past.verdict.is_bad for past in node.history)
     return troubled or bool(node.caveat or node.warnings)
-
-
-def _spread(name: str, ranks: list[Rank]) -> Spread:
-    values = [rank.figures[name] for rank in ranks]
-    most = max(values)
-    counts = Counter(round(max(v, 0) / most * _BINS) if most > 0 else 0 for v in values)
-    fullest = max(counts.values())
-    # One device among thousands must still be seen.
-    bins = {100 * at // _BINS: 0.3 + 0.7 * count / fullest for at, count in counts.items()}
-    ordered = METRICS[name].worst_first(values)
-    slowest = ranks[values.index(ordered[0])]
-    return Spread(METRICS[name], slowest, ordered[0], statistics.median(values), ordered[-1], bins)

@@ -1,6 +1,5 @@
 """The rows of the table of cases."""
 
-import math
 from dataclasses import dataclass
 
 from meshproof.analysis.device_names import DeviceNames
@@ -11,7 +10,7 @@ from meshproof.reports import phrases
 from meshproof.reports.html import modules
 
 _ORDER = (Status.FAILED, Status.ERROR, Status.NOT_RUN, Status.KNOWN, Status.SKIPPED, Status.PASSED)
-_DECADES_BELOW, _DECADES_ABOVE = 4, 2  # of the tolerance, on the error's scale
+_DECADES_ABOVE = 2  # of the tolerance, on the error's scale
 _MOST_PICTURES = 40
 
 
@@ -31,8 +30,7 @@ class Row:
             return None
         if self.case.status.is_failure and error <= tolerance:  # it failed in another way
             return None
-        decades = math.log10(min(max(error / tolerance, 10**-_DECADES_BELOW), 10**_DECADES_ABOVE))
-        return round(100 * (decades + _DECADES_BELOW) / (_DECADES_BELOW + _DECADES_ABOVE))
+        return round(modules.on_log_scale(error / tolerance, 100, _DECADES_ABOVE))
 
 
 def rows(results: Results, names: DeviceNames) -> list[Row]:

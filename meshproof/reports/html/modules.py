@@ -46,9 +46,14 @@ class Picture:
     bands: list[Band]
 
 
+def on_log_scale(error: float, length: float, decades_above: int) -> float:
+    """The place of a multiple of the tolerance, on a scale of this length."""
+    decades = math.log10(min(max(error, 10**-_DECADES_BELOW), 10**decades_above))
+    return length * (decades + _DECADES_BELOW) / (_DECADES_BELOW + decades_above)
+
+
 def height_of(error: float) -> float:
-    decades = math.log10(min(max(error, 10**-_DECADES_BELOW), 10**_DECADES_ABOVE))
-    return round(HEIGHT * (decades + _DECADES_BELOW) / (_DECADES_BELOW + _DECADES_ABOVE), 1)
+    return round(on_log_scale(error, HEIGHT, _DECADES_ABOVE), 1)
 
 
 def of(case: Case) -> Picture | None:

@@ -69,10 +69,7 @@ def heeded(
 
 def _knows_of(filed: Node, stored: Node) -> bool:
     """Whether the file's verdict is the label's own, or was reached in the knowledge of it."""
-    verdicts = (*filed.history, previous.as_earlier(filed))
-    return bool(stored.tested) and any(
-        (each.run, each.tested) == (stored.run, stored.tested) for each in verdicts
-    )
+    return previous.is_among(stored, (*filed.history, previous.as_earlier(filed)))
 
 
 def _both(filed: Node, stored: Node) -> Node:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from meshproof.analysis import coverage
@@ -203,6 +203,11 @@ def remembered(
 def is_fresh(node: Node, results: Results) -> bool:
     """Whether this very run gave the verdict."""
     return (node.run, node.tested) == (results.run, results.started)
+
+
+def is_among(node: Node, verdicts: Iterable[EarlierVerdict]) -> bool:
+    """Whether one of them is the node's own. An undated verdict cannot be told from another."""
+    return bool(node.tested) and (node.run, node.tested) in {(v.run, v.tested) for v in verdicts}
 
 
 def suspects(

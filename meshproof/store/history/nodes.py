@@ -125,7 +125,8 @@ def _update(
     tested, tried = max(tested, node.tested), max(tried, node.tried)
     when = results.started if took else node.tested
     is_news = not stored or when > judged or (took and when == judged)
-    is_news = is_news or (fresh and _knew(node, loaded(Node, stored)))
+    # A run that knew of the stored verdict is the later one, whatever the runners' clocks said.
+    is_news = is_news or (fresh and previous.is_among(loaded(Node, stored), node.history))
     if not is_news:
         statement = "UPDATE nodes SET tested = ?, tried = ? WHERE name = ?"
         database.execute(statement, (tested, tried, node.name))
@@ -149,12 +150,6 @@ def _update(
 
 def _devices_in(ranks: Sequence[Rank]) -> set[Identity]:
     return set(map(identity_of, ranks))
-
-
-def _knew(node: Node, stored: Node) -> bool:
-    """Then it is the later of the two, whatever the runners' clocks said."""
-    known = ((each.run, each.tested) for each in node.history if each.tested)
-    return (stored.run, stored.tested) in known
 
 
 def _reached(node: Node, results: Results, ranks: Sequence[Rank]) -> Coverage:

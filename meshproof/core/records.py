@@ -24,7 +24,9 @@ PROTOCOL = 1
 RUNNER = -1  # the writer of the runner's own records
 
 FAILED_FAST = "--fail-fast stopped the run at the first failure"  # by the nodes, or the runner
-_MARKER = re.compile(r"@mp(\d{1,4}) ")
+MARK = "@mp"
+MARKER = rf"{MARK}\d{{1,4}} "  # a pattern for the start of a record
+_MARKER = re.compile(MARKER)
 _LINE = re.compile(r"(\S+) (\d{1,9}|runner) (\d{1,12}) (\w+) (\{.*\}) ([0-9a-f]{8})")
 
 
@@ -521,7 +523,7 @@ def encode(run: str, writer: int, number: int, record: Record) -> str:
     # With "@" escaped, no text inside a record can be taken for the start of another.
     body = json.dumps(to_data(record), separators=(",", ":")).replace("@", "\\u0040")
     name, kind = "runner" if writer == RUNNER else writer, STORED_NAMES[type(record)]
-    text = f"@mp{PROTOCOL} {run} {name} {number} {kind} {body}"
+    text = f"{MARK}{PROTOCOL} {run} {name} {number} {kind} {body}"
     return f"{text} {_checksum(text)}"
 
 
@@ -536,10 +538,10 @@ def decode(line: str) -> Entry | None:
     run, writer, number, name, body, _ = found.groups()
     try:
         data = json.loads(body)
-        if int(marker[1]) != PROTOCOL:
+        if int(protocol := marker[0].removeprefix(MARK).strip()) != PROTOCOL:
             raise OtherProtocol(
                 f"the image (meshproof {data.get('suite', 'of another version')}) writes records "
-                f"of protocol {marker[1]}"
+                f"of protocol {protocol}"
             )
         record = (
             from_data(KINDS[name], legacy.upgrade_record(name, data)) if name in KINDS else None
@@ -558,7 +560,7 @@ def has_marker(line: str) -> bool:
 
 def defuse(output: str) -> str:
     """Change text that ranks print so that it cannot be read as a record."""
-    return output.replace("@mp", "@ mp")
+    return output.replace(MARK, "@ mp")
 
 
 def _checksum(text: str) -> str:

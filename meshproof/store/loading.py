@@ -19,6 +19,8 @@ from meshproof.analysis.record_set import RecordSet
 from meshproof.core import job_names
 from meshproof.core.errors import UsageError
 from meshproof.core.records import (
+    MARK,
+    MARKER,
     STORED_NAMES,
     GroupFinished,
     NodesDiscovered,
@@ -31,15 +33,16 @@ from meshproof.store import log_lines, results_file
 _OF_A_FLEET = "|".join(
     STORED_NAMES[kind] for kind in (QualificationStarted, NodesDiscovered, GroupFinished)
 )
-_FLEET = re.compile(rf"@mp\d+ (\S+) runner \d+ (?:{_OF_A_FLEET}) ")
+_FLEET = re.compile(rf"{MARKER}(\S+) runner \d+ (?:{_OF_A_FLEET}) ")
 
 MOST_RECORD_BYTES = 1 << 30  # of all logs together, whose other lines may be of any size
 
 _CHUNK = 1 << 20
 _AN_OBJECT = re.compile(rb"[\s\xef\xbb\xbf\xfe\xff]*\{")  # after any byte-order mark
-_OF_A_LOG = re.compile(rb"[^\r\n]*(@mp\d|\}\s*[\r\n]\s*[^\s,}\]])")  # after a line of JSON
+# After a line of JSON.
+_OF_A_LOG = re.compile(rb"[^\r\n]*(%b\d|\}\s*[\r\n]\s*[^\s,}\]])" % MARK.encode())
 _ARCHIVE = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"7z\xbc\xaf")
-_ESCAPED_RECORD = re.compile(r'@mp\d+ (\S+ ){4}\{\\"')
+_ESCAPED_RECORD = re.compile(MARKER + r'(\S+ ){4}\{\\"')
 
 
 @dataclass
@@ -97,7 +100,7 @@ def named_by(flag: str, path: Path) -> Results:
 def _record_sets(logs: list[list[str]], fleet: str) -> tuple[RecordSet, dict[str, RecordSet]]:
     """The run's own records and, for a fleet, those of each of its groups."""
     own, groups = RecordSet(), defaultdict[str, RecordSet](RecordSet)
-    of_group = re.compile(rf"@mp\d+ ({job_names.runs_of(fleet)}) |@mp\d+ {re.escape(fleet)} ")
+    of_group = re.compile(rf"{MARKER}({job_names.runs_of(fleet)}) |{MARKER}{re.escape(fleet)} ")
     while logs:
         record_set = own
         for line in logs.pop(0):

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from meshproof.core.records import MARK, MARKER, PROTOCOL
+
 LONGEST_RECORD = 32 << 20
 
-_MARK = b"@mp"
-_MARKED = re.compile(rb"@mp\d{1,4} [^\r\n]*")
-_OPENING = re.compile(rb"@mp\d{1,4} \S+ (\d+|runner) \d+ ")
+_MARK = MARK.encode()
+_MARKED = re.compile(rf"{MARKER}[^\r\n]*".encode())
+_OPENING = re.compile(rf"{MARKER}\S+ (\d+|runner) \d+ ".encode())
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[A-Za-z]")
 _LONGEST_MARKER = 64  # with colours inside it
-_DAMAGED = "@mp1 "
+_DAMAGED = f"{MARK}{PROTOCOL} "
 
 
 def marked(chunks: Iterable[bytes]) -> Iterator[str]:

@@ -6,7 +6,9 @@ import operator
 import re
 from dataclasses import dataclass
 
+from meshproof.core import parsers
 from meshproof.core.measurements import METRICS
+from meshproof.core.text import yes_or_no
 
 TRANSPORT, DEVICES = "transport", "devices"
 GPUDIRECT, PROVIDER, NIC = "gpudirect", "provider", "nic"
@@ -15,8 +17,6 @@ SOCKET, RDMA = "socket", "rdma"  # as transports: TCP under any name, and all th
 
 _BETWEEN_NODES = (TRANSPORT, GPUDIRECT, PROVIDER, NIC)
 _YES_OR_NO = (GPUDIRECT, NVLS)
-_ANSWERS = dict.fromkeys(("yes", "true", "on", "1"), "yes")
-_ANSWERS |= dict.fromkeys(("no", "false", "off", "0"), "no")
 _WORDS = (*_BETWEEN_NODES, PEER_TRANSPORT, NVLS, "device_name", "backend")
 _FACTS = (*_WORDS, "torch", "driver", "runtime", "nccl", "python", "pcie_width")  # of each rank
 NAMES = (*_FACTS, DEVICES, *METRICS)
@@ -80,8 +80,11 @@ def parse(text: str) -> Expectation:
         raise ValueError(f"{name} is a word, so it takes only =")
     if name in _FACTS and sign != "=" and not _VERSION.fullmatch(value):
         raise ValueError(f"with {sign}, {name} takes digits and dots, as in 2.13")
-    if name in _YES_OR_NO and not (value := _ANSWERS.get(value.lower(), "")):
-        raise ValueError(f"{name} takes yes or no")
+    if name in _YES_OR_NO:
+        try:
+            value = yes_or_no(parsers.boolean(value))
+        except ValueError:
+            raise ValueError(f"{name} takes yes or no") from None
     return Expectation(name, sign, value)
 
 

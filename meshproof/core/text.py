@@ -60,3 +60,7 @@ def describe_exit(code: int) -> str:
 def in_order(name: str) -> tuple[str, str]:
     """A key that sorts gpu-9 before gpu-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name
+
+
+def yes_or_no(holds: bool) -> str:
+    return "yes" if holds else "no"

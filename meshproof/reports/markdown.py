@@ -9,7 +9,7 @@ from meshproof.analysis.device_names import DeviceNames
 from meshproof.analysis.findings import Finding, Level, findings_of
 from meshproof.analysis.rerun_command import rerun_command
 from meshproof.core.results import Results, Status
-from meshproof.core.text import counted, one_line
+from meshproof.core.text import counted, one_line, yes_or_no
 from meshproof.reports import phrases, spreads, what_was_tested
 from meshproof.store.report_file import Report
 
@@ -72,9 +72,9 @@ def _totals(results: Results) -> str:
 def _comparison(results: Results) -> str:
     if not (compared := results.comparison):
         return ""
-    rows = ((c.subject, c.old, c.new, "yes" if c.regression else "no") for c in compared.changes)
+    rows = ((c.subject, c.old, c.new, yes_or_no(c.regression)) for c in compared.changes)
     heading = f"Against the baseline: {_literal(comparison_line(compared))}."
-    figures = ((*cells(each), "yes" if each.regression else "no") for each in compared.figures)
+    figures = ((*cells(each), yes_or_no(each.regression)) for each in compared.figures)
     parts = [
         heading,
         _table((*HEADS, "regression"), figures),

@@ -16,7 +16,7 @@ from meshproof.core.expectations import (
 )
 from meshproof.core.scratch import Scratch
 from meshproof.core.serialization import from_data
-from meshproof.core.text import some_of
+from meshproof.core.text import some_of, yes_or_no
 from meshproof.health import nccl_log, rdma
 from meshproof.health.nccl_log import Paths
 from meshproof.testing.clocks import comes_true
@@ -38,7 +38,7 @@ def logged(world: World) -> Paths:
 
 def within_node(paths: Paths, by_nvlink: bool) -> dict[str, str]:
     """The slowest path to any of the node's other ranks. P2P is PCIe or NVLink to NCCL's log."""
-    facts = {} if paths.nvls is None else {NVLS: _yes_or_no(paths.nvls)}
+    facts = {} if paths.nvls is None else {NVLS: yes_or_no(paths.nvls)}
     if paths.shared_memory or paths.p2p:
         direct = "nvlink (p2p)" if by_nvlink else "p2p"
         return {**facts, PEER_TRANSPORT: "shm" if paths.shared_memory else direct}
@@ -50,7 +50,7 @@ def between_nodes(paths: Paths) -> dict[str, str]:
     if paths.nics:
         number = max(paths.nics, key=paths.nics.__getitem__)
         named = paths.ports.get(number) if facts[TRANSPORT].startswith("ib") else None
-        facts |= {NIC: named or f"{paths.network}/{number}", GPUDIRECT: _yes_or_no(paths.gpudirect)}
+        facts |= {NIC: named or f"{paths.network}/{number}", GPUDIRECT: yes_or_no(paths.gpudirect)}
     return {name: value for name, value in facts.items() if value}
 
 
@@ -97,7 +97,3 @@ def weakest(ports: list[rdma.Port]) -> str:
     return some_of(
         (f"{port.name} is {state}" for port, state in zip(behind, states, strict=True)), 8
     )
-
-
-def _yes_or_no(holds: bool) -> str:
-    return "yes" if holds else "no"

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 from meshproof.core import host_lists
 from meshproof.core.errors import UsageError
+from meshproof.core.rendezvous import host_port
 
 _ONCE = "The gate runs once on each node, and starts a rank for each device itself"
 _SRUN = "`srun --ntasks-per-node=1 meshproof gate`"
 _FIRST_SPECIAL_STEP = 2**32 - 16  # such as the shell of salloc
-_PORTS = range(20000, 29000)  # below those that the kernel hands out, and torchrun's 29500
 # Also within the text of `sh -c`, but not where that shell has yet to work out the value.
 _TORCHRUN_FLAG = re.compile(
     r"(?<!\S)--(nnodes|node[-_]rank|master[-_]addr|master[-_]port)[= ]([\w.:-]+)(?!\S)"
@@ -67,7 +67,7 @@ def _of_a_torchrun_worker(given: Mapping[str, str]) -> dict[str, str]:
     own = {name: value for name, value in given.items() if not name.startswith("PET_")}
     port = _number(own, "MASTER_PORT")
     if own.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-        own["MASTER_PORT"] = str(_PORTS[port % len(_PORTS)])
+        own["MASTER_PORT"] = str(host_port(port))
     return own
 
 
@@ -89,7 +89,7 @@ def _in_slurm(given: Mapping[str, str]) -> Place:
     names = _host_names(given, nodes)
     # A batch script may export RANK and WORLD_SIZE for its ranks. These two take precedence.
     own = {"PET_NNODES": str(nodes), "PET_NODE_RANK": given["SLURM_NODEID"]}
-    defaults = {"MASTER_PORT": str(_PORTS[job % len(_PORTS)])}  # other jobs may share node 0
+    defaults = {"MASTER_PORT": str(host_port(job))}  # other jobs may share node 0
     return Place({**defaults, **given, **own}, f"gate-{job}", names)
 
 

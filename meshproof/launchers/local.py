@@ -15,6 +15,7 @@ from meshproof.config.settings import LauncherOptions, Settings
 from meshproof.core.errors import UsageError
 from meshproof.core.options import flag_of
 from meshproof.core.records import FleetNode, NodesDiscovered
+from meshproof.core.rendezvous import TOKEN_VARIABLE
 from meshproof.core.results import Results
 from meshproof.launchers.event_queue import EventQueue, whole_lines
 from meshproof.launchers.events import Event, Line, exited
@@ -52,7 +53,7 @@ class LocalLaunch:
         self._command = node_command(settings if slots else with_devices(settings), run)
         self._environment = {
             **node_environment(settings.world),
-            "MESHPROOF_TOKEN": secrets.token_hex(),
+            TOKEN_VARIABLE: secrets.token_hex(),
         }
         self._event_queue = EventQueue()
         self._processes: list[subprocess.Popen[bytes]] = []

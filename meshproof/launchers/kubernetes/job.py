@@ -1,5 +1,6 @@
 """The workload as an Indexed Job, and the headless Service that names its pods."""
 
+from meshproof.core.rendezvous import TOKEN_VARIABLE
 from meshproof.launchers.container import labels
 from meshproof.launchers.kubernetes import pod, workload
 from meshproof.launchers.kubernetes.resources import JOBS, SERVICES, Manifest, dig
@@ -16,7 +17,7 @@ class Job(workload.Kind):
 
     def manifests(self, request: pod.Request) -> list[Manifest]:
         settings, run = request.settings, request.run
-        token = pod.field_variable("MESHPROOF_TOKEN", _UID)
+        token = pod.field_variable(TOKEN_VARIABLE, _UID)
         template = pod.template(request, f"{run}-0.{run}", [token])
         template["spec"]["subdomain"] = run
         metadata = workload.workload_metadata(request)

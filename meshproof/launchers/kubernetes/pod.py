@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from meshproof.core.errors import UsageError
 from meshproof.core.redaction import FROM_SECRET
+from meshproof.core.rendezvous import USUAL_PORT, host_port
 from meshproof.launchers import checks_archive
 from meshproof.launchers.checks_archive import ChecksArchive
 from meshproof.launchers.command import container_arguments
@@ -22,8 +23,6 @@ CONTAINER = "pytorch"  # Kubeflow insists, and one patch should serve both kinds
 CHECKS_VOLUME = "meshproof-checks"
 GRACE_SECONDS = 10
 
-_PORT = 29500
-_HOST_PORTS = range(20000, 29000)  # below those of NodePorts and of outgoing connections
 _NO_SIDECARS = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
 # An autoscaler would otherwise evict the pods in mid-run, to do away with their nodes.
 _NO_DISRUPTION = {
@@ -81,8 +80,7 @@ class Request:
     @property
     def port(self) -> int:
         """Runs on the nodes' own network share its ports."""
-        own = _HOST_PORTS[zlib.crc32(self.run.encode()) % len(_HOST_PORTS)]
-        return own if self.host_network else _PORT
+        return host_port(zlib.crc32(self.run.encode())) if self.host_network else USUAL_PORT
 
 
 def field_variable(name: str, path: str) -> Manifest:

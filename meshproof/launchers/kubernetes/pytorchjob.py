@@ -4,6 +4,7 @@ With a Master, the operator gives each Worker an Alpine init container, which `r
 Security refuses and an air gap cannot pull, and calls the job done when the Master is.
 """
 
+from meshproof.core.rendezvous import TOKEN_VARIABLE
 from meshproof.launchers.kubernetes import pod, workload
 from meshproof.launchers.kubernetes.resources import Manifest, Resource, dig
 
@@ -34,7 +35,7 @@ class PyTorchJob(workload.Kind):
         settings = request.settings
         variables = [
             pod.field_variable("PET_NODE_RANK", f"metadata.labels['{_INDEX}']"),
-            pod.field_variable("MESHPROOF_TOKEN", f"metadata.annotations['{workload.SUBMISSION}']"),
+            pod.field_variable(TOKEN_VARIABLE, f"metadata.annotations['{workload.SUBMISSION}']"),
         ]
         template = pod.template(request, f"{request.run}-worker-0", variables)
         # The operator would add port 23456, and on the host's network reserve it.

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
+from meshproof.core.rendezvous import HOST_PORTS, TOKEN_VARIABLE
 from meshproof.launchers.command import node_arguments
 from meshproof.launchers.container import ENTRY_POINT
 from meshproof.launchers.local_suite import SUPERVISOR
@@ -103,9 +104,9 @@ def _meeting(request: Request) -> Iterator[str]:
     yield f'read -r first <"$folder/{job_folder.NODES}"'
     yield 'read -r address < <(sinfo -ahN -n "$first" -o %o)'
     yield "# Nodes may be shared, so take a port that is free here and below the ephemeral ones."
-    yield "until port=$((20000 + RANDOM % 12000))"
+    yield f"until port=$(({HOST_PORTS.start} + RANDOM % {len(HOST_PORTS)}))"
     yield """  ! grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6; do :; done"""
-    yield "export MESHPROOF_TOKEN=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \\n')"
+    yield f"export {TOKEN_VARIABLE}=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \\n')"
 
 
 def _step(request: Request) -> Iterator[str]:

@@ -17,6 +17,7 @@ from dataclasses import replace
 
 from meshproof.analysis.record_set import RecordSet
 from meshproof.core.records import ConnectionProbe, NodeLost, NodesAbsent
+from meshproof.core.rendezvous import TOKEN_VARIABLE
 from meshproof.core.text import some_of
 from meshproof.node.supervisor import network
 from meshproof.node.supervisor.channel import GREETING_BYTES, Channel, Conclusion, Greeting, Turn
@@ -274,7 +275,7 @@ class Follower(Coordinator):
         try:
             return await channel.receive(Turn, left + options.silence_timeout)
         except ConnectionError as error:
-            raise ConnectionError(f"{error}; do --run and MESHPROOF_TOKEN match?") from None
+            raise ConnectionError(f"{error}; do --run and {TOKEN_VARIABLE} match?") from None
 
     async def _round(self, words: tuple[str, ...]) -> frozenset[str]:
         self._tell_all(Turn(words, self.own_records()))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from meshproof.core.rank_config import RankConfig
+from meshproof.core.rendezvous import TOKEN_VARIABLE
 
 # An operator's variables describe nodes, not ranks, and torchrun takes PET_* for its own flags.
 _CONTRADICTING = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
@@ -22,7 +23,7 @@ _FORCED = {
 # Each rank that shares a device seems a host of its own to NCCL, and must not look for a fabric.
 _SHARING = {"NCCL_NET": "Socket", "NCCL_IB_DISABLE": "1", "NCCL_MNNVL_ENABLE": "0"}
 # The first would strip assertions, and the second would take NCCL's log from the supervisor.
-_NEVER_PASSED = ("PYTHONOPTIMIZE", "NCCL_DEBUG_FILE", "MESHPROOF_TOKEN")
+_NEVER_PASSED = ("PYTHONOPTIMIZE", "NCCL_DEBUG_FILE", TOKEN_VARIABLE)
 
 
 def rank_environment(

@@ -15,6 +15,7 @@ from meshproof.core import open_files
 from meshproof.core.errors import USAGE_EXIT, UsageError
 from meshproof.core.records import End, NodeStarted
 from meshproof.core.redaction import Redactor
+from meshproof.core.rendezvous import TOKEN_VARIABLE
 from meshproof.node.supervisor import checks_archive
 from meshproof.node.supervisor.channel import Conclusion
 from meshproof.node.supervisor.coordinator import Follower, Leader, NodesLost, Stop
@@ -32,7 +33,7 @@ class Node:
         self.options = options
         self.log = NodeLog(options.run, options.node_rank, stream, Redactor(os.environ))
         role = Leader if options.node_rank == 0 else Follower
-        self.coordinator = role(options, os.environ.get("MESHPROOF_TOKEN") or options.run, self.log)
+        self.coordinator = role(options, os.environ.get(TOKEN_VARIABLE) or options.run, self.log)
         self.supervisor = Supervisor(options, self.coordinator, self.log)
         self.signal: int | None = None
 

@@ -17,6 +17,7 @@ from meshproof.core.options import (
     Option,
     flag_of,
 )
+from meshproof.core.rendezvous import USUAL_PORT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +121,7 @@ def add_flags(
     add(
         "--port",
         type=_whole(1, 65535),
-        default=variable("PET_MASTER_PORT", "MASTER_PORT", default="29500"),
+        default=variable("PET_MASTER_PORT", "MASTER_PORT", default=str(USUAL_PORT)),
         help="where node 0 listens [PET_MASTER_PORT, MASTER_PORT]",
     )
     add(

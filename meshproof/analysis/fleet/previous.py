@@ -147,8 +147,19 @@ def proven(earlier: Results | None) -> set[str]:
 
 
 def absent(earlier: Results | None, present: Collection[str]) -> tuple[str, ...]:
-    """For a pool's `departed`. A node that the user names is `present`, wherever it is."""
     return tuple(node.name for node in earlier.nodes if node.name not in present) if earlier else ()
+
+
+def departed(
+    earlier: Results | None, listed: Collection[str], named: Collection[str]
+) -> tuple[str, ...]:
+    """The nodes that have left a cluster. One that the user names has not, wherever it is.
+
+    None has if the cluster lists no node, or if it seems to be another: all are absent, and the
+    user has named none."""
+    gone = absent(earlier, {*listed, *named})
+    is_another = earlier and len(gone) == len(earlier.nodes) and not named
+    return gone if listed and not is_another else ()
 
 
 def bad_links(earlier: Results | None) -> tuple[tuple[str, ...], ...]:

@@ -79,9 +79,8 @@ class ClusterPool(NodePool[KubernetesOptions]):
         if self._given.fleet.idle:
             self._lower_priority()
         options, proven = self.settings.launcher, previous.proven(earlier)
-        gone = () if self._nodes is None else previous.absent(earlier, {*self._nodes, *named})
+        gone = previous.departed(earlier, self._nodes or (), named)
         if earlier and keeps_to_earlier_nodes(self._given) and not (named or options.selector):
-            gone = gone if len(gone) < len(earlier.nodes) else ()  # it is another cluster
             named = [node.name for node in earlier.nodes if node.name not in gone]
         proven.difference_update(gone)
         if self._nodes is None:

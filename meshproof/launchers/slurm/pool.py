@@ -53,9 +53,7 @@ class SlurmPool(NodePool[SlurmOptions]):
             if not self.settings.launcher.skip_preflight:
                 preflight.require_access(request)
         before = [node.name for node in (earlier.nodes if earlier else ())]
-        gone = previous.absent(earlier, {*request.known.nodes, *named})
-        if not request.known.nodes or (len(gone) == len(before) and not named):
-            gone = ()  # Slurm shows no nodes, or it is another cluster
+        gone = previous.departed(earlier, request.known.nodes, named)
         kept = before if keeps_to_earlier_nodes(self._given) else []
         chosen = named or [name for name in kept if name not in gone]
         fleet = list(chosen or self._whole_fleet())

@@ -92,6 +92,25 @@ def test_a_node_that_is_gone_and_not_named_has_left_unless_all_are_gone(cluster,
     assert {each.name for each in found.members} == {n.name for n in earlier.nodes} - {*departed}
 
 
+@pytest.mark.parametrize("options", [{"history": "h.db"}, {"idle": True}, {"selector": "!other"}])
+def test_no_node_has_left_when_the_earlier_ones_are_of_another_cluster(
+    cluster, monkeypatch, options
+):
+    monkeypatch.setattr(cluster_pool.idle_priority, "choose", lambda *_: (None, ""))
+    earlier = Fleet([FleetNode(f"other-{n}") for n in range(2)]).qualify()
+    pool = cluster_pool.ClusterPool(load({"on": "k8s", "plan": True, **options}), "new")
+    found = pool.discover((), earlier)[0]
+    assert found.departed == ()
+    assert {each.name for each in found.members} >= {f"n-{n}" for n in range(4)}
+    assert not any(each.proven for each in found.members)
+
+
+def test_naming_a_node_says_that_this_is_the_cluster(cluster):
+    earlier = Fleet([FleetNode(f"other-{n}") for n in range(2)]).qualify()
+    pool = cluster_pool.ClusterPool(load({"on": "k8s", "plan": True}), "new")
+    assert pool.discover(("n-0",), earlier)[0].departed == ("other-0", "other-1")
+
+
 XID = {"reason": "NvidiaXID79Error", "message": "fell off the bus"}
 SAID = "AcceleratedHardwareReady=False (NvidiaXID79Error: fell off the bus)"
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from meshproof.analysis import coverage
@@ -147,8 +147,19 @@ def proven(earlier: Results | None) -> set[str]:
 
 
 def absent(earlier: Results | None, present: Collection[str]) -> tuple[str, ...]:
-    """For a pool's `departed`. A node that the user names is `present`, wherever it is."""
     return tuple(node.name for node in earlier.nodes if node.name not in present) if earlier else ()
+
+
+def departed(
+    earlier: Results | None, listed: Collection[str], named: Collection[str]
+) -> tuple[str, ...]:
+    """The nodes that have left a cluster. One that the user names has not, wherever it is.
+
+    None has if the cluster lists no node, or if it seems to be another: all are absent, and the
+    user has named none."""
+    gone = absent(earlier, {*listed, *named})
+    is_another = earlier and len(gone) == len(earlier.nodes) and not named
+    return gone if listed and not is_another else ()
 
 
 def bad_links(earlier: Results | None) -> tuple[tuple[str, ...], ...]:
@@ -203,6 +214,11 @@ def remembered(
 def is_fresh(node: Node, results: Results) -> bool:
     """Whether this very run gave the verdict."""
     return (node.run, node.tested) == (results.run, results.started)
+
+
+def is_among(node: Node, verdicts: Iterable[EarlierVerdict]) -> bool:
+    """Whether one of them is the node's own. An undated verdict cannot be told from another."""
+    return bool(node.tested) and (node.run, node.tested) in {(v.run, v.tested) for v in verdicts}
 
 
 def suspects(

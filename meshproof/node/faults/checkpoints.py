@@ -11,14 +11,13 @@ from torch.distributed.tensor import DTensor
 from torch.optim import Optimizer
 
 from meshproof.node.faults.injection import Fault, Injection
+from meshproof.testing.torch_private import finished_future
 
 _RESUME = "fsdp2_tp::test_checkpoint_resume"
 
 
 def _nothing_read(injection: Injection) -> None:
-    done: torch.futures.Future[None] = torch.futures.Future()
-    done.set_result(None)
-    injection.disable(FileSystemReader, "read_data", done)
+    injection.disable(FileSystemReader, "read_data", finished_future(None))
 
 
 def _lowest_bit_flipped(injection: Injection) -> None:
@@ -48,11 +47,7 @@ def _saved_in_bfloat16(injection: Injection) -> None:
 
 
 def _not_staged(injection: Injection) -> None:
-    def stage(_real: Any, _stager: Any, state_dict: Any, **_: Any) -> Any:
-        injection.triggered = True
-        return state_dict
-
-    injection.wrap(DefaultStager, "stage", stage)
+    injection.replace(DefaultStager, "stage", lambda _, state_dict, **__: state_dict)
 
 
 def _step_count_lost(injection: Injection) -> None:

@@ -14,14 +14,21 @@ from meshproof.core.expectations import SOCKET
 from meshproof.core.rank_config import RankConfig
 from meshproof.health.nccl_log import Paths
 from meshproof.health.rdma import Port
-from meshproof.node.faults.injection import Fault, Inject, Injection, several_ranks
+from meshproof.node.faults.changes import Change, changed, flip_lowest_bit, scale_largest
+from meshproof.node.faults.injection import (
+    Fault,
+    Inject,
+    Injection,
+    is_rank,
+    judges_device_speed,
+    several_ranks,
+)
 from meshproof.node.faults.messages import (
     all_gather,
     all_reduce,
     all_to_all,
     broadcast,
     corrupting,
-    flip_lowest_bit,
     if_over,
     on_rank,
     one_bit,
@@ -33,20 +40,15 @@ from meshproof.node.faults.messages import (
 )
 from meshproof.testing import devices
 from meshproof.testing.hardware import transport
-from meshproof.testing.hardware.load import load_for
+from meshproof.testing.hardware.load import MIB, load_for
 from meshproof.testing.hardware.sensors import monitor_of
 from meshproof.testing.torch_dispatch import Call, Watching
 from meshproof.testing.world import World
 
 _PRODUCTS = ("mm", "_scaled_mm")
 _COLLECTIVE = "fabric::test_collective"
-_MIB = 1 << 20
 
 Run = Callable[[Injection, Callable[[], Any]], Any]  # gets the call that it is to corrupt
-
-
-def _on_last_rank() -> bool:
-    return dist.get_rank() == dist.get_world_size() - 1
 
 
 def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Inject:
@@ -59,29 +61,23 @@ def _under(names: tuple[str, ...], make: Callable[[], Run]) -> Inject:
             concerned = call.operator.name.partition(".")[2].startswith(names)
             return run(injection, call.run) if concerned else call.run()
 
-        if _on_last_rank():
+        if is_rank(-1):
             injection.enter_context(Watching(watch))
 
     return inject
 
 
-def _changed(change: Callable[[Tensor], object], only_call: int = 0) -> Run:
+def _changed(change: Change, only_call: int = 0) -> Run:
     calls = itertools.count(1)
 
     def run(injection: Injection, call: Callable[[], Any]) -> Any:
         result = call()
         if only_call in (0, next(calls)):
             values = result[0] if isinstance(result, tuple) else result
-            corrupted = values.clone(memory_format=torch.contiguous_format)
-            change(corrupted.view(-1))
-            injection.overwrite(values, corrupted)
+            injection.overwrite(values, changed(values, change))
         return result
 
     return run
-
-
-def _one_percent(values: Tensor) -> None:
-    values[values.abs().argmax()] *= 1.01
 
 
 def _stuck_bit(values: Tensor) -> None:
@@ -103,7 +99,7 @@ def _slow_messages(injection: Injection) -> None:
         _slowed(injection, lambda: [work.wait() for work in real(operations)])
         return []
 
-    if _on_last_rank():
+    if is_rank(-1):
         injection.wrap(dist, "batch_isend_irecv", exchange)
 
 
@@ -119,7 +115,7 @@ def _link_down(injection: Injection) -> None:
 
 def _seeming_rdma(network: str, ports_down: int) -> Inject:
     def inject(injection: Injection) -> None:
-        states = ["DOWN"] * ports_down * _on_last_rank() + ["ACTIVE"] * 8
+        states = ["DOWN"] * ports_down * is_rank(-1) + ["ACTIVE"] * 8
         ports = [
             Port(f"mlx5_{number}/1", state, "400 Gb/sec (4X NDR)", "InfiniBand", True)
             for number, state in enumerate(states[:8])
@@ -133,7 +129,7 @@ def _seeming_rdma(network: str, ports_down: int) -> Inject:
 
 def _nvml_says(call: str, answer: object) -> Inject:
     def inject(injection: Injection) -> None:
-        if _on_last_rank():
+        if is_rank(-1):
             injection.disable(importlib.import_module("pynvml"), call, answer)
 
     return inject
@@ -154,7 +150,7 @@ FAULTS = (
     Fault(
         "matmul-one-element",
         "one element of each of the last rank's products is 1% too large",
-        _under(_PRODUCTS, lambda: _changed(_one_percent)),
+        _under(_PRODUCTS, lambda: _changed(scale_largest(1.01))),
         (
             *(f"device::test_matmul [{name}]" for name in ("float64", "float32", "tf32")),
             *(f"device::test_matmul [{name}]" for name in ("float16", "bfloat16", "float8")),
@@ -175,7 +171,7 @@ FAULTS = (
     Fault(
         "attention-one-element",
         "one element of the last rank's attention is 1% too large",
-        _under(("_scaled_dot_product",), lambda: _changed(_one_percent)),
+        _under(("_scaled_dot_product",), lambda: _changed(scale_largest(1.01))),
         ("device::test_attention float32",),
     ),
     Fault(
@@ -202,13 +198,13 @@ FAULTS = (
         _under((*_PRODUCTS, "copy_"), lambda: _slowed),
         ("device::test_matmul_throughput", "device::test_memory_bandwidth"),
         needs=several_ranks,
-        judged=lambda world, rank_config: load_for(world, rank_config).slow_device > 0,
+        judged=judges_device_speed,
     ),
     Fault(
         "large-message-one-bit",
         "one bit is flipped in each message of over 1 MiB that the last rank receives",
         corrupting(
-            lambda: on_rank(-1, if_over(_MIB, one_bit())),
+            lambda: on_rank(-1, if_over(MIB, one_bit())),
             *(all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, point_to_point),
         ),
         (

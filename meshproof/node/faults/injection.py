@@ -5,12 +5,15 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from meshproof.core.rank_config import RankConfig
 from meshproof.testing import torch_private
+from meshproof.testing.hardware.load import load_for
 from meshproof.testing.training.layouts import Layout
 from meshproof.testing.world import World
 
@@ -32,21 +35,22 @@ class Injection(contextlib.ExitStack):
         def faulty(*arguments: Any, **keywords: Any) -> Any:
             return wrapper(real, *arguments, **keywords)
 
-        if name in vars(owner):
-            self.callback(setattr, owner, name, real)
-        else:
-            self.callback(delattr, owner, name)
-        setattr(owner, name, faulty)
+        self.enter_context(mock.patch.object(owner, name, faulty))
 
     def wrap_site(self, site: str, wrapper: Callable[..., Any]) -> None:
         self.wrap(*torch_private.site(site), wrapper)
 
-    def disable(self, owner: object, name: str, result: object = None) -> None:
-        def nothing(*_: Any, **__: Any) -> object:
-            self.triggered = True
-            return result
+    def replace(self, owner: object, name: str, instead: Callable[..., Any]) -> None:
+        """The real function is never called, so each call counts as a change."""
 
-        self.wrap(owner, name, nothing)
+        def replaced(_real: Any, *arguments: Any, **keywords: Any) -> Any:
+            self.triggered = True
+            return instead(*arguments, **keywords)
+
+        self.wrap(owner, name, replaced)
+
+    def disable(self, owner: object, name: str, result: object = None) -> None:
+        self.replace(owner, name, lambda *_, **__: result)
 
     @torch.no_grad()
     def overwrite(self, tensor: Tensor, values: Tensor) -> None:
@@ -56,6 +60,15 @@ class Injection(contextlib.ExitStack):
 
 
 Inject = Callable[[Injection], None]
+
+
+def is_rank(rank: int) -> bool:
+    """Counted from the end if negative."""
+    return dist.get_rank() == rank % dist.get_world_size()
+
+
+def judges_device_speed(world: World, rank_config: RankConfig) -> bool:
+    return load_for(world, rank_config).slow_device > 0
 
 
 def data_parallel(layout: Layout) -> bool:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from meshproof.core.measurements import Recurrence
 from meshproof.core.records import ErrorStats
-from meshproof.testing import devices
-from meshproof.testing.evidence import Evidence
+from meshproof.testing.clocks import seconds_of
+from meshproof.testing.evidence import NO_NUMBER, Evidence
 
 _CHUNK = 1 << 24
 _RETRIES = 3
@@ -59,7 +59,8 @@ class DeviceVerifier:
         def flaw() -> str:
             found = compute().cpu().double()
             if found.shape == expected.shape:
-                error = float((found - expected).abs().max().nan_to_num(1e30, 1e30)) / scale
+                worst = (found - expected).abs().max().nan_to_num(NO_NUMBER, NO_NUMBER)
+                error = float(worst) / scale
                 self._evidence.count(ErrorStats(found.numel(), found.numel(), error, tolerance))
             return difference(found, expected, tolerance * scale)
 
@@ -108,13 +109,3 @@ class DeviceVerifier:
             best.append(pick([seconds_of(work, calls, self._device) for _ in range(samples)]))
             time.sleep(_PAUSE_SECONDS)
         return min(best)
-
-
-def seconds_of(work: Callable[[], object], calls: int, device: torch.device) -> float:
-    """The mean of so many calls, back to back."""
-    devices.synchronize(device)
-    began = time.perf_counter()
-    for _ in range(calls):
-        work()
-    devices.synchronize(device)
-    return (time.perf_counter() - began) / calls

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy
-from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn.parallel import DistributedDataParallel
@@ -226,6 +225,8 @@ def test_zero_redundancy(
     mesh: Mesh2D, parity: Parity, models: Models, evidence: Evidence, bucket_view: bool
 ) -> None:
     """Each of DDP's ranks updates only some parameters, and broadcasts them to the others."""
+    from torch.distributed.optim import ZeroRedundancyOptimizer  # which compiles as it loads
+
     task = models.mlp()
     model = DistributedDataParallel(task.build(mesh.device), device_mesh=mesh.dp)
     training, parameters = parity.start(task, model, adamw), list(model.parameters())

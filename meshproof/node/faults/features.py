@@ -85,14 +85,14 @@ def _dropout_off(injection: Injection) -> None:
 
 
 def _setting_scaled(name: str, factor: float) -> Inject:
-    """In the optimizer's first group, on the first rank. The reference's optimizer is spared."""
+    """In the first rank's optimizer. The reference's is spared."""
 
     def inject(injection: Injection) -> None:
         def before_step(optimizer: Optimizer, *_: Any) -> None:
-            group = optimizer.param_groups[0]
-            if dist.get_rank() == 0 and group.get(name) and not in_reference():
-                group[name] *= 1 if injection.triggered else factor
-                injection.triggered = True
+            if dist.get_rank() == 0 and not in_reference() and not injection.triggered:
+                for group in (each for each in optimizer.param_groups if each.get(name)):
+                    group[name] *= factor
+                    injection.triggered = True
 
         injection.callback(register_optimizer_step_pre_hook(before_step).remove)
 

@@ -1,7 +1,7 @@
 """Trains a parallel model beside the reference, and compares the two at every step."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from meshproof.testing.training.mesh import Mesh2D, place_in
 from meshproof.testing.training.reference import reference_for
 from meshproof.testing.training.shards import LocalShards, Shard, shard_of
 from meshproof.testing.training.step_comparison import StepComparison
-from meshproof.testing.training.task import DataSplit, MakeOptimizer, Task, sgd
+from meshproof.testing.training.task import DataSplit, MakeOptimizer, Task, by_block, sgd
 from meshproof.testing.training.trace import Trace, Tracer
 
 
@@ -89,8 +89,9 @@ class Parity:
             )
         if self._is_own:
             warn_of_unsplit(self._evidence, axes_of_size_one(model) - self._split_elsewhere)
+        parameters = model.parameters() if self._is_own else by_block(model)
         training = Training(
-            task, model, optimizer, self._mesh, self._evidence, TOLERANCES[precision]
+            task, model, optimizer, parameters, self._mesh, self._evidence, TOLERANCES[precision]
         )
         training.run(steps)
         return training
@@ -114,6 +115,7 @@ class Training:
         task: Task,
         model: nn.Module,
         make_optimizer: MakeOptimizer,
+        parameters: Iterable[nn.Parameter],
         mesh: Mesh2D,
         evidence: Evidence,
         tolerance: float,
@@ -121,7 +123,7 @@ class Training:
         self.task, self.model, self.evidence, self.device = task, model, evidence, mesh.device
         self.split = DataSplit(mesh.dp.size(), place_in(mesh.dp))
         self.reference = reference_for(task, make_optimizer, self.split)
-        self.holdings, self.optimizer = LocalShards(model), make_optimizer(model.parameters())
+        self.holdings, self.optimizer = LocalShards(model), make_optimizer(parameters)
         self.tracer = Tracer(model, copies=False)
         self.number = 0  # of the latest step
         self.elsewhere: Collection[str] = ()  # parameters of other stages of a pipeline

@@ -5,9 +5,13 @@ import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
+
+from meshproof.core.grouping import grouped
 
 MakeOptimizer = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
@@ -107,8 +111,24 @@ def _made(
     **settings: float,
 ) -> torch.optim.Optimizer:
     """With `foreach`, as accelerators do by default, unless DTensors and plain ones are mixed."""
-    every = list(parameters)
+    every = list(parameters)  # or groups of them, as `by_block` gives
     return kind(every, foreach=len(set(map(type, every))) == 1, **settings)
+
+
+def by_block(model: nn.Module) -> list[Any]:
+    """A model's parameters, in a group for each block if all are DTensors.
+
+    DTensor works out the shardings of each new list that `foreach` gives it, element by element.
+    Blocks are alike, so their lists are new only once.
+    """
+    named = dict(model.named_parameters())
+    if not all(isinstance(each, DTensor) for each in named.values()):
+        return list(named.values())
+    blocks = grouped(
+        (name.split(".")[1] if name.startswith("blocks.") else "", each)
+        for name, each in named.items()
+    )
+    return [{"params": each} for each in blocks.values()]
 
 
 def mixed_seed(seed: int, purpose: str) -> int:

@@ -53,6 +53,11 @@ def use_full_precision() -> None:
     torch.backends.cudnn.allow_tf32 = False
 
 
+def use_tf32() -> None:
+    torch.set_float32_matmul_precision("high")
+    torch.backends.cudnn.allow_tf32 = True
+
+
 def shortens_float32() -> bool:
     """Whether products may now drop bits of their inputs, as TF32 does."""
     backends: Any = torch.backends
@@ -79,8 +84,10 @@ def computes_in(device: torch.device, dtype: torch.dtype) -> bool:
 
 def training_dtype(device: torch.device) -> torch.dtype:
     """What the device's fastest units take in ordinary training."""
-    if device.type == "cpu":
-        return torch.float32
+    return torch.float32 if device.type == "cpu" else half_dtype(device)
+
+
+def half_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if computes_in(device, torch.bfloat16) else torch.float16
 
 

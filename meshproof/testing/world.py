@@ -27,6 +27,11 @@ class World:
         return devices.backend_of(self.device, self.backend)
 
     @property
+    def may_share_device(self) -> bool:
+        """Under gloo too, ranks may outnumber accelerators."""
+        return self.shares_device or devices.shares_through_gloo(self.device, self.backend)
+
+    @property
     def node(self) -> int:
         return self.rank // self.ranks_per_node
 

@@ -9,9 +9,9 @@ import torch.distributed as dist
 from meshproof.core.measurements import SHARED_DEVICE
 from meshproof.core.rank_config import RankConfig
 from meshproof.core.records import RankReady
-from meshproof.health.monitor import Monitor
 from meshproof.testing import devices, torch_private
 from meshproof.testing.errors import BrokenDevice
+from meshproof.testing.hardware.sensors import facts_of, monitor_of
 from meshproof.testing.world import World
 
 
@@ -35,10 +35,11 @@ def join(rank_config: RankConfig) -> World:
     return World(*place, device, backend, rank_config.profile, shared, rank_config.shares_device)
 
 
-def introduce(world: World, monitor: Monitor) -> RankReady:
-    facts = devices.facts(world.device, world.backend) | monitor.facts
+def introduce(world: World) -> RankReady:
+    facts = facts_of(world)
     if world.shares_device:
         facts[SHARED_DEVICE] = "yes"
     kind, count = devices.accelerators()
-    there = max(count, monitor.gpu.listed if monitor.gpu else 0)
+    gpu = monitor_of(world).gpu
+    there = max(count, gpu.listed if gpu else 0)
     return RankReady(world.rank, str(world.device), facts, kind, there)

@@ -86,7 +86,7 @@ class _Session:
         try:
             world = config.stash[WORLD] = join(self._rank_config)
             self._unrecorded &= not torch_private.is_flight_recorded(world.device)
-            ready = introduce(world, monitor_of(world))
+            ready = introduce(world)
             return Report(Outcome((world.rank,), RankStatus.PASSED), ready=ready)
         except Exception as error:
             return outcome.report(self._link.rank, Evidence(), error, 0.0)

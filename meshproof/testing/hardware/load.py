@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from meshproof.core import stragglers
 from meshproof.core.rank_config import RankConfig
-from meshproof.testing import devices
 from meshproof.testing.world import World
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -87,7 +86,7 @@ def _for_device(world: World, rank_config: RankConfig) -> LoadProfile:
         load_profile = replace(load_profile, load_seconds=_SECONDS_TO_HEAT)
     elif world.profile in ("gate", "smoke"):
         load_profile = replace(load_profile, load_seconds=1)
-    if world.shares_device or devices.shares_through_gloo(world.device, world.backend):
+    if world.may_share_device:
         # Ranks may take turns on one device, and their messages go through the host.
         return replace(
             _CPU,

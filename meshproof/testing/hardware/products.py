@@ -49,7 +49,7 @@ PRECISIONS = (
 
 @contextlib.contextmanager
 def _tensor_float() -> Iterator[None]:
-    torch.set_float32_matmul_precision("high")
+    devices.use_tf32()
     try:
         yield
     finally:

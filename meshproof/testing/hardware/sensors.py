@@ -17,6 +17,11 @@ def monitor_of(world: World) -> Monitor:
     return Monitor(_gpu(world), nics, Scratch.of_this_rank().health(world.rank))
 
 
+def facts_of(world: World) -> dict[str, str]:
+    """What this rank loaded, and what its sensors say that it is."""
+    return devices.facts(world.device, world.backend) | monitor_of(world).facts
+
+
 def _gpu(world: World) -> nvml.Gpu | nvml.Unavailable:
     if not devices.may_be_nvidia(world.device):
         return nvml.Unavailable("meshproof reads only NVIDIA's sensors")

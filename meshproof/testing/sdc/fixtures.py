@@ -2,10 +2,9 @@
 
 import pytest
 
-from meshproof.health.monitor import Monitor
-from meshproof.testing import devices
 from meshproof.testing.evidence import Evidence
 from meshproof.testing.hardware.load import LoadProfile
+from meshproof.testing.hardware.sensors import facts_of
 from meshproof.testing.hardware.store_exchange import StoreExchange
 from meshproof.testing.sdc.vote import Vote
 from meshproof.testing.sdc.work import Workload
@@ -13,9 +12,8 @@ from meshproof.testing.world import World
 
 
 @pytest.fixture
-def vote(world: World, evidence: Evidence, store_exchange: StoreExchange, monitor: Monitor) -> Vote:
-    facts = devices.facts(world.device, world.backend) | monitor.facts
-    return Vote(world, evidence, store_exchange, facts)
+def vote(world: World, evidence: Evidence, store_exchange: StoreExchange) -> Vote:
+    return Vote(world, evidence, store_exchange, facts_of(world))
 
 
 @pytest.fixture

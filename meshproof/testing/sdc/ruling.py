@@ -1,9 +1,9 @@
 """Who is right, where peers first differ."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from meshproof.core.grouping import grouped
 from meshproof.core.votes import Standing
 from meshproof.testing.sdc.float64 import Doubt
 
@@ -23,9 +23,7 @@ class Testimony:
 
 def sides(testimonies: Sequence[Testimony]) -> list[list[int]]:
     """The ranks that gave each digest, the most numerous first."""
-    by_digest = defaultdict(list)
-    for each in testimonies:
-        by_digest[each.digest].append(each.rank)
+    by_digest = grouped((each.digest, each.rank) for each in testimonies)
     return sorted(by_digest.values(), key=lambda ranks: (-len(ranks), ranks))
 
 

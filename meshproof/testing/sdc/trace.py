@@ -137,8 +137,7 @@ def settings_of(piece: Piece) -> Iterator[None]:
     torch.set_deterministic_debug_mode("error")
     cudnn.benchmark = False  # it would choose kernels by their time
     if piece.tf32:
-        torch.set_float32_matmul_precision("high")
-        cudnn.allow_tf32 = True
+        devices.use_tf32()
     try:
         yield
     finally:

@@ -57,8 +57,8 @@ class Workload:
     def __init__(self, device: torch.device, side: int, seed: int) -> None:
         self._device, self._side, self._seed = str(device), min(side, _MOST_SIDE), seed
         self._precisions = [each for each in PRECISIONS if each.is_on(device)]
-        narrow = "bfloat16" if devices.computes_in(device, torch.bfloat16) else "float16"
-        self._usual = [each for each in PRECISIONS if each.name in ("float32", narrow)]
+        half = devices.half_dtype(device)
+        self._usual = [each for each in PRECISIONS if each.name == "float32" or each.dtype is half]
 
     def training(self, precision: Precision) -> list[Piece]:
         """With sequences of an aligned length, and of an odd one."""

@@ -58,6 +58,6 @@ def _memory(world: World) -> tuple[int, int]:
         return 0, 0
     devices.collect(world.device)
     total, free = devices.total_bytes(world.device), devices.free_bytes(world.device)
-    if world.shares_device or devices.shares_through_gloo(world.device, world.backend):
+    if world.may_share_device:
         return min(total // world.size, _MOST_WHEN_UNJUDGED), free // world.size
     return total, free

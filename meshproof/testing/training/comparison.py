@@ -22,6 +22,13 @@ _FEWEST_AVERAGED = 64
 _FEW_VALUES = 16  # so few may all cancel by chance, once in some thousands of seeds
 
 
+def tolerance_of(precision: torch.dtype, advice: str = "") -> float:
+    if precision not in TOLERANCES:
+        known = list(TOLERANCES)
+        raise ValueError(f"there are tolerances for {known}, and none for {precision!r}{advice}")
+    return TOLERANCES[precision]
+
+
 def error_of(actual: Tensor, expected: Tensor, whole: Tensor, scale: float = 0.0) -> float:
     """The relative L2 error, or the worst element's over the largest value, whichever is greater.
 

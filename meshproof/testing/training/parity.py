@@ -15,8 +15,8 @@ from meshproof.testing.training.check.lockstep import check
 from meshproof.testing.training.check.recipe import Recipe, own_loss
 from meshproof.testing.training.comparison import (
     FLOAT32_TOLERANCE,
-    TOLERANCES,
     compare_named,
+    tolerance_of,
     widened,
 )
 from meshproof.testing.training.coverage import axes_of_size_one, warn_of_unsplit
@@ -83,15 +83,12 @@ class Parity:
         precision: torch.dtype = torch.float32,
     ) -> "Training":
         """Compare the output, the loss, every gradient and every parameter, at each step."""
-        if precision not in TOLERANCES:
-            raise ValueError(
-                f"there are tolerances for {list(TOLERANCES)}, and none for {precision}"
-            )
+        tolerance = tolerance_of(precision)
         if self._is_own:
             warn_of_unsplit(self._evidence, axes_of_size_one(model) - self._split_elsewhere)
         parameters = model.parameters() if self._is_own else by_block(model)
         training = Training(
-            task, model, optimizer, parameters, self._mesh, self._evidence, TOLERANCES[precision]
+            task, model, optimizer, parameters, self._mesh, self._evidence, tolerance
         )
         training.run(steps)
         return training

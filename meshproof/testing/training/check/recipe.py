@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.optim import Optimizer
 
-from meshproof.testing.training.comparison import TOLERANCES
+from meshproof.testing.training.comparison import tolerance_of
 from meshproof.testing.training.task import mixed_seed, seeded, sgd
 
 
@@ -77,11 +77,8 @@ class Recipe:
         for name in ("steps", "accumulate"):
             if not isinstance(given := getattr(self, name), int) or given < 1:
                 raise ValueError(f"{name} takes a whole number from 1 up, not {given!r}")
-        if self.tolerance is None and self.precision not in TOLERANCES:
-            raise ValueError(
-                f"there are tolerances for {list(TOLERANCES)}, and none for {self.precision!r}: "
-                "set tolerance= as well"
-            )
+        if self.tolerance is None:
+            self.tolerance_for(self.precision)
         if self.tolerance is not None and not _within(self.tolerance, 1.0):
             raise ValueError(
                 f"tolerance takes a relative error above 0 and under 1, not {self.tolerance!r}"
@@ -90,7 +87,7 @@ class Recipe:
             raise ValueError(f"clip takes a norm above 0 or a function, not {self.clip!r}")
 
     def tolerance_for(self, precision: torch.dtype) -> float:
-        return self.tolerance or TOLERANCES[precision]
+        return self.tolerance or tolerance_of(precision, ": set tolerance= as well")
 
     def build(self, seed: int) -> nn.Module:
         with _all_seeded(seed, "weights"):

@@ -32,7 +32,7 @@ image: $(VENV)/.runner ## Build the image; with IMAGE, push it too, unless PUSH=
 		$(call option,platform,PLATFORM) $(if $(IMAGE),$(if $(filter 0,$(PUSH)),,--push)) $(ARGS)
 
 test: $(VENV)/.dev ## Run the unit tests, and those with real torchrun processes [ARGS]
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-cluster: $(VENV)/.dev ## Test on a throwaway cluster [TEST_KUBECONFIG TEST_DOCKER_HOST TEST_REGISTRY TEST_BASE_IMAGE ARGS]
 	$(BIN)/pytest tests/cluster --numprocesses 4 --dist loadfile -m 'not alone' $(ARGS) $(OR_NONE)

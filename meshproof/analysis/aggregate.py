@@ -56,7 +56,7 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
     granted, today = (launched.waivers, times.day(launched.started)) if launched else ((), "")
     cases = [waivers.waive(case, granted, today) for case in cases]
     diagnosis = Diagnosis(cases, parts, found, names, ranks_per_node, Reported(record_set, ranks))
-    cases = diagnosis.cases
+    judged_alone, cases = tuple(cases), diagnosis.cases
     verdict, reason = _verdict(cases, run_problems)
     verdicts = [diagnosis.node_verdict(node, verdict, reason) for node in range(len(names))]
     facts = {node: setup.facts for node, setup in record_set.every(NodeSetup)}
@@ -97,7 +97,8 @@ def aggregate(record_set: RecordSet, tally: Tally | None = None) -> Results:
     )
     results = _with_origin(results, record_set)
     if results.selftest:
-        return as_selftest(results)
+        # A device that one fault made bad explains nothing under the next.
+        return as_selftest(replace(results, cases=judged_alone))
     results = with_coverage(results, launched.coverage if launched else None, of_setup)
     return with_last_records(results, record_set)
 

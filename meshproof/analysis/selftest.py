@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from meshproof.core.records import InjectedFault
+from meshproof.core.records import InjectedFault, Scope
 from meshproof.core.results import Case, CaseKind, NodeVerdict, Results, Status, Verdict, check_of
 from meshproof.core.sums import combined
 from meshproof.core.text import counted, one_line, some_of
@@ -64,10 +64,16 @@ def result_of(pair: Case, control: Case | None) -> InjectionResult:
 
 
 def _is_caught(pair: Case, fault: InjectedFault) -> bool:
-    """A fault of one device must be pinned to its rank alone, and to its operation."""
+    """A fault of one device must be pinned to its rank alone, and to its operation.
+
+    Any other must name no rank in training, where wrong values spread.
+    """
     named = pair.culprits, (pair.location and pair.location.operation) or ""
-    pinned = fault.rank is None or named == ((fault.rank,), fault.operation)
-    return pair.status is Status.FAILED and pinned
+    if fault.rank is not None:
+        is_fair = named == ((fault.rank,), fault.operation)
+    else:
+        is_fair = not (pair.culprits and pair.scope is Scope.TRAINING and pair.bound)
+    return pair.status is Status.FAILED and is_fair
 
 
 def catches(results: Results) -> dict[str, list[str]]:
@@ -135,16 +141,17 @@ def _fault_case(name: str, pairs: Sequence[_Pair]) -> Case:
         beyond = [p.case for p in caught if (p.case.error or 0) > (p.case.bound or 0)]
         least = min(beyond, key=lambda c: (c.error or 0) / (c.bound or 1), default=case)
         if injected and injected.rank is not None:
-            case = replace(case, location=caught[0].case.location)
-        named = tuple(sorted({rank for pair in caught for rank in pair.case.culprits}))
-        return replace(case, culprits=named, error=least.error, bound=least.bound)
+            case = replace(case, culprits=(injected.rank,), location=caught[0].case.location)
+        return replace(case, error=least.error, bound=least.bound)
     if broken := _with(InjectionResult.BROKEN, pairs):
         message = f"cannot be judged, as {broken[0].case_id} broke: {broken[0].case.message}"
         return replace(case, status=Status.ERROR, message=one_line(message))
     if unrun := _with(InjectionResult.NOT_RUN, pairs):
         return replace(case, status=Status.NOT_RUN, message=unrun[0].case.message or "no result")
     if missed:
-        message = f"slipped through {some_of(pair.case_id for pair in missed)}"
+        seen = all(pair.case.status is Status.FAILED for pair in missed)
+        how = "was blamed on the wrong rank or operation in" if seen else "slipped through"
+        message = f"{how} {some_of(pair.case_id for pair in missed)}"
         return replace(case, status=Status.FAILED, message=one_line(message))
     return replace(case, status=Status.SKIPPED, message="no case in this world reaches the fault")
 

@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-from meshproof.node.faults import collectives, experts, pipelines, recipes, rings
 from tests.support import ROOT, STAGED, meshproof
 
 WORLD = ("--device=cpu", "--nodes=2", "--ranks-per-node=2")
@@ -37,12 +36,6 @@ def test_every_check_that_the_world_holds_catches_a_fault(catches, tmp_path):
     assert catching < set(cases)
     idle = {case.partition("[")[0] for case in cases} - {c.partition("[")[0] for c in catching}
     assert idle == BEYOND
-
-
-def test_a_fault_of_a_plan_or_a_collective_names_no_rank(ran):
-    kinds = (collectives, experts, rings, pipelines, recipes)
-    names = [f"faults::{fault.name}" for kind in kinds for fault in kind.FAULTS]
-    assert {name: ran.cases[name]["culprits"] for name in names} == {name: [] for name in names}
 
 
 def test_the_manual_names_every_check(ran):

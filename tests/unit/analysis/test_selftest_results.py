@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -64,6 +65,13 @@ def test_it_passes_when_each_fault_is_caught_and_each_check_catches():
     results = judged_selftest(control(ONE), pair(ONE, "sums"), control(TWO), pair(TWO, "sums"))
     assert results.exit_code == 0
     assert json.loads(selftest.render(results)) == {"sums": [ONE, TWO]}
+
+
+@pytest.mark.parametrize(("culprits", "code"), [((), 0), ((1,), 1)])
+def test_a_mismatch_in_training_that_lies_in_no_device_must_name_no_rank(culprits, code):
+    results = judged_selftest(control(ONE), replace(pair(ONE, "sums"), culprits=culprits, bound=1))
+    assert results.exit_code == code
+    assert ("blamed on the wrong rank" in results.reason) == bool(culprits)
 
 
 @pytest.mark.parametrize("status", [Status.PASSED, Status.KNOWN])

@@ -16,7 +16,7 @@ OR_NONE := $(if $(ARGS),|| [ $$? = 5 ])
 quoted = '$(subst ','\'',$(1))'
 option = $(if $($(2)),--$(1) $(call quoted,$(value $(2))))
 
-.PHONY: help conformance test test-cluster test-slurm test-gpu pack-gpu rehearse-gpu lint image bench versions
+.PHONY: help conformance test test-long test-cluster test-slurm test-gpu pack-gpu rehearse-gpu lint image bench versions
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ image: $(VENV)/.runner ## Build the image; with IMAGE, push it too, unless PUSH=
 
 test: $(VENV)/.dev ## Run the unit tests, and those with real torchrun processes [ARGS]
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-long: $(VENV)/.dev ## Run the standard profile on the stand-in accelerator, and a world of 16 ranks [ARGS]
+	$(BIN)/pytest tests/long --numprocesses 2 --dist loadfile $(ARGS)
 
 test-cluster: $(VENV)/.dev ## Test on a throwaway cluster [TEST_KUBECONFIG TEST_DOCKER_HOST TEST_REGISTRY TEST_BASE_IMAGE ARGS]
 	$(BIN)/pytest tests/cluster --numprocesses 4 --dist loadfile -m 'not alone' $(ARGS) $(OR_NONE)

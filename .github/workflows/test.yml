@@ -26,4 +26,4 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
       - run: make lint
-      - run: make test
+      - run: make test test-long

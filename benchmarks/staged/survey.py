@@ -19,7 +19,7 @@ def _watch(call: Call) -> Any:
     inputs = [each for each in call.inputs() if torch_dispatch.has_values(each)]
     size = None
     if call.operator.computes and inputs and inputs[0].is_floating_point() and inputs[0].numel():
-        size = float(inputs[0].detach().abs().nan_to_num(0, 0).max())
+        size = float(inputs[0].detach().float().abs().nan_to_num(0, 0).max())
     result = call.run()
     if call.operator.computes:
         for output in call.outputs(result)[:1]:

@@ -9,8 +9,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from meshproof.core.records import InjectedFault, Scope
-from meshproof.core.results import Case, CaseKind, NodeVerdict, Results, Status, Verdict, check_of
+from meshproof.core.records import InjectedFault
+from meshproof.core.results import (
+    Case,
+    CaseKind,
+    Cause,
+    NodeVerdict,
+    Results,
+    Status,
+    Verdict,
+    check_of,
+)
 from meshproof.core.sums import combined
 from meshproof.core.text import counted, one_line, some_of
 
@@ -66,13 +75,13 @@ def result_of(pair: Case, control: Case | None) -> InjectionResult:
 def _is_caught(pair: Case, fault: InjectedFault) -> bool:
     """A fault of one device must be pinned to its rank alone, and to its operation.
 
-    Any other must name no rank in training, where wrong values spread.
+    For any other, the audit of a mismatch in training must name no rank.
     """
     named = pair.culprits, (pair.location and pair.location.operation) or ""
     if fault.rank is not None:
         is_fair = named == ((fault.rank,), fault.operation)
     else:
-        is_fair = not (pair.culprits and pair.scope is Scope.TRAINING and pair.bound)
+        is_fair = pair.cause is not Cause.DEVICE
     return pair.status is Status.FAILED and is_fair
 
 

@@ -76,7 +76,7 @@ def test_each_comparison_records_its_error_well_within_its_bound(ran):
 
 def test_the_hardware_is_tested_first_and_its_figures_are_recorded(ran):
     families = list(dict.fromkeys(name.partition("::")[0] for name in ran.cases))
-    assert families[:4] == ["health", "device", "sdc", "fabric"]
+    assert families[:5] == ["health", "device", "sdc", "throughput", "fabric"]
     for rank in ran.results["ranks"]:
         assert set(rank["figures"]) == set(METRICS) - {"rdma_rate", "host_bandwidth"}
         assert rank["facts"]["transport"] == "socket"

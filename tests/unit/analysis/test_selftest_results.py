@@ -8,6 +8,7 @@ from meshproof.analysis.selftest import as_selftest, catches, split_pair
 from meshproof.core.records import InjectedFault
 from meshproof.core.results import (
     Case,
+    Cause,
     Node,
     NodeVerdict,
     Results,
@@ -67,11 +68,11 @@ def test_it_passes_when_each_fault_is_caught_and_each_check_catches():
     assert json.loads(selftest.render(results)) == {"sums": [ONE, TWO]}
 
 
-@pytest.mark.parametrize(("culprits", "code"), [((), 0), ((1,), 1)])
-def test_a_mismatch_in_training_that_lies_in_no_device_must_name_no_rank(culprits, code):
-    results = judged_selftest(control(ONE), replace(pair(ONE, "sums"), culprits=culprits, bound=1))
+@pytest.mark.parametrize(("cause", "code"), [(Cause.COLLECTIVE, 0), (Cause.DEVICE, 1)])
+def test_a_mismatch_in_training_that_lies_in_no_device_must_name_no_rank(cause, code):
+    results = judged_selftest(control(ONE), replace(pair(ONE, "sums"), cause=cause))
     assert results.exit_code == code
-    assert ("blamed on the wrong rank" in results.reason) == bool(culprits)
+    assert ("blamed on the wrong rank" in results.reason) == bool(code)
 
 
 @pytest.mark.parametrize("status", [Status.PASSED, Status.KNOWN])

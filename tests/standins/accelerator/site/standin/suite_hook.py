@@ -9,6 +9,7 @@ from importlib.machinery import PathFinder
 import torch
 
 _PROFILES = "meshproof.testing.hardware.load"
+_TIMING = ("meshproof.testing.clocks", "meshproof.testing.hardware")
 
 
 class AfterProfilesLoad:
@@ -53,7 +54,7 @@ def _watch_the_stopwatch():
     perf_counter = time.perf_counter
 
     def stopwatch():
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("meshproof.testing.hardware"):
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(_TIMING):
             assert torch.accelerator.current_stream().query(), "timed without a synchronize"
         return perf_counter()
 

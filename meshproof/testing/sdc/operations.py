@@ -16,13 +16,21 @@ def arithmetic(inputs: Inputs) -> Iterator[Tensor]:
     x, y, row = inputs.new(), inputs.new(), inputs.new(inputs.columns)
     yield from (x + y, x - row, x * y, x / y, -x, x.abs(), x**2, torch.maximum(x, y))
     yield from (x.clamp(-1, 1), torch.where(x > y, x, y), x.masked_fill(y < 0, 0), x.reciprocal())
-    yield from (x != y, x == y, x != 0, x == 0, (x[:2] > 0).nonzero())
+    yield from (
+        x != y,
+        x == y,
+        x != 0,
+        x == 0,
+        (x[:2] > 0).nonzero(),
+        row.detach().lerp(x[0].detach(), 0.3),
+    )
 
 
 def transcendentals(inputs: Inputs) -> Iterator[Tensor]:
     x = inputs.new()
     size = x.detach().abs().requires_grad_()
     yield from (x.exp(), x.sin(), x.cos(), x.tanh(), x.sigmoid(), x.erf(), x.relu())
+    yield 2 ** x[0].detach()
     yield from (size.log(), size.sqrt(), size.rsqrt(), size.log1p(), size**1.5)
     yield from (functional.gelu(x), functional.gelu(x, approximate="tanh"), functional.silu(x))
 
@@ -44,6 +52,7 @@ def narrow_products(inputs: Inputs) -> Iterator[Tensor]:
     for kind in (torch.float8_e4m3fn, torch.float8_e5m2):  # of activations, and of gradients
         yield torch._scaled_mm(x.to(kind), right, one, one, out_dtype=inputs.dtype)
         yield x.to(kind).to(inputs.dtype)
+    yield torch._scaled_mm(x.to(kind), right, one, one, out_dtype=torch.float32)
 
 
 def convolutions(inputs: Inputs) -> Iterator[Tensor]:
@@ -99,6 +108,10 @@ def integers(inputs: Inputs) -> Iterator[Tensor]:
     for x, y in ((a, b), (a.int(), b.int())):
         yield from (x + y, x - y, x * y, x // (y % 999 + 1), x & y, x | y, x ^ y, x << 3, x >> 5)
         yield from (x.cumsum(1), x.sum(0), x.sort(stable=True).indices, x == y, x >= y, x.float())
+    x, y, places = a[0], b[0], inputs.integers(inputs.columns, inputs.columns)
+    yield from (~(x <= y), x < y, 1 - x, x.sort().values, x.gather(0, places))
+    twos = torch.full_like(x, 2)
+    yield from (x.index_select(0, places), torch.repeat_interleave(twos, output_size=2 * len(x)))
 
 
 def updates(inputs: Inputs) -> Iterator[Tensor]:

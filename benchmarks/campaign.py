@@ -35,7 +35,8 @@ def main() -> None:
     counts = Counter[str]()
     for number, case in enumerate(cases):
         bad = number % 4
-        trial = json.loads(next(iter(case["notes"]), "{}"))  # a rank that crashed has left none
+        # A rank that crashed or raised has left no account, or only the vote's own notes.
+        trial = json.loads(next((note for note in case["notes"] if note.startswith("{")), "{}"))
         struck, pinned = trial.get("struck", True), case["culprits"] == [bad]
         operation = (case["location"] or {}).get("operation")
         counts["changed a value"] += struck
@@ -47,6 +48,8 @@ def main() -> None:
         counts["healthy ranks named"] += len({*case["culprits"], *case["disputed"]} - {bad})
         if struck and not pinned:
             print(f"missed: {trial.get('fault', case['id'])} {case['message']}")
+        elif case["status"] == "error":
+            print(f"by an error: {case['id']} {case['message']}")
     print(", ".join(f"{name}: {count}" for name, count in counts.items()))
 
 

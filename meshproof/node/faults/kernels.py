@@ -203,6 +203,11 @@ _KINDS = {
         _SWEEP("float32"),
         KernelFault("aten.amax", flip(0)),
     ),
+    "float8-product": (
+        "float8 products have a wrong bit",
+        _SWEEP("float8"),
+        KernelFault("aten._scaled_mm", flip(3)),
+    ),
     "sort-swap": (
         "two sorted values change places",
         _SWEEP("bfloat16"),

@@ -32,7 +32,7 @@ def answer(call: Call, change: Callable[[Tensor], Tensor] = lambda x: x) -> list
     on_host = call.mapped(widened)
     try:
         return on_host.outputs(on_host.run())
-    except RuntimeError:  # such as an accelerator's fused attention, which the CPU lacks
+    except Exception:  # the CPU lacks an accelerator's attention, and float8's product in float64
         return None
 
 

@@ -253,6 +253,13 @@ def step_in_backward(model: nn.Module, make: Callable[[list[nn.Parameter]], obje
     _apply_optimizer_in_backward(factory, model.parameters(), {}, register_hook=False)
 
 
+def within_compiled(model: nn.Module) -> set[nn.Module]:
+    """The submodules of those that are compiled, in place or not. torch 2.2 and later."""
+    outer = [each._orig_mod for each in model.modules() if "_orig_mod" in each._modules]
+    outer += [each for each in model.modules() if each._compiled_call_impl]
+    return {inner for each in outer for inner in list(each.modules())[1:]}  # type: ignore[union-attr]
+
+
 def greet_only_other_ranks(stage: Any) -> None:
     """torch 2.11 has a pipeline's stage greet a neighbour on its own rank, which gloo refuses."""
     greetings = stage._get_init_p2p_neighbors_ops

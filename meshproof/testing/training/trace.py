@@ -118,8 +118,11 @@ class Tracer:
         self.trace = Trace(copies)  # the latest
 
     def __enter__(self) -> "Tracer":
+        # torch 2.11 cannot compile a module whose hooks were put out of order.
+        compiled = torch_private.within_compiled(self._model)
         for name, module in plain_modules(self._model).items():
-            if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
+            # A scripted one takes no hooks.
+            if not isinstance(module, torch.jit.ScriptModule) and module not in compiled:
                 # Outside the hooks of TP and FSDP, so that their collectives count as the module's.
                 before = functools.partial(self._before, name)
                 pre_hook = module.register_forward_pre_hook(before, prepend=True, with_kwargs=True)

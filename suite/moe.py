@@ -19,12 +19,12 @@ def test_expert_parallel(mesh: Mesh2D, parity: Parity, models: Models) -> None:
     task = models.moe(ep=mesh.both["ep"].size())
     model = task.build(mesh.device)
     experts = {p for each in split_experts(model, mesh.both["ep", "tp"]) for p in each.parameters()}
+    of_experts, of_the_rest = mesh.both["dp"], flattened(mesh).dp
 
     for step in parity.start(task, model).steps(3):
         step.forward().backward()
         for parameter in model.parameters():
-            replicas = mesh.both["dp"] if parameter in experts else flattened(mesh).dp
-            average_gradients([parameter], replicas)
+            average_gradients([parameter], of_experts if parameter in experts else of_the_rest)
         step.update()
 
 

@@ -51,8 +51,7 @@ def test_parity(mesh: Mesh2D, parity: Parity, seed: int, precision: torch.dtype)
     model = task.build(mesh.device)
     parallelize(model, mesh, precision)
 
-    training = parity.train(task, model, steps=0, precision=precision)
-    for step in training.steps(2):
+    for step in parity.start(task, model, precision=precision).steps(2):
         with loss_parallel():
             step.forward().backward()
         step.update()

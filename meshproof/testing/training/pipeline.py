@@ -40,7 +40,8 @@ class Pipeline:
         names = [name for name, _ in model.named_children()]
         at, before = names.index("blocks"), dict(model.named_parameters())
         parts = [[f"blocks.{index}"] for index in range(self.stages)]
-        parts[0][:0], parts[-1][len(parts[-1]) :] = names[:at], names[at + 1 :]
+        parts[0] = names[:at] + parts[0]
+        parts[-1] += names[at + 1 :]
         for index in set(range(self.stages)) - set(self._own):
             for name in parts[index]:
                 model.set_submodule(name, nn.Identity())
